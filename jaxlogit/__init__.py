@@ -1,0 +1,49 @@
+"""Logit and multinomial regression in JAX.
+
+Names load on first use, so that importing the package starts neither JAX nor pandas.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from jaxlogit.errors import ConvergenceError, InputError, JaxlogitError
+from jaxlogit.version import __version__
+
+if TYPE_CHECKING:
+    from jaxlogit import odds
+    from jaxlogit.app.run import run
+    from jaxlogit.model.api import fit, fit_arrays
+    from jaxlogit.model.fitted import Model, load
+
+__all__ = [
+    "ConvergenceError",
+    "InputError",
+    "JaxlogitError",
+    "Model",
+    "__version__",
+    "fit",
+    "fit_arrays",
+    "load",
+    "odds",
+    "run",
+]
+
+_HOMES = {
+    "Model": "model.fitted",
+    "fit": "model.api",
+    "fit_arrays": "model.api",
+    "load": "model.fitted",
+    "run": "app.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"jaxlogit.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"jaxlogit.{name}")
+    raise AttributeError(f"module 'jaxlogit' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

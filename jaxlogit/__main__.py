@@ -1,0 +1,5 @@
+"""Runs the command line as `python -m jaxlogit`."""
+
+from jaxlogit.app.cli import main
+
+main()

@@ -1,0 +1,160 @@
+"""Reads a YAML config. Every scalar stays text until the schema gives it a type."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from jaxlogit.errors import InputError, JaxlogitError
+from jaxlogit.settings import Settings, validated
+
+MAX_BYTES = 1_000_000
+MAX_VALUES = 100_000
+_COMMAND_LINE = "command line:"
+
+
+@dataclass(frozen=True)
+class Config:
+    """Checked settings with absolute paths, and where each key was written."""
+
+    path: Path
+    settings: Settings
+    places: dict[str, str]
+
+    def explaining(self) -> Any:
+        """Return a context in which an error about a key also gives that key's line."""
+        return _explaining(self.path, self.places)
+
+
+@contextmanager
+def _explaining(path: Path, places: dict[str, str]) -> Iterator[None]:
+    try:
+        yield
+    except JaxlogitError as error:
+        key = error.key or ""
+        while key and key not in places:
+            key = key.rpartition(".")[0]
+        if error.key and not error.place:
+            error.place = places.get(key, str(path))
+        raise
+
+
+class _Reader:
+    def __init__(self, name: str, places: dict[str, str]) -> None:
+        self.name, self.places, self.n_values = name, places, 0
+
+    def place(self, line: int) -> str:
+        return self.name if self.name == _COMMAND_LINE else f"{self.name}:{line + 1}"
+
+    def fail(self, message: str, key: str, line: int) -> InputError:
+        error = InputError(message, key or None)
+        error.place = self.place(line)
+        return error
+
+    def read(self, text: str | bytes, key: str = "") -> Any:
+        try:
+            node = yaml.compose(text, yaml.BaseLoader)
+            return None if node is None else self.value(node, key)
+        except yaml.MarkedYAMLError as error:
+            raise self.fail(
+                f"this is not valid YAML ({error.problem}). Indent with spaces, and put quotes "
+                "around a value that starts with a sign or a backtick or contains ': '.",
+                key,
+                error.problem_mark.line if error.problem_mark else 0,
+            ) from None
+        except yaml.YAMLError:
+            raise self.fail("the file is not UTF-8 text. Save it as UTF-8.", key, 0) from None
+        except RecursionError:
+            raise self.fail("the values nest too deeply. Write them out plainly.", key, 0) from None
+
+    def value(self, node: yaml.Node, key: str) -> Any:
+        self.n_values += 1
+        if self.n_values > MAX_VALUES:
+            message = f"with its aliases expanded, the config has over {MAX_VALUES:,} values."
+            raise self.fail(message, "", node.start_mark.line)
+        if isinstance(node, yaml.ScalarNode):
+            return node.value
+        if isinstance(node, yaml.SequenceNode):
+            return [self.value(item, key) for item in node.value]
+        result, seen = {}, set()
+        for name_node, item in node.value:
+            line = name_node.start_mark.line
+            if not isinstance(name_node, yaml.ScalarNode):
+                raise self.fail("a key must be a plain name.", key, line)
+            name = name_node.value
+            inner = f"{key}.{name}" if key else name
+            if name in seen:
+                raise self.fail(f"this key is also at {self.places[inner]}. Keep one.", inner, line)
+            seen.add(name)
+            self.places[inner] = self.place(line)
+            if not _is_null(item):
+                result[name] = self.value(item, inner)
+        return result
+
+
+def _is_null(node: yaml.Node) -> bool:
+    return isinstance(node, yaml.ScalarNode) and not node.style and node.value in ("", "~", "null")
+
+
+def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
+    """Make the paths among `values` absolute."""
+    data, model = values.get("data"), values.get("model")
+    if isinstance(data, dict) and isinstance(data.get("path"), str):
+        data["path"] = str((folder / Path(data["path"]).expanduser()).resolve())
+    if isinstance(model, dict) and isinstance(model.get("likelihood"), str):
+        file, _, name = model["likelihood"].rpartition(":")
+        if file.endswith(".py"):
+            model["likelihood"] = f"{(folder / Path(file).expanduser()).resolve()}:{name}"
+
+
+def _override(values: dict[str, Any], override: str, places: dict[str, str]) -> None:
+    key, equals, text = override.partition("=")
+    if not equals or not key:
+        raise InputError(f"{override!r} is not an override. Write KEY=VALUE, as in report=false.")
+    places[key] = _COMMAND_LINE
+    *sections, last = key.split(".")
+    for section in sections:
+        inner = values.get(section)
+        # A bare word where a section can be, as in `penalty: firth`, is its kind.
+        values[section] = inner if isinstance(inner, dict) else {"kind": inner} if inner else {}
+        values = values[section]
+    if text in ("", "null"):
+        values.pop(last, None)
+    else:  # formulas and expressions are taken as typed, since they are seldom valid YAML
+        values[last] = _Reader(_COMMAND_LINE, places).read(text, key) if text[0] in "[{" else text
+
+
+def load_config(path: Path, overrides: Sequence[str] = ()) -> Config:
+    """Read and check a config. Each override is KEY=VALUE, with a dotted key."""
+    try:
+        with path.open("rb") as file:
+            text = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(
+            f"{path} cannot be read ({error.strerror}). Give a config's path."
+        ) from None
+    places: dict[str, str] = {}
+    values = None if len(text) > MAX_BYTES else _Reader(str(path), places).read(text)
+    if not isinstance(values, dict):
+        raise InputError(
+            f"{path} is not a config. That is a YAML file of under {MAX_BYTES:,} bytes, with at "
+            "least `data: {path: ...}` and `model: {formula: ...}`."
+        )
+    _anchor_paths(values, path.parent)
+    for override in overrides:
+        _override(values, override, places)
+    _anchor_paths(values, Path.cwd())
+    with _explaining(path, places):
+        settings = validated(Settings, {"model": {}} | values)
+        if settings.data.path is None:
+            raise InputError("this key is required. Give the data file's path.", "data.path")
+    return Config(path, settings, places)
+
+
+def dump_config(settings: Settings) -> str:
+    """Return the settings as a config that runs again from any folder."""
+    values = settings.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+    return yaml.safe_dump(values, sort_keys=False, allow_unicode=True, width=100)

@@ -1,0 +1,134 @@
+"""The coordinates that solvers work in, and the way back to the user's columns.
+
+A solver's vector lists the coefficients by predictor and then column, followed by the extras.
+Its columns are the user's, centred and scaled. A column that is nearly a combination of earlier
+ones is replaced by what is left of it, so that no digits are lost in X'WX.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from jaxlogit.core.chunks import Frame
+from jaxlogit.core.terms import Arguments
+from jaxlogit.likelihoods.family import Family
+from jaxlogit.tables.table import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """A triangular change of columns."""
+
+    family: Family
+    dense_positions: Array
+    centre: Array
+    """Of every column; zero for those that are not dense."""
+    scale: Array
+    """A typical size of each column, which leans towards its large values."""
+    replaced: Array
+    combinations: Array
+    """What stands in for each replaced column, on the centred ones: (width, replaced)."""
+
+    @classmethod
+    def centred(cls, family: Family, width: int, positions: Array, centres: Array) -> "Basis":
+        centre = np.zeros(width)
+        centre[positions] = centres
+        return cls(family, positions, centre, np.ones(width), positions[:0], np.zeros((width, 0)))
+
+    @property
+    def width(self) -> int:
+        return len(self.centre)
+
+    @property
+    def n_coefficients(self) -> int:
+        return self.family.n_predictors * self.width
+
+    @property
+    def size(self) -> int:
+        return self.n_coefficients + self.family.n_extras
+
+    @property
+    def kernel_width(self) -> int:
+        """Kernels see the replacements as further columns, after the stored ones."""
+        return self.width + len(self.replaced)
+
+    @cached_property
+    def frame(self) -> Frame:
+        added = np.arange(self.width, self.kernel_width)
+        return Frame(
+            self.centre[self.dense_positions],
+            np.concatenate([[0], self.dense_positions, added]).astype(np.int32),
+            self.combinations if len(added) else None,
+        )
+
+    @cached_property
+    def kernel_columns(self) -> Array:
+        columns = np.arange(self.width)
+        columns[self.replaced] = np.arange(self.width, self.kernel_width)
+        return columns
+
+    @cached_property
+    def kernel_index(self) -> Array:
+        """Where each entry of a solver's vector lies in a kernel's."""
+        k, width = self.family.n_predictors, self.kernel_width
+        coefficients = (np.arange(k)[:, None] * width + self.kernel_columns).ravel()
+        return np.concatenate([coefficients, k * width + np.arange(self.family.n_extras)])
+
+    @cached_property
+    def units(self) -> Array:
+        """What each entry of a solver's vector is divided by to give a kernel's."""
+        return np.concatenate(
+            [*[self.scale] * self.family.n_predictors, np.ones(self.family.n_extras)]
+        )
+
+    def arguments(self, theta: Array) -> Arguments:
+        """Return a solver's vector as a kernel takes it."""
+        split = self.family.n_predictors * self.kernel_width
+        flat = np.zeros(split + self.family.n_extras)
+        flat[self.kernel_index] = theta / self.units
+        coefficients = np.ascontiguousarray(flat[:split].reshape(-1, self.kernel_width).T)
+        return Arguments(coefficients, flat[split:] if self.family.n_extras else None)
+
+    def with_replacements(self, columns: Array, combinations: Array) -> "Basis":
+        """Replace `columns` by `combinations` of this basis's own unscaled columns."""
+        kept = ~np.isin(self.replaced, columns)
+        stacked = np.hstack([self.combinations[:, kept], self._on_centred(combinations[None])[0]])
+        return replace(self, replaced=np.r_[self.replaced[kept], columns], combinations=stacked)
+
+    def _on_centred(self, coefficients: Array) -> Array:
+        if not len(self.replaced):
+            return coefficients
+        result = coefficients.copy()
+        result[:, self.replaced] = 0.0
+        return result + self.combinations @ coefficients[:, self.replaced]
+
+    def to_user(self, theta: Array) -> Array:
+        """Return vectors, along the first axis, as coefficients of the user's columns."""
+        result = theta.reshape(self.size, -1) / self.units[:, None]
+        split, family = self.n_coefficients, self.family
+        coefficients = self._on_centred(result[:split].reshape(family.n_predictors, self.width, -1))
+        coefficients[:, 0] -= self.centre @ coefficients
+        if family.cutpoints:
+            result[split:][family.cutpoints] -= coefficients[0, 0]
+        if family.cutpoints or family.likelihood.relative:
+            coefficients[0, 0] = 0.0
+        result[:split] = coefficients.reshape(split, -1)
+        return result.reshape(theta.shape)
+
+    def from_user(self, estimates: Array) -> Array:
+        """Return the solver's vector for the user's coefficients: the inverse of `to_user`."""
+        result, split, family = estimates.copy(), self.n_coefficients, self.family
+        coefficients = result[:split].reshape(family.n_predictors, self.width)
+        coefficients[:, 0] += coefficients @ self.centre
+        if len(self.replaced):
+            own = np.linalg.solve(
+                self.combinations[self.replaced], coefficients[:, self.replaced].T
+            )
+            coefficients -= (self.combinations @ own).T
+            coefficients[:, self.replaced] = own.T
+        if family.cutpoints:
+            result[split:][family.cutpoints] -= coefficients[0, 0]
+        if family.cutpoints or family.likelihood.relative:
+            coefficients[0, 0] = 0.0
+        return result * self.units

@@ -1,0 +1,103 @@
+"""Which device runs a fit, and the threads that feed it."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
+
+import jax
+
+from jaxlogit.errors import InputError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Below this many multiply-adds for one Hessian, a GPU's longer compilation is never won back.
+_GPU_WORTH = 2e9
+# Transfers from pageable memory reach the bus's rate only with about this many threads.
+_MOST_THREADS = 16
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The devices that share a fit's rows."""
+
+    devices: tuple[Any, ...]
+
+    @property
+    def on_cpu(self) -> bool:
+        return bool(self.devices[0].platform == "cpu")
+
+    @property
+    def lanes(self) -> int:
+        """How many chunks are summed at once. One core on its own chunk beats XLA's threads."""
+        per_device = max(1, n_cores() // len(self.devices)) if self.on_cpu else 1
+        return len(self.devices) * per_device
+
+    @property
+    def name(self) -> str:
+        kind = "cpu" if self.on_cpu else f"gpu ({self.devices[0].device_kind})"
+        return kind if len(self.devices) == 1 else f"{len(self.devices)} x {kind}"
+
+    def room(self) -> float:
+        """Return the bytes of rows that may stay on the devices; the rest are sent on each pass."""
+        stats = None if self.on_cpu else self.devices[0].memory_stats()
+        if not stats:
+            return float("inf")
+        return 0.7 * (stats["bytes_limit"] - stats["bytes_in_use"]) * len(self.devices)
+
+
+def place(choice: str, work: float, data: Any = None) -> Placement:
+    """Choose devices for `work` multiply-adds a Hessian. Data on a GPU are fitted where they are."""
+    # JAX otherwise takes 75% of a card that may be shared. It reads this when it first starts.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if choice != "cpu" and on_accelerator(data):
+        return Placement((min(data.devices(), key=lambda device: device.id),))
+    if choice == "gpu" or (choice == "auto" and work >= _GPU_WORTH):
+        if gpus := _gpus():
+            return Placement(gpus)
+        if choice == "gpu":
+            raise InputError(
+                "JAX finds no GPU. Install jaxlogit's `cuda` extra, or use `device: cpu`.",
+                "solver.device",
+            )
+    return Placement(tuple(jax.local_devices(backend="cpu")))
+
+
+def on_accelerator(array: Any) -> bool:
+    return isinstance(array, jax.Array) and next(iter(array.devices())).platform != "cpu"
+
+
+def _gpus() -> tuple[Any, ...]:
+    try:
+        return tuple(jax.local_devices(backend="gpu"))
+    except RuntimeError:
+        return ()
+
+
+@cache
+def n_cores() -> int:
+    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(available or 1, _MOST_THREADS)
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Return this process's pool. A forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(n_cores(), thread_name_prefix="jaxlogit")
+
+
+def in_threads(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Map over `items` on all cores, in float64 mode, which JAX keeps for each thread apart.
+
+    `function` must not call this again with several items, or the pool would wait on itself.
+    """
+
+    def call(item: T) -> R:
+        with jax.enable_x64():
+            return function(item)
+
+    items = list(items)
+    return [call(items[0])] if len(items) == 1 else list(_pool(os.getpid()).map(call, items))

@@ -1,0 +1,270 @@
+"""Compiled loops over the blocks of a chunk, which sum rows' terms over the coefficients."""
+
+from collections.abc import Callable
+from enum import IntEnum
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlogit.core import terms
+from jaxlogit.core.chunks import LARGEST_CPU_BLOCK, Chunk, Frame, Rowset, read_block
+from jaxlogit.core.matrix import Block, Layout, finish_gram, finish_product
+from jaxlogit.core.packing import power_of_two
+from jaxlogit.core.rows import Rows
+from jaxlogit.core.terms import Arguments, Terms
+from jaxlogit.likelihoods.family import Family
+
+TermsOfRows = Callable[[Family, Rowset, Arguments, int], Terms]
+_GPU_COPIES = 32
+
+
+class Order(IntEnum):
+    """How much a pass computes, by rising cost."""
+
+    GRADIENT = 1
+    ROUGH = 2
+    """With a Hessian whose products are in float32: good for a step, never for an error."""
+    EXACT = 3
+
+
+class Sums(NamedTuple):
+    """Totals over the coefficients, by predictor and then column, followed by the extras."""
+
+    value: float
+    vector: np.ndarray
+    matrix: np.ndarray | None
+    fourth_powers: np.ndarray | None
+    """Each column's weighted sum of fourth powers, from an exact pass."""
+
+
+class _Job(NamedTuple):
+    """All that a kernel is compiled for, besides the shapes of a chunk."""
+
+    terms: TermsOfRows
+    family: Family
+    order: Order
+    layout: Layout
+    on_cpu: bool
+
+    @property
+    def n_pairs(self) -> int:
+        k = self.family.n_predictors
+        return k * (k + 1) // 2
+
+    @property
+    def direct(self) -> bool:
+        """Rows in a group share their information, so it is no X'WX and is differentiated whole."""
+        return self.family.likelihood.grouped and self.order > Order.GRADIENT
+
+    def shapes(self) -> dict[str, Any]:
+        family, layout = self.family, self.layout
+        curved = self.order > Order.GRADIENT and not self.direct
+        n_vectors = family.size * (1 + curved * family.n_extras)
+        shapes = {"value": (), "product": layout.product_shapes(n_vectors)}
+        if curved:
+            shapes["gram"] = layout.gram_shapes(self.n_pairs)
+        if self.direct:
+            shapes["direct"] = (family.n_predictors * layout.width + family.n_extras,) * 2
+        if self.order == Order.EXACT:
+            shapes["fourth"] = layout.product_shapes(1)
+        return shapes
+
+    def block_size(self, chunk: Chunk) -> int:
+        """Return how many rows keep the temporary arrays in cache, or a GPU's within bounds."""
+        n_slots = 0 if chunk.index is None else len(chunk.index)
+        cells = self.layout.n_dense + n_slots + 4 * self.family.size
+        if self.direct:
+            cells *= self.family.most_events + 1
+            cells += self.layout.width * (self.family.most_events + 1)
+        elif self.order > Order.GRADIENT or self.terms is not terms.log_likelihood:
+            per_pair = min(self.layout.n_dense, 64) * (1 + n_slots) + n_slots**2 // 2
+            cells = max(cells, self.n_pairs * per_pair // 4)
+        if self.on_cpu:
+            size = np.clip(
+                power_of_two(2**15 / cells), 256 if cells < 2**10 else 64, LARGEST_CPU_BLOCK
+            )
+            size = min(size, 256) if chunk.capacity <= LARGEST_CPU_BLOCK else size
+        else:
+            size = max(64, power_of_two(2**25 / cells))
+        return max(chunk.group_size, min(int(size), chunk.capacity))
+
+    @property
+    def panel(self) -> int:
+        return (80 if self.n_pairs < 3 else 20) if self.on_cpu else 128
+
+
+def _job(rows: Rows, frame: Frame, width: int, *what: Any) -> _Job:
+    on_cpu = rows.placement.on_cpu
+    copies = 1 if on_cpu or width > 2**13 else _GPU_COPIES
+    return _Job(*what, Layout(width, len(frame.positions), rows.n_slots, copies), on_cpu)
+
+
+def _block(job: _Job, chunk: Chunk, frame: Frame, number: Any) -> Rowset:
+    rows = read_block(chunk, frame, number, job.block_size(chunk))
+    relative = job.family.likelihood.relative
+    return terms.relative_to_first(rows, chunk.group_size) if relative else rows
+
+
+def _over_blocks(job: _Job, chunk: Chunk, frame: Frame, add: Callable[..., Any], total: Any) -> Any:
+    size = job.block_size(chunk)
+    if size == chunk.capacity:
+        return add(total, _block(job, chunk, frame, 0), 0)
+    return jax.lax.fori_loop(
+        jnp.int32(0),
+        (chunk.extent[0] + size - 1) // size,
+        lambda number, total: add(total, _block(job, chunk, frame, number), number * size),
+        total,
+    )
+
+
+@partial(jax.jit, static_argnums=0, donate_argnums=1)
+def _add_chunk(job: _Job, total: Any, chunk: Chunk, inputs: tuple[Frame, Arguments]) -> Any:
+    frame, arguments = inputs
+    family, k = job.family, job.family.n_predictors
+
+    def add(total: Any, rows: Rowset, first: Any) -> Any:
+        value, vectors, matrix = job.terms(family, rows, arguments, chunk.group_size)
+        block, result = rows.block, {"value": total["value"] + value.sum()}
+        if job.direct:
+            result["direct"] = total["direct"] + _information(job, rows, arguments, chunk)
+        elif job.order > Order.GRADIENT:
+            assert matrix is not None
+            vectors = jnp.concatenate([vectors, matrix[:, k:].reshape(-1, vectors.shape[1])])
+            weights = jnp.concatenate([matrix[first, first:k] for first in range(k)])
+            dtype = jnp.float64 if job.order == Order.EXACT else jnp.float32
+            result["gram"] = total["gram"] | block.add_gram(
+                total["gram"], weights, dtype, job.panel
+            )
+        result["product"] = block.add_product(total["product"], vectors)
+        if job.order == Order.EXACT:
+            result["fourth"] = _add_fourth_powers(total["fourth"], block, rows.weights)
+        return result
+
+    return _over_blocks(job, chunk, frame, add, total)
+
+
+def _add_fourth_powers(total: dict[str, Array], block: Block, weights: Array) -> dict[str, Array]:
+    if block.values is None:  # indicators need no measuring
+        powers = Block(block.dense**4, block.positions, None, None)
+    else:
+        powers = Block(block.dense**4, block.positions, block.index, block.values**4)
+    return total | powers.add_product(total, weights[None])
+
+
+def _information(job: _Job, rows: Rowset, arguments: Arguments, chunk: Chunk) -> Array:
+    family, split = job.family, arguments.coefficients.size
+
+    def value(flat: Array) -> Array:
+        coefficients = flat[:split].reshape(family.n_predictors, -1).T
+        z = terms.row_inputs(rows, Arguments(coefficients, flat[split:]))
+        return terms.grouped_value(family, rows, z, chunk.group_size)
+
+    extras = jnp.zeros(0) if arguments.extras is None else arguments.extras
+    return -jax.hessian(value)(jnp.concatenate([arguments.coefficients.T.ravel(), extras]))
+
+
+@lru_cache(maxsize=256)
+def _zeros_kernel(job: _Job, device: Any) -> Callable[[], Any]:
+    shapes = job.shapes()
+    return jax.jit(
+        lambda: jax.tree.map(jnp.zeros, shapes, is_leaf=lambda node: isinstance(node, tuple)),
+        out_shardings=jax.sharding.SingleDeviceSharding(device),
+    )
+
+
+def sum_terms(
+    rows: Rows, of: TermsOfRows, family: Family, frame: Frame, arguments: Arguments, order: Order
+) -> Sums:
+    """Return the sum over `rows` of the terms that `of` gives."""
+    k, width = family.n_predictors, len(arguments.coefficients)
+    job = _job(rows, frame, width, of, family, order)
+    total = rows.sum(
+        partial(_add_chunk, job), lambda device: _zeros_kernel(job, device)(), (frame, arguments)
+    )
+    product = finish_product(total["product"], frame.positions, width)
+    matrix = total.get("direct")
+    if "gram" in total:
+        grams = finish_gram(total["gram"], frame.positions, width)
+        matrix = _assemble(family, grams, product[family.size :])
+    fourth = (
+        finish_product(total["fourth"], frame.positions, width)[0] if "fourth" in total else None
+    )
+    return Sums(float(total["value"]), _flatten(product[: family.size], k), matrix, fourth)
+
+
+def _flatten(products: np.ndarray, k: int) -> np.ndarray:
+    """Return (..., size, width) as flat vectors. An extra acts on the constant column alone."""
+    slopes = products[..., :k, :].reshape(*products.shape[:-2], -1)
+    return np.concatenate([slopes, products[..., k:, 0]], axis=-1)
+
+
+def _assemble(family: Family, grams: np.ndarray, against_extras: np.ndarray) -> np.ndarray:
+    if family.size == 1:
+        return grams[0]
+    k, width = family.n_predictors, grams.shape[1]
+    matrix = np.empty((k * width + family.n_extras,) * 2)
+    spans = [slice(a * width, (a + 1) * width) for a in range(k)]
+    for gram, a, b in zip(grams, *np.triu_indices(k), strict=True):
+        matrix[spans[a], spans[b]] = matrix[spans[b], spans[a]] = gram
+    if family.n_extras:
+        border = _flatten(against_extras.reshape(family.size, -1, width).swapaxes(0, 1), k)
+        matrix[k * width :], matrix[:, k * width :] = border, border.T
+    return matrix
+
+
+@partial(jax.jit, static_argnums=0, donate_argnums=1)
+def _add_scores(job: _Job, total: Array, chunk: Chunk, inputs: Any) -> Array:
+    frame, arguments, first_cluster = inputs
+
+    def add(total: Array, rows: Rowset, first: Any) -> Array:
+        score = job.terms(job.family, rows, arguments, chunk.group_size).vector
+        clusters = rows.clusters - first_cluster
+        # A negative index would count from the end.
+        return rows.block.add_by_cluster(
+            total, jnp.where(clusters < 0, len(total), clusters), score
+        )
+
+    return _over_blocks(job, chunk, frame, add, total)
+
+
+def cluster_scores(
+    rows: Rows, family: Family, frame: Frame, arguments: Arguments, first: int, count: int
+) -> np.ndarray:
+    """Return the total scores of `count` clusters from `first` on, one row for each."""
+    width = len(arguments.coefficients)
+    total = rows.sum(
+        partial(
+            _add_scores, _job(rows, frame, width, terms.log_likelihood, family, Order.GRADIENT)
+        ),
+        lambda device: jnp.zeros((count, width, family.size), device=device),
+        (frame, arguments, np.int32(first)),
+    )
+    return _flatten(total.swapaxes(1, 2), family.n_predictors)
+
+
+@partial(jax.jit, static_argnums=0)
+def _chunk_terms(job: _Job, frame: Frame, arguments: Arguments, chunk: Chunk) -> Terms:
+    def write(outputs: Terms, rows: Rowset, first: Any) -> Terms:
+        values = job.terms(job.family, rows, arguments, chunk.group_size)
+        update = partial(jax.lax.dynamic_update_slice_in_dim, start_index=first, axis=-1)
+        return jax.tree.map(update, outputs, values)
+
+    size = job.family.size
+    outputs = Terms(*(jnp.zeros((*(size,) * rank, chunk.capacity)) for rank in range(3)))
+    return _over_blocks(job, chunk, frame, write, outputs)
+
+
+def row_terms(
+    rows: Rows, of: TermsOfRows, family: Family, frame: Frame, arguments: Arguments
+) -> Terms:
+    """Return the terms that `of` gives each row, in the rows' own order."""
+    job = _job(rows, frame, len(arguments.coefficients), of, family, Order.EXACT)
+    result = [np.empty((*(family.size,) * rank, rows.n_rows)) for rank in range(3)]
+    for positions, values in rows.map(partial(_chunk_terms, job, frame, arguments)):
+        for target, value in zip(result, values, strict=True):
+            target[..., positions] = value
+    return Terms(*result)  # type: ignore[arg-type]

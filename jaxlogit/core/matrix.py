@@ -1,0 +1,167 @@
+"""The products of one block of a design matrix: X B, X'V, X'WX and the diagonal of X A X'.
+
+Rows run along the last axis of every array, which is the layout that vectorises.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+_UNCHECKED = "promise_in_bounds"
+
+
+class Layout(NamedTuple):
+    """The sizes of a design's parts, which fix the shapes of its sums."""
+
+    width: int
+    n_dense: int
+    """Dense columns, with the constant."""
+    n_slots: int
+    copies: int
+    """Separate totals that rows take turns at, so that a GPU's threads seldom wait on one cell."""
+
+    def product_shapes(self, n_vectors: int) -> dict[str, tuple[int, ...]]:
+        shapes: dict[str, tuple[int, ...]] = {"dense": (n_vectors, self.n_dense)}
+        return shapes | ({"coded": (self.copies, self.width, n_vectors)} if self.n_slots else {})
+
+    def gram_shapes(self, n_weights: int) -> dict[str, tuple[int, ...]]:
+        shapes: dict[str, tuple[int, ...]] = {"dense": (n_weights, self.n_dense, self.n_dense)}
+        if self.n_slots:
+            shapes["cross"] = (self.copies, self.width, n_weights * self.n_dense)
+        if self.n_slots > 1:
+            shapes["coded"] = (self.width**2, n_weights)
+        if self.n_slots:
+            shapes["diagonal"] = (self.copies, self.width, n_weights)
+        return shapes
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some rows of a design: `dense` at the columns `positions`, and one entry for each slot."""
+
+    dense: Array
+    positions: Array
+    index: Array | None
+    values: Array | None
+
+    def _by_slot(self, vectors: Array) -> Array:
+        """Return each entry times its row of `vectors`, of shape (slots, rows, k)."""
+        assert self.index is not None
+        if self.values is None:
+            return jnp.broadcast_to(vectors.T, (*self.index.shape, len(vectors)))
+        return self.values[:, :, None] * vectors.T
+
+    def _scatter(self, total: Array, updates: Array) -> Array:
+        if len(total) == 1:
+            return total[0].at[self.index].add(updates, mode=_UNCHECKED)[None]
+        turn = jnp.arange(updates.shape[1], dtype=jnp.int32) % len(total)
+        return total.at[turn, self.index].add(updates, mode=_UNCHECKED)
+
+    def times(self, coefficients: Array) -> Array:
+        """Return X B, of shape (k, rows), for B of shape (width, k)."""
+        product = coefficients[self.positions].T @ self.dense
+        if self.index is None:
+            return product
+        picked = coefficients.at[0].set(0.0).at[self.index].get(mode=_UNCHECKED)
+        return (
+            product + (picked if self.values is None else picked * self.values[..., None]).sum(0).T
+        )
+
+    def add_product(self, total: dict[str, Array], vectors: Array) -> dict[str, Array]:
+        """Add X'V to `total`, for V of shape (k, rows)."""
+        result = {"dense": total["dense"] + vectors @ self.dense.T}
+        if self.index is not None:
+            result["coded"] = self._scatter(total["coded"], self._by_slot(vectors))
+        return result
+
+    def add_gram(
+        self, total: dict[str, Array], weights: Array, dtype: Any, panel: int
+    ) -> dict[str, Array]:
+        """Add the upper triangle of X'WX for each row of `weights`, with dense products in `dtype`.
+
+        XLA has no symmetric product, so panels of about `panel` columns skip most of the other half.
+        """
+        x, w = self.dense.astype(dtype), weights.astype(dtype)
+        dense = total["dense"]
+        edges = np.linspace(0, len(x), max(1, round(len(x) / panel)) + 1).astype(int)
+        for start, stop in pairwise(edges):
+            weighted = (w[:, None] * x[start:stop]).reshape(-1, x.shape[1])
+            part = (weighted @ x[start:].T).reshape(len(w), stop - start, -1)
+            dense = dense.at[:, start:stop, start:].add(part.astype(dense.dtype))
+        result = {"dense": dense}
+        if self.index is None:
+            return result
+        weighted = (weights[:, None] * self.dense).reshape(-1, x.shape[1])
+        result["cross"] = self._scatter(total["cross"], self._by_slot(weighted))
+        entries = self._by_slot(weights)
+        if self.values is None:  # an indicator is its own square, so `cross` has the diagonal
+            result["diagonal"] = result["cross"][:, :, :: len(x)]
+        else:
+            result["diagonal"] = self._scatter(total["diagonal"], entries * self.values[..., None])
+        if len(self.index) > 1:
+            first, second = np.triu_indices(len(self.index), 1)
+            pairs = entries[first]
+            pairs = pairs if self.values is None else pairs * self.values[second, :, None]
+            cells = self.index[first] * total["cross"].shape[1] + self.index[second]
+            result["coded"] = total["coded"].at[cells].add(pairs, mode=_UNCHECKED)
+        return result
+
+    def quadratic(self, matrices: Array) -> Array:
+        """Return x'Ax, of shape (k, rows), for symmetric matrices of shape (k, width, width)."""
+        x = self.dense
+        against_dense = matrices[:, :, self.positions]
+        result = ((against_dense[:, self.positions] @ x) * x).sum(1)
+        if self.index is None:
+            return result
+        present = self.index > 0
+        values = present if self.values is None else present * self.values
+        cross = against_dense.at[:, self.index].get(mode=_UNCHECKED)
+        coded = matrices.at[:, self.index[:, None], self.index].get(mode=_UNCHECKED)
+        result += 2 * ((cross * x.T).sum(-1) * values).sum(1)
+        return result + (coded * values[:, None] * values).sum((1, 2))
+
+    def add_by_cluster(self, total: Array, clusters: Array, vectors: Array) -> Array:
+        """Add each row's x v' to its cluster in `total`, of shape (clusters, width, k).
+
+        Rows of clusters past the end of `total` are left out.
+        """
+        dense = self.dense[:, :, None] * vectors.T
+        total = total.at[clusters, self.positions[:, None]].add(dense, mode="drop")
+        if self.index is None:
+            return total
+        entries = self._by_slot(vectors) * (self.index > 0)[..., None]
+        return total.at[clusters, self.index].add(entries, mode="drop")
+
+
+def finish_product(total: dict[str, np.ndarray], positions: np.ndarray, width: int) -> np.ndarray:
+    """Return X'V, of shape (k, width), from the sums of `add_product`."""
+    n_vectors = len(total["dense"])
+    product = total["coded"].sum(0).T if "coded" in total else np.zeros((n_vectors, width))
+    product[:, positions] = total["dense"]
+    return product
+
+
+def finish_gram(total: dict[str, np.ndarray], positions: np.ndarray, width: int) -> np.ndarray:
+    """Return each X'WX, of shape (k, width, width), from the sums of `add_gram`."""
+    upper = total["dense"]
+    n_weights, n_dense = upper.shape[:2]
+    columns = np.arange(n_dense)
+    dense = np.where(columns[:, None] <= columns, upper, upper.swapaxes(1, 2))
+    if "cross" not in total and n_dense == width and (positions == columns).all():
+        return dense
+    if "coded" in total:
+        pairs = total["coded"].T.reshape(n_weights, width, width)
+        gram = pairs + pairs.swapaxes(1, 2)
+    else:
+        gram = np.zeros((n_weights, width, width))
+    if "cross" in total:
+        gram[:, np.arange(width), np.arange(width)] += total["diagonal"].sum(0).T
+        cross = total["cross"].sum(0).reshape(width, n_weights, n_dense)
+        gram[:, :, positions] = cross.transpose(1, 0, 2)
+        gram[:, positions, :] = cross.transpose(1, 2, 0)
+    gram[:, positions[:, None], positions] = dense
+    return gram

@@ -1,0 +1,182 @@
+"""Objectives: what a solver minimises, over the entries of the vector that are free."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from scipy.linalg import lapack
+
+from jaxlogit.core import terms
+from jaxlogit.core.basis import Basis
+from jaxlogit.core.kernels import Order, Sums, TermsOfRows, sum_terms
+from jaxlogit.core.rows import Rows
+from jaxlogit.core.terms import Arguments
+from jaxlogit.tables.table import Array
+
+# Up to this many multiply-adds, a Hessian costs little more than the call itself.
+_TRIVIAL_WORK = 2e7
+
+
+class Point(NamedTuple):
+    """An objective's value and derivatives. The value is infinite where it is not defined."""
+
+    value: float
+    gradient: Array
+    hessian: Array | None
+    reach: Array | None = None
+    """A bound on how far a unit change in each entry moves any row's predictor."""
+    penalty: float = 0.0
+    """The part of `value` that is not the negative log-likelihood."""
+
+
+class Objective(Protocol):
+    def __call__(self, theta: Array, order: Order) -> Point: ...
+
+    @property
+    def hessian_cost(self) -> float:
+        """The price of a rough Hessian, in passes that give the gradient; 0 if it is trivial."""
+
+    @property
+    def unit(self) -> float:
+        """The weight of an ordinary row, which sets what a small change in the value is."""
+
+    @property
+    def true_hessian(self) -> bool:
+        """False if the Hessian that it returns only approximates the objective's own."""
+
+
+@dataclass(frozen=True, eq=False)
+class NegativeLogLikelihood:
+    """The sum over rows, as a function of the entries `free` of the vector `held`."""
+
+    rows: Rows
+    basis: Basis
+    free: Array
+    held: Array
+    unit: float = 1.0
+    true_hessian = True
+
+    @cached_property
+    def _index(self) -> Array:
+        return self.basis.kernel_index[self.free]
+
+    @cached_property
+    def _units(self) -> Array:
+        return self.basis.units[self.free]
+
+    @cached_property
+    def hessian_cost(self) -> float:
+        k, n_slots = self.basis.family.n_predictors, self.rows.n_slots
+        n_dense, pairs = len(self.basis.frame.positions), k * (k + 1) / 2
+        # In multiply-adds of a matrix product; reading a cell or scattering one costs far more.
+        gradient = 20 * n_dense + k * (300 + 2 * n_dense + 60 * n_slots)
+        hessian = pairs * (0.4 * n_dense**2 + 10 * n_dense * (1 + n_slots) + 30 * n_slots**2)
+        if self.rows.n_rows * hessian < _TRIVIAL_WORK and len(self.free) < 200:
+            return 0.0
+        factoring = len(self.free) ** 2 * (len(self.free) / 3 + 400)
+        return (hessian + factoring / self.rows.n_rows) / gradient
+
+    def whole(self, theta: Array) -> Array:
+        """Return the whole vector, with `theta` in its free entries."""
+        whole = self.held.copy()
+        whole[self.free] = theta
+        return whole
+
+    def arguments(self, theta: Array, covariance: Array | None = None) -> Arguments:
+        """Return a kernel's arguments. `covariance` is over the free entries."""
+        arguments = self.basis.arguments(self.whole(theta))
+        if covariance is None:
+            return arguments
+        size = arguments.coefficients.size + self.basis.family.n_extras
+        spread = np.zeros((size, size))
+        spread[np.ix_(self._index, self._index)] = covariance / np.outer(self._units, self._units)
+        return arguments._replace(covariance=spread)
+
+    def restrict(self, vectors: Array) -> Array:
+        """Return a kernel's vectors, along the last axis, in the free entries."""
+        return vectors[..., self._index] / self._units
+
+    def total(self, of: TermsOfRows, arguments: Arguments, order: Order) -> Sums:
+        """Return a sum over rows, in the free entries."""
+        basis = self.basis
+        sums = sum_terms(self.rows, of, basis.family, basis.frame, arguments, order)
+        matrix = sums.matrix
+        if matrix is not None:
+            if len(matrix) != len(self._index) or len(basis.replaced):
+                matrix = matrix.take(self._index, 0).take(self._index, 1)
+            matrix = matrix / self._units
+            matrix /= self._units[:, None]
+        return sums._replace(vector=self.restrict(sums.vector), matrix=matrix)
+
+    def __call__(self, theta: Array, order: Order) -> Point:
+        sums = self.total(terms.log_likelihood, self.arguments(theta), order)
+        defined = np.isfinite(sums.value + sums.vector.sum())
+        reach = None
+        if sums.fourth_powers is not None:
+            # The fourth root of a sum of fourth powers is at least the largest of them.
+            columns = np.maximum((sums.fourth_powers / self.unit) ** 0.25, 0.0)
+            per_entry = np.append(np.tile(columns, self.basis.family.n_predictors), 1.0)
+            reach = np.maximum(per_entry.take(self._index, mode="clip") / self._units, 1.0)
+        return Point(-sums.value if defined else np.inf, -sums.vector, sums.matrix, reach)
+
+
+@dataclass(frozen=True, eq=False)
+class Ridged:
+    """An objective plus half of `strengths` times the squared entries."""
+
+    inner: Objective
+    strengths: Array
+
+    @property
+    def hessian_cost(self) -> float:
+        return self.inner.hessian_cost
+
+    @property
+    def unit(self) -> float:
+        return self.inner.unit
+
+    @property
+    def true_hessian(self) -> bool:
+        return self.inner.true_hessian
+
+    def __call__(self, theta: Array, order: Order) -> Point:
+        point, pull = self.inner(theta, order), self.strengths * theta
+        penalty = 0.5 * float(pull @ theta)
+        if point.hessian is not None:
+            point.hessian[np.diag_indices(len(theta))] += self.strengths
+        return point._replace(
+            value=point.value + penalty,
+            gradient=point.gradient + pull,
+            penalty=point.penalty + penalty,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Firth:
+    """The negative log-likelihood less half the log determinant of the information.
+
+    Its Hessian is the information alone, which leaves out the penalty's own curvature.
+    """
+
+    inner: NegativeLogLikelihood
+    hessian_cost = 0.0
+    true_hessian = False
+
+    @property
+    def unit(self) -> float:
+        return self.inner.unit
+
+    def __call__(self, theta: Array, order: Order) -> Point:
+        point = self.inner(theta, Order.EXACT)
+        factor, failed = lapack.dpotrf(point.hessian, lower=True)
+        if failed or not np.isfinite(point.value):
+            return point._replace(value=np.inf)
+        inverse = lapack.dpotrs(factor, np.eye(len(theta)), lower=True)[0]
+        pull = self.inner.total(
+            terms.jeffreys, self.inner.arguments(theta, inverse), Order.GRADIENT
+        )
+        penalty = -float(np.log(factor.diagonal()).sum())
+        return point._replace(
+            value=point.value + penalty, gradient=point.gradient - pull.vector, penalty=penalty
+        )

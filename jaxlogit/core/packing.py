@@ -1,0 +1,291 @@
+"""Cuts observations into chunks of one shape, so that compiled kernels suit any number of rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlogit.core.chunks import LARGEST_CPU_BLOCK, Chunk
+from jaxlogit.core.devices import Placement, on_accelerator
+from jaxlogit.tables.design import Design, Observations, Slot
+from jaxlogit.tables.table import Array
+
+# On the CPU, JAX shares a buffer with this alignment, and copies any other.
+_ALIGNMENT = 64
+
+
+def power_of_two(at_least: float) -> int:
+    return 1 << max(0, int(np.ceil(at_least)) - 1).bit_length()
+
+
+@dataclass(frozen=True)
+class Cut:
+    """The rows of a batch that make one chunk."""
+
+    rows: range | Array
+    present: Array | None = None
+    """False for the rows that pad a group to `group_size`."""
+    group_size: int = 0
+    n_entries: int = 0
+    """The slots that a sparse matrix's rows are spread over."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A chunk, and which of the fitted rows it holds."""
+
+    chunk: Chunk
+    first_row: int
+    """The number of fitted rows before the batch that `cut` refers to."""
+    cut: Cut
+    parent: Any = None
+    """The user's array on a GPU. Its rows are read for each pass, so that no copy is kept."""
+
+    @property
+    def positions(self) -> Array:
+        rows = self.cut.rows
+        return self.first_row + (
+            np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
+        )
+
+    def padded(self, values: Array) -> Array:
+        """Return values for this piece's rows, along the last axis, with zeros up to capacity."""
+        result = _aligned((*values.shape[:-1], self.chunk.capacity), values.dtype)
+        result[..., : values.shape[-1]] = values
+        result[..., values.shape[-1] :] = 0
+        return result
+
+    def load(self, device: Any) -> Chunk:
+        """Return the chunk on `device`."""
+        chunk = self.chunk
+        if isinstance(chunk.y, np.ndarray):
+            chunk = jax.device_put(chunk, device)
+        if self.parent is not None:
+            return replace(chunk, dense=_read_rows(self.parent, chunk.extent, chunk.capacity))
+        return chunk
+
+
+@partial(jax.jit, static_argnums=2)
+def _read_rows(matrix: jax.Array, extent: jax.Array, capacity: int) -> jax.Array:
+    rows = extent[1] + jnp.minimum(jnp.arange(capacity, dtype=jnp.int32), extent[0] - 1)
+    return matrix.at[rows].get(mode="promise_in_bounds").reshape(-1)
+
+
+def _aligned(shape: tuple[int, ...], dtype: Any) -> Array:
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    skip = -raw.ctypes.data % _ALIGNMENT
+    return raw[skip : skip + size].view(dtype).reshape(shape)
+
+
+@lru_cache(maxsize=16)
+def _unit_weights(capacity: int, device: Any) -> jax.Array:
+    return jax.device_put(np.ones(capacity), device)
+
+
+def _is_sparse(matrix: Any) -> bool:
+    return hasattr(matrix, "tocsr")
+
+
+def _is_row_major(matrix: Any) -> bool:
+    if isinstance(matrix, np.ndarray):
+        return matrix.shape[1] > 0 and abs(matrix.strides[1]) <= abs(matrix.strides[0])
+    return on_accelerator(matrix)
+
+
+def stored_positions(design: Design) -> Array:
+    """Return the columns that chunks store densely."""
+    return design.dense_positions[:0] if _is_sparse(design.dense) else design.dense_positions
+
+
+@dataclass(frozen=True)
+class Packer:
+    """Packs batches for some devices. All the chunks of one fit have one packer."""
+
+    placement: Placement
+    capacity: int
+    row_major: bool
+
+    @classmethod
+    def suited_to(cls, placement: Placement, design: Design, n_rows: int) -> "Packer":
+        """Return a packer for `n_rows` rows in batches like `design`."""
+        cells = 4 + len(stored_positions(design)) + len(design.slots)
+        if not placement.on_cpu:
+            capacity = int(np.clip(power_of_two(2**25 / cells), 2**12, 2**20))
+            capacity = min(capacity, power_of_two(max(design.n_rows, 2**12)))
+        elif n_rows <= LARGEST_CPU_BLOCK:
+            capacity = LARGEST_CPU_BLOCK
+        else:
+            capacity = int(np.clip(power_of_two(2**20 / cells), 2 * LARGEST_CPU_BLOCK, 2**16))
+        return cls(placement, capacity, _is_row_major(design.dense))
+
+    def bytes_for(self, batch: Observations) -> int:
+        """Return about how much of a device's memory one chunk takes."""
+        design = batch.design
+        dense = 0 if on_accelerator(design.dense) else len(stored_positions(design))
+        itemsize = getattr(design.dense, "itemsize", 8)
+        slots = sum(2 if slot.values is None else 10 for slot in design.slots)
+        return self.capacity * (16 + dense * itemsize + slots)
+
+    def cuts(self, batch: Observations) -> list[Cut]:
+        if batch.groups is not None:
+            return list(self._group_cuts(batch.groups))
+        if _is_sparse(batch.design.dense):
+            return list(self._sparse_cuts(np.diff(batch.design.dense.indptr)))
+        start, stop, edges = 0, len(batch), []
+        if self._can_share(batch.design.dense):
+            # No aligned buffer inside the array covers its two ends, so these are copied.
+            start = _ALIGNMENT
+            stop = start + (stop - 2 * _ALIGNMENT) // LARGEST_CPU_BLOCK * LARGEST_CPU_BLOCK
+            edges = [Cut(np.r_[:start, stop : len(batch)])]
+        size = self.capacity
+        if self.placement.on_cpu:  # equal shares keep the lanes equally busy
+            lanes = self.placement.lanes if stop - start > 4 * LARGEST_CPU_BLOCK else 1
+            n_chunks = -(-(stop - start) // (size * lanes)) * lanes
+            size = -(-(stop - start) // (n_chunks * LARGEST_CPU_BLOCK)) * LARGEST_CPU_BLOCK
+        return [Cut(range(row, min(row + size, stop))) for row in range(start, stop, size)] + edges
+
+    def _group_cuts(self, groups: Array) -> Iterator[Cut]:
+        """Pad groups to a power of two, and put groups of one size together."""
+        order = np.argsort(groups, kind="stable")
+        _, starts, sizes = np.unique(groups[order], return_index=True, return_counts=True)
+        padded = np.maximum(4, 2 ** np.ceil(np.log2(sizes)).astype(int))
+        for size in map(int, np.unique(padded)):
+            alike, member = np.flatnonzero(padded == size), np.arange(size)
+            per_chunk = max(1, self.capacity // size)
+            for some in np.split(alike, range(per_chunk, len(alike), per_chunk)):
+                present = member < sizes[some, None]
+                rows = order[starts[some, None] + np.where(present, member, 0)]
+                yield Cut(rows.ravel(), present.ravel(), group_size=size)
+
+    def _sparse_cuts(self, lengths: Array) -> Iterator[Cut]:
+        """Put rows of like length together, so that one long row does not pad all the others."""
+        usual = max(1, int(np.quantile(lengths, 0.95, method="higher")))
+        steps = np.ceil(np.log2(np.maximum(lengths, usual) / usual) / 2).astype(int)
+        for step in np.unique(steps):
+            alike, n_entries = np.flatnonzero(steps == step), usual * 4 ** int(step)
+            size = self._sparse_capacity(n_entries)
+            for some in np.split(alike, range(size, len(alike), size)):
+                yield Cut(some, n_entries=n_entries)
+
+    def _sparse_capacity(self, n_entries: int) -> int:
+        return min(self.capacity, max(16, power_of_two(2**20 / n_entries)))
+
+    def _can_share(self, matrix: Any) -> bool:
+        return (
+            self.placement.on_cpu
+            and isinstance(matrix, np.ndarray)
+            and self.row_major
+            and matrix.flags.c_contiguous
+            and matrix.flags.aligned
+            and len(matrix) > self.capacity + 4 * _ALIGNMENT
+        )
+
+    def piece(self, batch: Observations, cut: Cut, first_row: int, device: Any) -> Piece:
+        """Pack one cut. It is sent to `device` now, or with None on each pass."""
+        n_rows = len(cut.rows)
+        capacity = self._sparse_capacity(cut.n_entries) if cut.n_entries else self.capacity
+        capacity = max(capacity, cut.group_size)
+        block = LARGEST_CPU_BLOCK if self.placement.on_cpu else capacity
+        filled = min(capacity, -(-n_rows // block) * block)
+        consecutive = isinstance(cut.rows, range)
+        rows = slice(cut.rows.start, cut.rows.stop) if isinstance(cut.rows, range) else cut.rows
+
+        def stacked(arrays: Any, dtype: Any = np.float64) -> Array:
+            result = _aligned((len(arrays), capacity), dtype)
+            if isinstance(arrays, np.ndarray):
+                result[:, :n_rows] = arrays
+            else:
+                for target, array in zip(result, arrays, strict=True):
+                    target[:n_rows] = array
+            # Padding copies a real row or group, since a weight of 0 would not cancel a NaN.
+            period = cut.group_size or 1
+            result[:, n_rows:filled] = np.tile(result[:, :period], (filled - n_rows) // period)
+            return result
+
+        def single(array: Array | None, dtype: Any = np.float64) -> Any:
+            return None if array is None else stacked([array[rows]], dtype)[0]
+
+        matrix, parent, start = batch.design.dense, None, 0
+        slots = [slot[rows] for slot in batch.design.slots]
+        if cut.n_entries:
+            dense, slots = None, _sparse_slots(matrix[rows], batch.design, cut.n_entries)
+        elif isinstance(matrix, list):
+            dtype = np.result_type(np.float32, *{column.dtype for column in matrix})
+            dense = stacked([column[rows] for column in matrix], dtype) if matrix else None
+        elif not self.row_major:
+            dense = stacked(matrix[rows].T, matrix.dtype)
+        elif on_accelerator(matrix):
+            dense, parent, start = None, matrix, rows.start  # type: ignore[union-attr]
+        elif consecutive and self._can_share(matrix):
+            dense, start = self._window(matrix, rows.start)  # type: ignore[union-attr]
+        else:
+            dense = self._row_major_copy(matrix[rows], filled)
+
+        slots.sort(key=lambda slot: slot.values is not None)
+        values = [slot.values for slot in slots if slot.values is not None]
+        index_type = np.min_scalar_type(batch.design.width)
+        if batch.weights is None and cut.present is None and n_rows == filled and device:
+            weights = _unit_weights(capacity, device)
+        else:
+            weights = (
+                single(batch.weights) if batch.weights is not None else _aligned((capacity,), float)
+            )
+            if batch.weights is None:
+                weights[:n_rows] = 1.0
+            if cut.present is not None:
+                weights[:n_rows] *= cut.present
+            weights[n_rows:filled] = 0.0
+        chunk = Chunk(
+            extent=np.array([n_rows, start], np.int32),
+            dense=dense,
+            index=stacked([slot.index for slot in slots], index_type) if slots else None,
+            values=stacked(values) if values else None,
+            y=single(batch.y, batch.y.dtype),
+            weights=weights,
+            offset=None if batch.offset is None else stacked(np.atleast_2d(batch.offset[rows].T)),
+            columns={name: single(column) for name, column in batch.columns.items()},
+            clusters=single(batch.clusters, np.int32),
+            group_size=cut.group_size,
+        )
+        if device:
+            # Waiting here lets each thread's transfer run beside the others'.
+            chunk = jax.block_until_ready(jax.device_put(chunk, device))
+        return Piece(chunk, first_row, cut, parent)
+
+    def _flat_size(self, n_columns: int, itemsize: int) -> int:
+        slack = _ALIGNMENT // itemsize if self.placement.on_cpu else 0
+        return self.capacity * n_columns + slack
+
+    def _window(self, matrix: Array, row: int) -> tuple[Array, int]:
+        """Return an aligned view that covers a chunk from `row`, and where that row starts in it."""
+        flat, itemsize = matrix.reshape(-1), matrix.itemsize
+        size = self._flat_size(matrix.shape[1], itemsize)
+        first = row * matrix.shape[1]
+        begin = min(first, len(flat) - size)
+        begin -= (flat.ctypes.data + begin * itemsize) % _ALIGNMENT // itemsize
+        return flat[begin : begin + size], first - begin
+
+    def _row_major_copy(self, rows: Array, filled: int) -> Array:
+        n_rows, n_columns = rows.shape
+        size = self._flat_size(n_columns, rows.itemsize)
+        if size == rows.size and rows.flags.c_contiguous:  # a GPU's transfer is the copy
+            return rows.reshape(-1)
+        flat = _aligned((size,), rows.dtype)
+        matrix = flat[: self.capacity * n_columns].reshape(self.capacity, n_columns)
+        matrix[:n_rows] = rows
+        matrix[n_rows:filled] = rows[0]
+        return flat
+
+
+def _sparse_slots(matrix: Any, design: Design, n_entries: int) -> list[Slot]:
+    """Return a CSR matrix as slots: the first entry of each row, the second, and so on."""
+    lengths = np.diff(matrix.indptr)
+    stored = np.arange(n_entries) < lengths[:, None]
+    index, values = np.zeros(stored.shape, np.int32), np.zeros(stored.shape)
+    index[stored], values[stored] = design.dense_positions[matrix.indices], matrix.data
+    return [Slot(*pair) for pair in zip(index.T, values.T, strict=True)]

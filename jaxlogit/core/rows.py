@@ -1,0 +1,86 @@
+"""The one sum over rows. Cores, devices and streams from disk all go through it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlogit.core.chunks import Chunk
+from jaxlogit.core.devices import Placement, in_threads
+from jaxlogit.core.packing import Piece
+
+Change = Callable[[Piece], dict[str, Any]]
+"""Gives new values for some fields of a piece's chunk."""
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The rows of a fit. Piece `i` belongs to device `i`, counting round the devices."""
+
+    pieces: Sequence[Piece]
+    placement: Placement
+    n_rows: int
+    n_slots: int
+    has_offset: bool
+    changes: tuple[Change, ...] = ()
+
+    def _device(self, number: int) -> Any:
+        return self.placement.devices[number % len(self.placement.devices)]
+
+    def _piece(self, number: int) -> Piece:
+        piece = self.pieces[number]
+        for change in self.changes:
+            fields = change(piece)
+            if not isinstance(piece.chunk.y, np.ndarray):
+                fields = jax.device_put(fields, self._device(number))
+            piece = replace(piece, chunk=replace(piece.chunk, **fields))
+        return piece
+
+    def changed(self, change: Change) -> "Rows":
+        """Return these rows with other weights or offsets. The design stays where it is."""
+        rows = replace(self, changes=(*self.changes, change))
+        if not isinstance(self.pieces, list):  # a stream is changed as it is read
+            return rows
+        return replace(self, pieces=in_threads(rows._piece, range(len(self.pieces))))
+
+    def sum(
+        self, add: Callable[[Any, Chunk, Any], Any], zeros: Callable[[Any], Any], arguments: Any
+    ) -> Any:
+        """Return the total that `add(total, chunk, arguments)` builds, as NumPy arrays.
+
+        Each lane takes a fixed share of the chunks, so the same fit gives the same bits.
+        """
+        n_pieces = len(self.pieces)
+        n_lanes = min(self.placement.lanes, n_pieces)
+
+        def run(lane: int) -> Any:
+            device = self._device(lane)
+            sent = arguments if n_pieces <= 2 * n_lanes else jax.device_put(arguments, device)
+            total = zeros(device)
+            for number in range(lane, n_pieces, n_lanes):
+                piece = self._piece(number)
+                chunk = piece.load(device)
+                if chunk.y is not piece.chunk.y:
+                    # This chunk was read while the last was summed. Waiting keeps two in memory.
+                    jax.block_until_ready(total)
+                total = add(total, chunk, sent)
+            return jax.tree.map(np.asarray, total)
+
+        totals = in_threads(run, range(n_lanes))
+        return jax.tree.map(lambda *parts: sum(parts[1:], parts[0]), *totals)
+
+    def map(self, function: Callable[[Chunk], Any]) -> Iterator[tuple[np.ndarray, Any]]:
+        """Yield the positions of each chunk's rows, and the values that `function` gives them."""
+
+        def run(number: int) -> tuple[np.ndarray, Any]:
+            piece = self._piece(number)
+            cut = piece.cut
+            real = np.flatnonzero(cut.present) if cut.present is not None else slice(len(cut.rows))
+            values = function(piece.load(self._device(number)))
+            return piece.positions[real], jax.tree.map(lambda v: np.asarray(v)[..., real], values)
+
+        lanes, numbers = self.placement.lanes, range(len(self.pieces))
+        for start in numbers[::lanes]:
+            yield from in_threads(run, numbers[start : start + lanes])

@@ -1,0 +1,122 @@
+"""The built-in likelihoods, written as a user would write them."""
+
+from statistics import NormalDist
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlogit.likelihoods.record import Likelihood, Parameter
+
+# Stands in for log(0) where a true infinity would make a derivative NaN.
+_IMPOSSIBLE = -1e30
+
+
+def _toward_outcome(eta: Array, y: Array) -> Array:
+    return jnp.where(y == 1, eta, -eta)
+
+
+def _log_odds(shares: np.ndarray) -> np.ndarray:
+    return np.log(shares[1:] / shares[0])
+
+
+def _logit(eta: Array, y: Array) -> Array:
+    # Not max(eta, 0) + log1p(exp(-|eta|)): autodiff gets its slope wrong at 0, where a fit starts.
+    return jax.nn.log_sigmoid(_toward_outcome(eta[0], y))
+
+
+def _probit(eta: Array, y: Array) -> Array:
+    return jax.scipy.special.log_ndtr(_toward_outcome(eta[0], y), series_order=8)
+
+
+def _cloglog(eta: Array, y: Array) -> Array:
+    # Outside these limits log(1 - exp(-exp(eta))) is eta, or 0, to within rounding.
+    inside = jnp.clip(eta[0], -36.0, 6.5)
+    event = jnp.where(eta[0] < -36.0, eta[0], jax.nn.log1mexp(jnp.exp(inside)))
+    return jnp.where(y == 1, event, -jnp.exp(jnp.where(y == 1, 0.0, eta[0])))
+
+
+def _class_margins(eta: Array, y: Array) -> Array:
+    scores = jnp.concatenate([jnp.zeros(1), eta])
+    return scores[y] - scores
+
+
+def _multinomial(eta: Array, y: Array) -> Array:
+    top = jax.lax.stop_gradient(jnp.maximum(eta.max(), 0.0))
+    chosen = jnp.where(jnp.arange(1, len(eta) + 1) == y, eta, 0.0).sum()
+    return chosen - top - jnp.log(jnp.exp(-top) + jnp.exp(eta - top).sum())
+
+
+def _ordinal_margins(eta: Array, y: Array, cutpoints: Array) -> Array:
+    """Return how far eta is above the class's lower cutpoint and below its upper one."""
+    rank = jnp.arange(len(cutpoints))
+    above = jnp.where(rank == y - 1, eta[0] - cutpoints, 0.0).sum()
+    return jnp.stack([above, jnp.where(rank == y, cutpoints - eta[0], 0.0).sum()])
+
+
+def _ordinal(eta: Array, y: Array, cutpoints: Array) -> Array:
+    # F(b) - F(a) = F(b) F(-a) (1 - exp(a - b)), which loses no digits in either tail.
+    margins = _ordinal_margins(eta, y, cutpoints)
+    bounded = jnp.stack([y > 0, y < len(cutpoints)])
+    width = jnp.where(bounded.all(), margins.sum(), 1.0)
+    gap = jnp.where(bounded.all(), jax.nn.log1mexp(jnp.minimum(width, 700.0)), 0.0)
+    return jnp.where(bounded, jax.nn.log_sigmoid(margins), 0.0).sum() + gap
+
+
+def _conditional(eta: Array, y: Array, present: Array, most_events: int = 1) -> Array:
+    """Return the log-probability of the group's events, given how many there are."""
+    scores = jnp.where(present, eta[:, 0], _IMPOSSIBLE)
+    events = present & (y == 1)
+
+    def add_member(log_sums: Array, score: Array) -> tuple[Array, None]:
+        # log_sums[k] sums exp(total score) over the ways to choose k of the members so far.
+        return log_sums.at[1:].set(jnp.logaddexp(log_sums[1:], log_sums[:-1] + score)), None
+
+    if most_events == 1:
+        log_sums = jnp.stack([0.0, jax.nn.logsumexp(scores)])
+    else:
+        nobody = jnp.full(most_events + 1, _IMPOSSIBLE, scores.dtype).at[0].set(0.0)
+        log_sums, _ = jax.lax.scan(add_member, nobody, scores)
+    return jnp.where(events, scores, 0.0).sum() - log_sums[events.sum()]
+
+
+logit = Likelihood(_logit, "logit", start=_log_odds, log_odds=True, margins=_toward_outcome)
+probit = Likelihood(
+    _probit,
+    "probit",
+    start=lambda shares: NormalDist().inv_cdf(shares[1]),
+    margins=_toward_outcome,
+)
+cloglog = Likelihood(
+    _cloglog, "cloglog", start=lambda shares: np.log(-np.log(shares[0])), margins=_toward_outcome
+)
+multinomial = Likelihood(
+    _multinomial,
+    "multinomial",
+    outcomes="classes",
+    per_class=True,
+    start=_log_odds,
+    log_odds=True,
+    margins=_class_margins,
+)
+ordinal = Likelihood(
+    _ordinal,
+    "ordinal",
+    outcomes="ordered",
+    parameters=(Parameter("cutpoints", constraint="cutpoints"),),
+    intercept=False,
+    log_odds=True,
+    margins=_ordinal_margins,
+)
+conditional = Likelihood(
+    _conditional,
+    "conditional",
+    intercept=False,
+    grouped=True,
+    relative=True,
+    log_odds=True,
+    margins=_toward_outcome,
+)
+
+BUILT_IN = {item.name: item for item in (logit, multinomial, probit, cloglog, ordinal, conditional)}

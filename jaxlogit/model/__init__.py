@@ -1,0 +1,1 @@
+"""The fitted model, and the steps from a table to it."""

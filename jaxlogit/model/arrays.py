@@ -1,0 +1,83 @@
+"""Arrays as a table, so that they take the same path as a frame's columns."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxlogit.core.devices import on_accelerator
+from jaxlogit.errors import InputError
+from jaxlogit.tables.encoder import MATRIX
+from jaxlogit.tables.frames import to_column
+from jaxlogit.tables.table import Needs, Table
+
+OUTCOME = "y"
+
+
+def as_matrix(X: Any) -> Any:
+    """Return X as a real matrix, without copying it unless its type demands that."""
+    if hasattr(X, "tocsr"):
+        X = X.tocsr()
+        if not X.has_canonical_format:
+            X = X.copy()
+            X.sum_duplicates()
+    elif not on_accelerator(X):
+        try:
+            X = X.astype(np.float64).filled(np.nan) if np.ma.isMaskedArray(X) else X
+            X = (
+                X.to_numpy(np.float64, na_value=np.nan)
+                if isinstance(X, pd.DataFrame)
+                else np.asarray(X)
+            )
+            if X.dtype.kind in "OUS" or X.dtype.itemsize > 8 and X.dtype.kind == "f":
+                X = X.astype(np.float64)
+        except (ValueError, TypeError) as error:
+            raise InputError(
+                f"X must hold only numbers ({error}). For categories, use `fit` with a formula."
+            ) from None
+        X = X if X.dtype.isnative else X.astype(X.dtype.newbyteorder("="))
+    if X.dtype.kind in "cMm":
+        raise InputError(f"X must hold real numbers, not {X.dtype}.")
+    if X.ndim not in (1, 2):
+        raise InputError(
+            f"X has shape {X.shape}. It needs a row for each case and a column for each term."
+        )
+    return X.reshape(-1, 1) if X.ndim == 1 else X
+
+
+@jax.jit
+def _as_small_integers(values: jax.Array) -> tuple[jax.Array, jax.Array]:
+    small = values.astype(np.int8)
+    return small, (small == values).all()
+
+
+def _as_vector(values: Any, name: str, n_rows: int) -> Any:
+    if (
+        on_accelerator(values) and values.dtype != bool
+    ):  # bring back a byte a row where that will do
+        with jax.enable_x64():
+            small, same = _as_small_integers(values)
+        values = small if same else values
+    if not isinstance(values, pd.Series):
+        values = pd.Series(values) if isinstance(values, pd.Categorical) else np.asarray(values)
+        values = values[:, 0] if values.shape[1:] == (1,) else values
+    if values.shape != (n_rows,):
+        raise InputError(
+            f"{name} has shape {values.shape}, and X has {n_rows:,} rows. Give one value a row."
+        )
+    return to_column(values, name, Needs(labels=frozenset((OUTCOME, "group", "cluster"))))
+
+
+def table_from_arrays(X: Any, vectors: Mapping[str, Any], n_columns: int | None = None) -> Table:
+    """Return a table of the matrix X and of further values for its rows."""
+    matrix = as_matrix(X)
+    n_rows, width = matrix.shape
+    if n_columns not in (None, width):
+        raise InputError(
+            f"X has shape {matrix.shape}, and the model has {n_columns} columns. Give them in the "
+            "order of training, with one row for each case."
+        )
+    columns = {name: _as_vector(values, name, n_rows) for name, values in vectors.items()}
+    return Table({MATRIX: matrix, **columns}, n_rows, "the arrays")

@@ -1,0 +1,166 @@
+"""The steps from tables to a fitted model."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from jaxlogit.errors import InputError, counted
+from jaxlogit.model.fitted import Model
+from jaxlogit.model.inference import Inference, check_inference, infer
+from jaxlogit.model.notes import (
+    LevelTable,
+    aliasing_notes,
+    dropped_notes,
+    separated_levels,
+    separation_note,
+)
+from jaxlogit.model.results import Estimates
+from jaxlogit.model.scoring import Scorer
+from jaxlogit.model.solution import Solution, solve
+from jaxlogit.model.statistics import fit_statistics
+from jaxlogit.model.training import Training, learn_training
+from jaxlogit.tables.encoder import Encoder, FormulaEncoder
+from jaxlogit.tables.recipe import Dropped, Recipe
+from jaxlogit.tables.table import Table
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """The usable rows of a source, in batches that are not empty, and why the others were dropped."""
+
+    recipe: Recipe
+    batches: Sequence[Table]
+    dropped: Dropped = field(default_factory=Dropped)
+    matrix_columns: Sequence[str] | None = None
+    """The names of the columns, where the predictors are one matrix."""
+    store: Callable[[], Any] = list
+    """Makes a sequence for batches: a list, or one that keeps them on disk."""
+
+
+def prepare(
+    recipe: Recipe,
+    tables: Iterable[Table],
+    matrix_columns: Sequence[str] | None = None,
+    store: Callable[[], Any] = list,
+) -> Prepared:
+    """Filter `tables` and drop their incomplete rows."""
+    check_inference(recipe.settings)
+    tables = iter(tables)
+    first = next(tables)
+    recipe, dropped, batches = recipe.for_table(first), Dropped(), store()
+    for table in chain([first], tables):
+        # A matrix stays whole, so that the engine can read it where it lies.
+        for part in table.slices() if matrix_columns is None else [table]:
+            if len(usable := recipe.usable_rows(part, dropped)):
+                batches.append(usable)
+    if not batches:
+        raise no_rows_error(first.source, dropped)
+    return Prepared(recipe, batches, dropped, matrix_columns, store)
+
+
+def no_rows_error(source: str, dropped: Dropped) -> InputError:
+    causes = [f"{count:,} miss {name!r}" for name, count in dropped.by_column.most_common(3)]
+    causes += [f"{dropped.filtered:,} fail `data.filter`"] if dropped.filtered else []
+    causes += [f"{dropped.zero_weight:,} have no weight"] if dropped.zero_weight else []
+    if not causes:
+        return InputError(f"{source} has no rows. Check that it is the right one.")
+    return InputError(
+        f"none of the {counted(dropped.n_read, 'row')} of {source} is usable: {'; '.join(causes)}. "
+        "Correct the filter, or leave out the columns that are empty."
+    )
+
+
+def fit_prepared(prepared: Prepared, warm: Model | None = None) -> Model:
+    """Fit all the rows of `prepared`. `warm` is a fit of similar rows, to start from."""
+    training = learn_training(
+        prepared.recipe, prepared.batches, prepared.matrix_columns, prepared.store
+    )
+    return model_of(solve(training, _warm_start(training, warm)), prepared.dropped)
+
+
+def _warm_start(training: Training, warm: Model | None) -> np.ndarray | None:
+    if warm is None or warm.scorer.direction is not None:
+        return None
+    alike = (warm.scorer.encoder.names, warm.scorer.outcome) == (
+        training.encoder.names,
+        training.outcome,
+    )
+    return warm.scorer.estimates if alike else None
+
+
+def model_of(solution: Solution, dropped: Dropped) -> Model:
+    """Return the model that a solution gives, with the inference that the settings ask for."""
+    training, optimum = solution.training, solution.optimum
+    notes, encoder = dropped_notes(training, dropped), training.encoder
+    if optimum.limit:
+        tables, rows = separated_levels(solution)
+        notes.append(separation_note(solution, tables, rows))
+        encoder = _averaging_finite_levels(encoder, tables)
+    direction = optimum.limit.direction if optimum.limit else None
+    scorer = Scorer(
+        training.recipe, encoder, training.outcome, training.family, optimum.estimates, direction
+    )
+    inference = infer(solution)
+    return Model(
+        scorer,
+        _estimates(solution, inference),
+        fit_statistics(solution, inference, dropped),
+        notes + aliasing_notes(solution) + inference.notes,
+        {"trace": _trace(solution)} | inference.tables,
+        training,
+    )
+
+
+def _trace(solution: Solution) -> dict[str, list[Any]]:
+    trace = solution.optimum.trace
+    return {
+        "iteration": list(range(len(trace))),
+        "objective": [line.objective for line in trace],
+        "step": [line.step for line in trace],
+    }
+
+
+def _averaging_finite_levels(encoder: Encoder, tables: dict[str, LevelTable]) -> Encoder:
+    """Return `encoder` with separated levels left out of the average for an unseen level."""
+    if not isinstance(encoder, FormulaEncoder):
+        return encoder
+    encodings = dict(encoder.encodings)
+    for name, table in tables.items():
+        if not table.wholly_separated.all():
+            weights = np.where(table.wholly_separated, 0.0, encoder.categories[name].weights)
+            encodings[name] = encodings[name].model_copy(update={"weights": weights.tolist()})
+    return encoder.with_encodings(encodings)
+
+
+def _estimates(solution: Solution, inference: Inference) -> Estimates:
+    optimum, basis, entries = solution.optimum, solution.problem.basis, solution.entries
+    values, status = optimum.estimates.copy(), np.full(basis.size, "aliased", object)
+    status[solution.problem.free] = "ok"
+    values[status == "aliased"] = np.nan
+    if limit := optimum.limit:
+        status[limit.infinite] = "separated"
+        values[limit.infinite] = np.array([np.nan, np.inf, -np.inf])[
+            limit.signs[limit.infinite].astype(int)
+        ]
+    covariance, undefined = inference.covariance, status[entries] != "ok"
+    if covariance is not None:
+        covariance = (
+            covariance if len(entries) == basis.size else covariance[np.ix_(entries, entries)]
+        )
+        covariance[undefined] = covariance[:, undefined] = np.nan
+    classes, terms = solution.labels
+    own = basis.n_coefficients - basis.width * len(basis.family.likelihood.predictors)
+    return Estimates(
+        entries,
+        [classes[entry] for entry in entries.tolist()],
+        [terms[entry] for entry in entries.tolist()],
+        values[entries],
+        status[entries],
+        (entries % basis.width > 0) & (entries < own) & basis.family.likelihood.log_odds,
+        covariance,
+        None if inference.intervals is None else inference.intervals[entries],
+        None if inference.p_values is None else inference.p_values[entries],
+    )

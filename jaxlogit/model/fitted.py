@@ -1,0 +1,134 @@
+"""The fitted model that users hold."""
+
+from dataclasses import replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxlogit.errors import InputError, listing
+from jaxlogit.model.arrays import OUTCOME, table_from_arrays
+from jaxlogit.model.equations import write_equations
+from jaxlogit.model.evaluation import evaluate_batches
+from jaxlogit.model.state import ModelState
+from jaxlogit.model.store import read_model, write_model
+from jaxlogit.model.summary import write_summary
+from jaxlogit.stats.metrics import predicted_classes
+from jaxlogit.tables.encoder import MATRIX, MatrixEncoder
+from jaxlogit.tables.frames import table_from_frame
+from jaxlogit.tables.recipe import Dropped
+from jaxlogit.tables.table import Array, Needs, Table
+
+
+class Text(str):
+    """A string that shows at a prompt as it prints."""
+
+    __repr__ = str.__str__
+
+
+class Model(ModelState):
+    """A fitted model.
+
+    Where it was fitted to arrays, its methods take a matrix in place of a frame, and any other
+    values for the rows, such as `offset`, as keywords.
+    """
+
+    @cached_property
+    def coefficients(self) -> pd.DataFrame:
+        """The table of estimates, as in `coefficients.csv`."""
+        return self.estimates.table(self.settings.inference.level)
+
+    @cached_property
+    def covariance(self) -> pd.DataFrame | None:
+        """The covariance of the estimates, by term, or by class and term where there are several."""
+        estimates = self.estimates
+        if estimates.covariance is None:
+            return None
+        labels = pd.Index(estimates.terms, name="term")
+        if self.scorer.family.n_predictors > 1:
+            labels = pd.MultiIndex.from_arrays([estimates.classes, labels], names=["class", "term"])
+        return pd.DataFrame(estimates.covariance, labels, labels)
+
+    @property
+    def log_likelihood(self) -> float:
+        return self.statistics.log_likelihood
+
+    @property
+    def classes(self) -> Array:
+        """The classes, in the order of the columns of `predict_proba`. An event is the last."""
+        return self.scorer.outcome.values
+
+    @property
+    def trace(self) -> pd.DataFrame:
+        """The solver's objective and step at each iteration on all rows."""
+        return pd.DataFrame(self.tables["trace"])
+
+    def summary(self) -> str:
+        """Return the notes, the table of estimates and the statistics of the fit, as text."""
+        return Text(write_summary(self))
+
+    def equations(self, digits: int = 4) -> str:
+        """Return the fitted model written three ways: as probability, odds and log-odds."""
+        return Text(write_equations(self, digits))
+
+    def _table(self, rows: Any, needs: Needs, vectors: dict[str, Any]) -> Table:
+        encoder = self.scorer.encoder
+        if not isinstance(encoder, MatrixEncoder):
+            if vectors:
+                raise InputError(f"give {listing(vectors)} as columns of the frame, not apart.")
+            return table_from_frame(rows, needs, self.settings.data.missing)
+        if absent := needs.names.keys() - vectors.keys():
+            raise InputError(
+                f"this model needs {listing(sorted(absent))} for each row, as keywords."
+            )
+        names = encoder.names[1:]
+        if isinstance(rows, pd.DataFrame) and set(names) <= set(map(str, rows.columns)):
+            rows = rows.rename(columns=str)[names]
+        return table_from_arrays(rows, vectors, len(names))
+
+    def predict_proba(self, rows: Any, **vectors: Any) -> Array:
+        """Return each row's probability of each of `classes`; NaN where an input is missing."""
+        return self.scorer.probabilities(self._table(rows, self.scorer.needs, vectors))[0]
+
+    def predict(self, rows: Any, **vectors: Any) -> Array:
+        """Return each row's predicted class; None where an input is missing."""
+        probabilities = self.predict_proba(rows, **vectors)
+        predicted = self.classes[predicted_classes(probabilities, self.scorer.threshold)]
+        missing = np.isnan(probabilities[:, 0])
+        return np.where(missing, None, predicted.astype(object)) if missing.any() else predicted
+
+    def evaluate(self, rows: Any, y: Any = None, **vectors: Any) -> dict[str, Any]:
+        """Return the metrics of the rows that pass the filter and miss no value."""
+        vectors |= {} if y is None else {OUTCOME: y}
+        table, dropped = self._table(rows, self.scorer.evaluation_needs, vectors), Dropped()
+        usable = self.scorer.recipe.usable_rows(table, dropped, training=False)
+        if MATRIX in usable.columns:
+            usable = usable.take(~usable.missing_in_matrix(MATRIX))
+        if not len(usable):
+            raise InputError("no row passes the filter and has every value. Check the rows.")
+        return evaluate_batches(self.scorer, usable.slices()) | {
+            "n_dropped": len(table) - len(usable)
+        }
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write all that scoring and the summary need, as JSON. No training rows are in it."""
+        write_model(self, Path(path))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(replace(self, training=None))
+
+    def __repr__(self) -> str:
+        statistics = self.statistics
+        flag = ", separated" if statistics.separated else ""
+        return (
+            f"<jaxlogit.Model: {statistics.likelihood} of {self.scorer.outcome.name!r}, "
+            f"{statistics.n_coefficients:,} coefficients, {statistics.n_rows:,} rows{flag}>"
+        )
+
+
+def load(path: str | PathLike[str], *, trust_code: bool = False) -> Model:
+    """Open a saved model, or the model in a run folder."""
+    return Model(**vars(read_model(Path(path), trust_code)))

@@ -1,0 +1,32 @@
+"""The keys under `inference`."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from jaxlogit.settings.base import Label, Section, Seed, Share
+
+
+class InferenceSettings(Section):
+    """Errors, intervals and tests."""
+
+    covariance: Literal["model", "HC0", "HC1", "HC3", "cluster", "bootstrap", "none"] = Field(
+        "model", description="The source of standard errors."
+    )
+    cluster: Label | None = Field(None, description="The column that names each row's cluster.")
+    draws: int = Field(200, ge=20, le=100_000, description="The number of bootstrap draws.")
+    seed: Seed = Field(0, description="Fixes the bootstrap's draws.")
+    intervals: Literal["wald", "profile"] | None = Field(
+        None, description="`wald` by default, and `profile` under Firth's penalty."
+    )
+    level: Share = Field(0.95, description="The confidence level.")
+    effects: bool = Field(False, description="Write average marginal effects.")
+    term_tests: bool = Field(False, description="Write a test for each term.")
+
+    @model_validator(mode="after")
+    def _cluster_goes_with_its_covariance(self) -> Self:
+        if self.covariance == "cluster" and self.cluster is None:
+            raise ValueError("cluster errors need the column of clusters. Add `cluster: COLUMN`")
+        if self.cluster is not None and self.covariance not in ("cluster", "bootstrap"):
+            raise ValueError("`cluster` applies only with `covariance: cluster` or `bootstrap`")
+        return self

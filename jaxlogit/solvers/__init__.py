@@ -1,0 +1,1 @@
+"""Optimisers. Each sees only an objective and returns a status, never a message."""

@@ -1,0 +1,170 @@
+"""Damped Newton with a line search. A costly Hessian is reused for as long as that pays.
+
+Convergence is only ever declared from an exact Hessian and gradient at one point.
+"""
+
+import math
+
+import numpy as np
+
+from jaxlogit.core.kernels import Order
+from jaxlogit.core.objective import Objective, Point
+from jaxlogit.solvers.result import Iteration, Result, Status
+from jaxlogit.solvers.steps import SmoothStepper, Stepper
+from jaxlogit.tables.table import Array
+
+MAX_ITERATIONS = 200
+# The errors come from the Hessian before the last step, so their relative error is about the size
+# of that step, and the estimates' is its square.
+TOLERANCE = 1e-6
+_TOLERANCE_WHEN_CHEAP = 1e-8
+_ROUNDING = 1e-12
+_LONGEST_STEP = 10.0
+
+
+def newton(
+    objective: Objective,
+    theta: Array,
+    *,
+    tolerance: float | None = None,
+    max_iterations: int | None = None,
+    hessian: Array | None = None,
+    stepper: Stepper | None = None,
+    finite: bool = False,
+    enough: float = 0.0,
+) -> Result:
+    """Minimise `objective` from `theta`.
+
+    `hessian` is an approximation to start with. `finite` says that an optimum is known to exist.
+    With `enough`, it stops once the value can fall by no more than about that, and certifies nothing.
+    """
+    cost = objective.hessian_cost
+    tolerance = tolerance or (TOLERANCE if cost else _TOLERANCE_WHEN_CHEAP)
+    stepper = stepper or SmoothStepper()
+    order = Order.EXACT if not cost else Order.ROUGH if hessian is None else Order.GRADIENT
+    point = objective(theta, order)
+    trace: list[Iteration] = []
+    if not np.isfinite(point.value):
+        return Result(Status.UNDEFINED, theta, point, np.zeros_like(theta), trace)
+    if not len(theta):
+        return Result(Status.CONVERGED, theta, objective(theta, Order.EXACT), theta, trace)
+    if point.hessian is None and hessian is not None:
+        stepper.reset(hessian)
+    before, was_creeping = None, False
+    while True:
+        if point.hessian is not None:
+            if not np.isfinite(point.hessian.diagonal()).all():
+                if order == Order.EXACT:
+                    return Result(Status.UNDEFINED, theta, point, np.zeros_like(theta), trace)
+                cost, order, point = 0.0, Order.EXACT, objective(theta, Order.EXACT)
+                continue  # float32 overflowed
+            stepper.reset(point.hessian, keep_pairs=not objective.true_hessian)
+        step = stepper.propose(theta, point.gradient)
+        value = point.value + stepper.kink(theta)
+        decrement = float(
+            -(point.gradient @ step) + (stepper.kink(theta) - stepper.kink(theta + step))
+        )
+        size = float(np.abs(step).max())
+        trace.append(Iteration(value, size))
+
+        level = decrement <= 1e-20 * max(objective.unit, abs(value))
+        # Near an optimum steps shrink fast. Along a direction of separation they do not.
+        creeping = (
+            not finite
+            and decrement < 1e-2 * objective.unit
+            and before is not None
+            and size > 0.5 * before.size
+            and size > 10 * tolerance
+        )
+        status = None
+        if enough and decrement < enough:
+            status = Status.CONVERGED
+        elif order == Order.EXACT and (size <= tolerance or level):
+            # A Newton step that moves no row's predictor by as much as 1 proves a finite optimum.
+            certain = finite or (point.reach is not None and np.abs(step) @ point.reach < 0.25)
+            if stepper.singular and not finite:
+                status = Status.DIVERGING
+            elif certain:
+                status = Status.CONVERGED
+            elif level:
+                status = Status.DIVERGING
+        elif order == Order.EXACT and creeping and was_creeping:
+            status = Status.DIVERGING
+        if status is None and len(trace) > (max_iterations or MAX_ITERATIONS):
+            status = Status.OUT_OF_ITERATIONS
+        if status == Status.CONVERGED:
+            theta, point = theta + step, _after(point, step, decrement, stepper, theta)
+        if status:
+            return Result(status, theta, point, step, trace, stepper.singular)
+
+        progress = _Progress(size, decrement, fresh=order > Order.GRADIENT)
+        if not cost or creeping or level or (order == Order.ROUGH and stepper.singular):
+            next_order = Order.EXACT
+        else:
+            next_order = progress.next_order(before, cost, tolerance, enough)
+        searched = _line_search(objective, stepper, theta, value, step, decrement, next_order)
+        if searched is None:
+            if order == Order.EXACT:
+                return Result(Status.STALLED, theta, point, step, trace, stepper.singular)
+            order, point, before = Order.EXACT, objective(theta, Order.EXACT), None
+            continue
+        taken, new_point, order = searched
+        stepper.learn(taken, new_point.gradient - point.gradient)
+        theta, point, before, was_creeping = theta + taken, new_point, progress, creeping
+
+
+def _after(point: Point, step: Array, decrement: float, stepper: Stepper, theta: Array) -> Point:
+    """Return `point` with the value that the quadratic model gives it after the last step."""
+    kinked = stepper.kink(theta + step) - stepper.kink(theta)
+    return point._replace(value=point.value - decrement / 2 - kinked)
+
+
+class _Progress:
+    """How large one step was, from which the cheapest way to go on is judged."""
+
+    def __init__(self, size: float, decrement: float, fresh: bool) -> None:
+        self.size, self.decrement, self.fresh = size, max(decrement, 1e-300), fresh
+
+    def next_order(
+        self, before: "_Progress | None", cost: float, tolerance: float, enough: float
+    ) -> Order:
+        if self.fresh:  # Newton's error is about the square of its step
+            rate = min(0.5, max(0.25 * self.size, 1e-5))
+        elif before is None:
+            rate = 0.2
+        else:
+            rate = max(math.sqrt(self.decrement / before.decrement), self.size / before.size)
+            rate = min(0.99, max(rate * (2 if before.fresh else 1), 1e-6))
+        # A guess that falls short costs a second exact Hessian, so a dearer one gets more margin.
+        if not enough and self.size * rate * min(3.0, 1 + cost / 4) <= tolerance:
+            return Order.EXACT
+        left = math.sqrt(enough / self.decrement) if enough else tolerance / self.size
+        if self.fresh:
+            return Order.ROUGH if self.size > 0.5 and cost < 3 else Order.GRADIENT
+        passes_with_new_hessian = cost + (1.5 if enough else 3)
+        stale = before is not None and math.log(left) / math.log(rate) > passes_with_new_hessian
+        return Order.ROUGH if stale else Order.GRADIENT
+
+
+def _line_search(
+    objective: Objective,
+    stepper: Stepper,
+    theta: Array,
+    value: float,
+    step: Array,
+    decrement: float,
+    order: Order,
+) -> tuple[Array, Point, Order] | None:
+    """Return the first fraction of `step` that lowers the value enough, and the point there."""
+    # A far longer step could land where the likelihood is too flat to show the way back.
+    allowed = _LONGEST_STEP + np.abs(theta).max()
+    fraction = min(1.0, allowed / max(np.abs(step).max(), 1e-300))
+    for _ in range(50):
+        point = objective(theta + fraction * step, order)
+        rise = point.value + stepper.kink(theta + fraction * step) - value
+        if rise <= -1e-4 * fraction * decrement + _ROUNDING * abs(value):
+            return fraction * step, point, order
+        parabola = 0.5 * fraction * decrement / (rise + fraction * decrement)
+        fraction *= min(0.5, max(0.1, parabola)) if np.isfinite(rise) else 0.25
+        order = Order.GRADIENT if objective.hessian_cost else order
+    return None

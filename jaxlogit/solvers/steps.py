@@ -1,0 +1,96 @@
+"""Turns a Hessian and a gradient into a step."""
+
+from typing import Protocol
+
+import numpy as np
+from scipy.linalg import lapack
+
+from jaxlogit.tables.table import Array
+
+# Below this share of its diagonal entry, a pivot is mostly rounding.
+_SMALLEST_PIVOT = 1e-13
+_MOST_PAIRS = 30
+
+
+class Stepper(Protocol):
+    """A quadratic model of the objective, with whatever constraints or kinks a fit has."""
+
+    singular: bool
+
+    def reset(self, hessian: Array, keep_pairs: bool = False) -> None:
+        """Take a new Hessian."""
+
+    def learn(self, step: Array, gradient_change: Array) -> None:
+        """Correct the Hessian by what one step showed."""
+
+    def propose(self, theta: Array, gradient: Array) -> Array:
+        """Return the step to the model's minimum."""
+
+    def kink(self, theta: Array) -> float:
+        """Return the part of the objective that is not smooth, which the stepper alone knows."""
+
+
+class Factor:
+    """A Cholesky factor, of the nearest positive definite matrix where the given one is not."""
+
+    def __init__(self, hessian: Array) -> None:
+        diagonal = np.abs(hessian.diagonal())
+        self.lower, failed = lapack.dpotrf(hessian.T, lower=True, clean=False)
+        self.singular = bool(failed) or bool(
+            (self.lower.diagonal() ** 2 <= _SMALLEST_PIVOT * diagonal).any()
+        )
+        if self.singular:
+            # Away from a maximum, a step against negative curvature still goes downhill.
+            size = np.sqrt(np.maximum(diagonal, 1e-30 * diagonal.max() + 1e-200))
+            values, vectors = np.linalg.eigh(hessian / size / size[:, None])
+            repaired = (vectors * np.maximum(np.abs(values), 1e-10 * len(size))) @ vectors.T
+            self.lower = lapack.dpotrf(repaired, lower=True)[0] * size[:, None]
+
+    def solve(self, right: Array) -> Array:
+        return lapack.dpotrs(self.lower, right, lower=True)[0]
+
+    def inverse(self) -> Array:
+        lower = np.tril(lapack.dpotri(self.lower, lower=True)[0])
+        return lower + np.tril(lower, -1).T
+
+
+class SmoothStepper:
+    """Newton steps, with BFGS corrections while one Hessian is reused.
+
+    With `constraints`, a matrix C, every step leaves C theta as it is.
+    """
+
+    def __init__(self, constraints: Array | None = None) -> None:
+        self.constraints = constraints
+        self.pairs: list[tuple[Array, Array, float]] = []
+        self.singular = False
+
+    def reset(self, hessian: Array, keep_pairs: bool = False) -> None:
+        self.factor = Factor(hessian)
+        self.singular = self.factor.singular
+        self.pairs = self.pairs[-5:] if keep_pairs else []
+
+    def learn(self, step: Array, gradient_change: Array) -> None:
+        curvature = float(step @ gradient_change)
+        if curvature > 0:
+            self.pairs = [*self.pairs[1 - _MOST_PAIRS :], (step, gradient_change, curvature)]
+
+    def _solve(self, right: Array) -> Array:
+        shares = []
+        for step, change, curvature in reversed(self.pairs):
+            shares.append(step @ right / curvature)
+            right = right - np.multiply.outer(change, shares[-1])
+        result = self.factor.solve(right)
+        for (step, change, curvature), share in zip(self.pairs, reversed(shares), strict=True):
+            result = result + np.multiply.outer(step, share - change @ result / curvature)
+        return result
+
+    def propose(self, theta: Array, gradient: Array) -> Array:
+        step = -self._solve(gradient)
+        if self.constraints is None:
+            return step
+        normals = self._solve(self.constraints.T)
+        return step - normals @ np.linalg.solve(self.constraints @ normals, self.constraints @ step)
+
+    def kink(self, theta: Array) -> float:
+        return 0.0

@@ -1,0 +1,1 @@
+"""Estimation and inference on arrays: aliasing, separation, covariance, intervals, metrics."""

@@ -1,0 +1,131 @@
+"""Scales the columns, finds the aliased ones, and repairs those that are only nearly so."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlogit.core import terms
+from jaxlogit.core.basis import Basis
+from jaxlogit.core.kernels import Order, sum_terms
+from jaxlogit.core.rows import Rows
+from jaxlogit.likelihoods import logit
+from jaxlogit.likelihoods.family import Family
+from jaxlogit.stats.rank import residual_vectors, unexplained_shares
+from jaxlogit.tables.table import Array
+
+# A column with less than this share of its square unexplained would cost the errors their digits.
+_WEAK = 1e-7
+# R's rule in glm(): what is left of an aliased column is under 1e-11 of its length.
+_ALIASED = 1e-22
+# Among indicators the Gram matrix holds counts, so a share is either rounding or well above this.
+_ROUNDING = 1e-12
+_ROUNDS = 5
+
+
+class NotFiniteError(ArithmeticError):
+    """The design holds a missing, infinite or enormous value."""
+
+
+class Columns(NamedTuple):
+    basis: Basis
+    aliased: dict[int, Array]
+    """For each aliased column, the columns that it depends on."""
+    squares: Array
+    """Each column's weighted sum of squares, in the basis."""
+
+
+def _measure(rows: Rows, basis: Basis) -> tuple[Array, Array]:
+    """Return the Gram matrix of the basis's unscaled columns, and their typical sizes."""
+    family = basis.family
+    if not family.likelihood.relative:
+        # At zero the logit's information is X'X / 4, and most fits need that kernel anyway.
+        family = Family(logit)
+        if rows.has_offset:
+            rows = rows.changed(lambda piece: {"offset": None})
+    zero = terms.Arguments(np.zeros((basis.kernel_width, 1)), None)
+    sums = sum_terms(rows, terms.log_likelihood, family, basis.frame, zero, Order.EXACT)
+    assert sums.matrix is not None and sums.fourth_powers is not None
+    own = basis.kernel_columns
+    gram = 4 * (sums.matrix[np.ix_(own, own)] if len(basis.replaced) else sums.matrix)
+    fourth, square = sums.fourth_powers[own], gram.diagonal()
+    if not np.isfinite(fourth).all():
+        raise NotFiniteError
+    measured = (fourth > 0) & (square > 0)
+    return gram, np.sqrt(np.divide(fourth, square, out=np.ones_like(fourth), where=measured))
+
+
+def examine_columns(
+    rows: Rows, sample: Rows | None, basis: Basis, sets: list[Array], weight: float, repair: bool
+) -> Columns:
+    """Examine each of `sets`, the columns of one predictor, in order.
+
+    Without `repair` columns keep their meaning, as bounds and penalties need, and one that is
+    aliased to within the precision of the Gram matrix counts as aliased.
+    """
+    if sample is not None:  # columns that are independent in some rows are so in all
+        gram, scale = _measure(sample, basis)
+        if all((_shares(gram, basis, s, scale, weight, _WEAK) >= _WEAK).all() for s in sets):
+            return Columns(replace(basis, scale=scale), {}, gram.diagonal() / scale**2)
+    aliased: dict[int, Array] = {}
+    lengths = None
+    for round_ in range(_ROUNDS):
+        gram, scale = _measure(rows, basis)
+        if lengths is None:  # of the user's own columns, squared
+            lengths = gram.diagonal() + basis.centre * (2 * gram[0] + basis.centre * gram[0, 0])
+        last = round_ == _ROUNDS - 1 or not repair
+        threshold = 10 * _ROUNDING if last else _WEAK
+        weak_columns, weak_vectors = [], []
+        for members in sets:
+            members = members[[column not in aliased for column in members]] if aliased else members
+            shares = _shares(gram, basis, members, scale, weight, threshold)
+            left = shares * gram.diagonal()[members]
+            lost = (shares >= threshold) & (left < _ALIASED * lengths[members])
+            lost |= gram.diagonal()[members] < _ALIASED * lengths[members]
+            if lost.any():  # these must explain no others
+                gram = gram.copy()
+                gram[members[lost], members[lost]] = 0.0
+                shares = _shares(gram, basis, members, scale, weight, threshold)
+            weak = members[shares < threshold]
+            if not len(weak):
+                continue
+            vectors = residual_vectors(gram, members[shares >= threshold], weak)
+            indicator = ~np.isin(weak, [*basis.dense_positions, *basis.replaced]) & (
+                scale[weak] == 1
+            )
+            settled = last | (gram.diagonal()[weak] <= 0)
+            settled |= indicator & (shares[shares < threshold] < _ROUNDING)
+            for column, vector in zip(weak[settled], vectors.T[settled], strict=True):
+                aliased[int(column)] = _dependencies(basis, column, vector, lengths)
+            weak_columns.append(weak[~settled])
+            weak_vectors.append(vectors[:, ~settled])
+        if not sum(map(len, weak_columns)):
+            break
+        basis = basis.with_replacements(np.concatenate(weak_columns), np.hstack(weak_vectors))
+    needed = ~np.isin(basis.replaced, list(aliased)) if aliased else slice(None)
+    basis = replace(
+        basis,
+        scale=scale,
+        replaced=basis.replaced[needed],
+        combinations=basis.combinations[:, needed],
+    )
+    return Columns(basis, aliased, gram.diagonal() / scale**2)
+
+
+def _shares(
+    gram: Array, basis: Basis, members: Array, scale: Array, weight: float, threshold: float
+) -> Array:
+    part = gram if len(members) == len(gram) else gram[np.ix_(members, members)]
+    if basis.family.likelihood.relative:  # a level that is constant in each group leaves rounding
+        varies = part.diagonal() > 1e-13 * weight * scale[members] ** 2
+        part = part * varies * varies[:, None]
+    return unexplained_shares(part, threshold) if len(members) else np.zeros(0)
+
+
+def _dependencies(basis: Basis, column: int, null_vector: Array, lengths: Array) -> Array:
+    """Return the user's columns that take part in a combination that is zero."""
+    single = replace(basis, family=Family(logit), scale=np.ones(basis.width))
+    parts = np.abs(single.to_user(null_vector)) * np.sqrt(np.abs(lengths))
+    involved = parts > 1e-9 * parts.max()
+    involved[column] = False
+    return np.flatnonzero(involved)

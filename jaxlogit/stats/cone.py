@@ -1,0 +1,146 @@
+"""The geometry of separation: the cone of directions along which no margin falls.
+
+There may be millions of margins, so programmes are solved on a working set, and the margins that
+their solution breaks are added until there are none.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxlogit.tables.table import Array
+
+Margins = Callable[[Array, Array], Array]
+"""Given directions as columns and the numbers of some margins, gives each margin's values."""
+
+_ZERO = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Cone:
+    """The directions that separate, and the margins that they make positive."""
+
+    span: Array
+    """An orthonormal basis of the cone's span."""
+    strict: Array
+    direction: Array
+    """The shortest direction that makes each strict margin at least 1, in that basis."""
+    distinct: Array
+    working: Array
+    margins: Margins
+
+    def signs(self, functions: Array) -> Array:
+        """Return the sign that each linear function has all over the cone's inside, or else 0."""
+        rows = _unit_rows(self.working)
+        signs = np.zeros(len(functions))
+        for number, function in enumerate(_unit_rows(functions)):
+            sign = np.sign(function @ self.direction)
+            if abs(function @ self.direction) < _ZERO * np.linalg.norm(self.direction):
+                continue
+            definite = (rows @ (sign * function)).max() > 1 - 1e-14
+            while not definite:
+                # By Farkas's lemma a function is a sum of margins, or what is left of it is a
+                # direction that keeps the margins and turns the function's sign.
+                shares, _ = _nonnegative_least_squares(rows.T, sign * function)
+                turn = rows.T @ shares - sign * function
+                definite = np.linalg.norm(turn) < 1e-7
+                turn /= max(np.linalg.norm(turn), _ZERO)
+                values = self.margins(self.span @ turn[:, None], self.distinct)[:, 0]
+                broken = _worst(values, -1e-7 * np.abs(values).max(), len(turn))
+                added = _unit_rows(self.margins(self.span, self.distinct[broken]))
+                added = added[added @ turn < -1e-7]
+                if not len(added):
+                    break
+                rows = np.vstack([rows, added])
+            signs[number] = sign * definite
+        return signs
+
+
+def find_cone(margins: Margins, n_margins: int, span: Array, weights: Array) -> Cone | None:
+    """Return the cone within `span`, or None if it is only the origin.
+
+    A direction's length is that of its entries times `weights`.
+    """
+    everything, random = np.arange(n_margins), np.random.default_rng(0)
+    while span.shape[1]:
+        rank = span.shape[1]
+        plain = np.linalg.qr(span)[0]
+        span = np.linalg.qr(plain * weights[:, None])[0] / weights[:, None]
+        # Margins that agree on random directions are the same margin, and zero ones cannot rise.
+        probes = margins(plain @ random.normal(size=(rank, 2)), everything)
+        strict = np.abs(probes).max(axis=1) > _ZERO
+        if not strict.any():
+            return None
+        distinct = everything[strict][np.unique(probes[strict, 0], return_index=True)[1]]
+        chosen = distinct[np.unique(np.linspace(0, len(distinct) - 1, 500 + 4 * rank).astype(int))]
+        while True:
+            working = margins(span, chosen)
+            direction = _shortest_direction(working)
+            if direction is None:
+                rows = _unit_rows(margins(plain, chosen))
+                rising, witness = _rising_margins(rows)
+                if not rising.all():
+                    span = plain @ _null_space(rows[~rising])
+                    break
+                direction = np.linalg.lstsq(span, plain @ witness)[0]
+                direction /= (working @ direction).min()
+            values = margins(span @ direction[:, None], distinct)[:, 0]
+            broken = np.setdiff1d(distinct[_worst(values, 1 - 1e-6, rank)], chosen)
+            if not len(broken):
+                return Cone(span, strict, direction, distinct, working, margins)
+            chosen = np.concatenate([chosen, broken])
+    return None
+
+
+def _worst(values: Array, below: float, rank: int) -> Array:
+    low = np.flatnonzero(values < below)
+    return low[np.argsort(values[low])[: 200 + 2 * rank]]
+
+
+def _unit_rows(matrix: Array) -> Array:
+    return matrix / np.linalg.norm(matrix, axis=1, keepdims=True)
+
+
+def _null_space(matrix: Array) -> Array:
+    _, values, vectors = np.linalg.svd(matrix, full_matrices=len(matrix) < matrix.shape[1])
+    return vectors[np.count_nonzero(values > _ZERO * values[0]) :].T
+
+
+def _nonnegative_least_squares(matrix: Array, target: Array) -> tuple[Array, float]:
+    from scipy.optimize import nnls
+
+    return nnls(matrix, target, maxiter=50 * max(matrix.shape))
+
+
+def _shortest_direction(margins: Array) -> Array | None:
+    """Return the shortest u with margins @ u >= 1, or None if none is found and verified."""
+    lengths = np.linalg.norm(margins, axis=1)
+    # Lawson and Hanson's least-distance programme.
+    system = np.vstack([margins.T, np.full(len(margins), lengths.min())]) / lengths
+    target = np.eye(len(system))[-1]
+    shares, distance = _nonnegative_least_squares(system, target)
+    if distance < 1e-10:
+        return None
+    # Solving for the binding margins is more accurate than scaling up the small residual.
+    binding = margins[shares > 0]
+    direction = np.linalg.lstsq(binding, np.ones(len(binding)), rcond=1e-12)[0]
+    return direction if (margins @ direction).min() > 1 - 1e-6 else None
+
+
+def _rising_margins(margins: Array) -> tuple[Array, Array]:
+    """Return the margins that can rise while none falls, and a direction that raises them all."""
+    from scipy import sparse
+    from scipy.optimize import linprog
+
+    count, rank = margins.shape
+    solved = linprog(
+        np.r_[np.zeros(rank), -np.ones(count)],
+        A_ub=sparse.hstack([sparse.csr_array(-margins), sparse.eye_array(count)]),
+        b_ub=np.zeros(count),
+        bounds=[(None, None)] * rank + [(0, 1)] * count,
+        method="highs",
+    )
+    if not solved.success:
+        raise ArithmeticError(f"the linear programme failed: {solved.message}")
+    return solved.x[rank:] > 0.5, solved.x[:rank]

@@ -1,0 +1,199 @@
+"""Margins of rows: how far a row's outcome leads each alternative. Separation sends some to infinity.
+
+A margin is closed when it is taken to be infinite. In a group, a row's margins are against the
+members with the other outcome, and they close together.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from jaxlogit.core.packing import Piece
+from jaxlogit.likelihoods.family import TRIALS, Family
+from jaxlogit.stats.problem import Problem
+from jaxlogit.tables.design import Design, Observations, concatenate
+from jaxlogit.tables.table import Array
+
+FAR = 800.0
+"""A margin at which the alternative's probability is exactly 0 in float64."""
+
+
+def row_inputs(family: Family, design: Design, vectors: Array) -> Array:
+    """Return `z`, of shape (rows, size, q), for q vectors of the user's coefficients."""
+    k, q = family.n_predictors, vectors.shape[1]
+    slopes = vectors[: k * design.width].reshape(k, design.width, q).swapaxes(0, 1)
+    eta = design.times(slopes.reshape(design.width, k * q)).reshape(-1, k, q)
+    if not family.n_extras:
+        return eta
+    extras = np.broadcast_to(vectors[k * design.width :], (len(eta), family.n_extras, q))
+    return np.concatenate([eta, extras], axis=1)
+
+
+def closing_offsets(family: Family, outcome: int, closed: Array) -> Array:
+    """Return offsets on `z` that send the `closed` margins of one outcome far, and no others."""
+    # Rounding the inverse, whose entries are whole numbers, keeps the open margins exact.
+    return FAR * closed @ np.round(np.linalg.pinv(family.contrasts[outcome]).T, 12)
+
+
+def _outcomes(family: Family, batch: Observations) -> Array:
+    """Return each row's class. A row of trials with both outcomes has none, -1, and no margin."""
+    if not family.trials:
+        return batch.y
+    return np.select([batch.y == 0, batch.y == batch.columns[TRIALS]], [0, 1], -1)
+
+
+def _margins(family: Family, batch: Observations, vector: Array, counted: Array) -> Array:
+    """Return the margins of rows along `vector`: (rows, margins), and NaN where there is none."""
+    z = row_inputs(family, batch.design, vector[:, None])[:, :, 0]
+    outcomes = np.where(counted, _outcomes(family, batch), -1)
+    values = np.full((len(batch), family.contrasts.shape[1]), np.nan)
+    for outcome, contrast in enumerate(family.contrasts):
+        rows = outcomes == outcome
+        values[rows] = np.where(contrast.any(axis=1), z[rows] @ contrast.T, np.nan)
+    if batch.groups is not None:
+        # With signs by outcome, a row's least lead is its own value plus the other side's least.
+        least = np.full((batch.groups.max() + 1, 2), np.inf)
+        np.minimum.at(least, (batch.groups[counted], batch.y[counted]), values[counted, 0])
+        values[:, 0] += least[batch.groups, 1 - batch.y]
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+@dataclass(frozen=True, eq=False)
+class Closed:
+    """Some margins of some rows."""
+
+    positions: Array
+    """The rows' places among the fitted rows, in order."""
+    outcomes: Array
+    mask: Array
+
+    @classmethod
+    def none(cls, family: Family) -> "Closed":
+        return cls(
+            np.zeros(0, int), np.zeros(0, int), np.zeros((0, family.contrasts.shape[1]), bool)
+        )
+
+    def where(self, mask: Array) -> "Closed":
+        some = mask.any(axis=1)
+        return Closed(self.positions[some], self.outcomes[some], mask[some])
+
+    def certain(self, family: Family) -> Array:
+        """Return which of the rows have no margin open, so that their outcome is certain."""
+        return (self.mask == family.contrasts.any(axis=2)[self.outcomes]).all(axis=1)
+
+    def within(self, first: int, count: int) -> tuple[slice, Array]:
+        """Return which of the rows lie in a batch, and where in it."""
+        part = slice(*np.searchsorted(self.positions, [first, first + count]))
+        return part, self.positions[part] - first
+
+
+def _counted(problem: Problem, first: int, count: int) -> Array:
+    weights = problem.multiplicity
+    return np.ones(count, bool) if weights is None else weights[first : first + count] > 0
+
+
+def widen(problem: Problem, closed: Closed, theta: Array, step: Array, singular: bool) -> Closed:
+    """Add the margins that a Newton step at `theta` still pushes outwards.
+
+    If it adds none, the step proves that the open margins have a finite optimum.
+    """
+    family, parts = problem.family, []
+    theta, step = problem.basis.to_user(theta), problem.basis.to_user(step)
+    for threshold in (0.05, 1e-3):
+        parts = []
+        for first, batch in zip(problem.totals.first_rows, problem.batches, strict=True):
+            counted = _counted(problem, first, len(batch))
+            part, rows = closed.within(first, len(batch))
+            counted[rows[closed.certain(family)[part]]] = False
+            mask = _margins(family, batch, step, counted) > threshold
+            if singular:  # margins so large that the step no longer sees them
+                mask |= _margins(family, batch, theta, counted) > 3.0
+            mask[rows] |= closed.mask[part]
+            rows = np.flatnonzero(mask.any(axis=1))
+            parts.append((rows + first, _outcomes(family, batch)[rows], mask[rows]))
+        wider = Closed(*map(np.concatenate, zip(*parts, strict=True)))
+        if wider.mask.sum() > closed.mask.sum():
+            return wider
+    return closed
+
+
+def limit_problem(problem: Problem, closed: Closed) -> Problem:
+    """Return the problem that is left when the `closed` margins are infinite."""
+    family, certain = problem.family, closed.certain(problem.family)
+
+    def change(piece: Piece) -> dict[str, Any]:
+        positions = piece.positions
+        places = np.minimum(np.searchsorted(closed.positions, positions), len(certain) - 1)
+        rows = np.flatnonzero(closed.positions[places] == positions)
+        places = places[rows]
+        if not len(rows):
+            return {}
+        weights = np.array(piece.chunk.weights)
+        weights[rows[certain[places]]] = 0.0
+        if certain.all():
+            return {"weights": weights}
+        offset = np.zeros((family.size, piece.chunk.capacity))
+        if piece.chunk.offset is not None:
+            offset[: len(piece.chunk.offset)] = piece.chunk.offset
+        for outcome in np.unique(closed.outcomes[places]):
+            alike = closed.outcomes[places] == outcome
+            offset[:, rows[alike]] += closing_offsets(family, outcome, closed.mask[places[alike]]).T
+        return {"weights": weights, "offset": offset}
+
+    return replace(problem, rows=problem.rows.changed(change), sample=None)
+
+
+class Suspects:
+    """The closed margins as linear functions of the solver's vector, numbered from 0."""
+
+    def __init__(self, problem: Problem, closed: Closed) -> None:
+        self.problem, self.closed = problem, closed
+        self.other: Array | None = None
+        parts = []
+        for first, batch in zip(problem.totals.first_rows, problem.batches, strict=True):
+            rows = closed.within(first, len(batch))[1]
+            if batch.groups is not None:  # grouped rows come as one batch
+                self._pair(batch, rows, _counted(problem, first, len(batch)))
+                return
+            parts.append(batch if len(rows) == len(batch) else batch.take(rows))
+        self.design = concatenate(parts).design
+        self.row, self.margin = np.nonzero(closed.mask)
+        self.outcome = closed.outcomes[self.row]
+
+    def _pair(self, batch: Observations, rows: Array, counted: Array) -> None:
+        import pandas as pd
+
+        members = pd.DataFrame({"group": batch.groups, "y": batch.y}).reset_index()[counted]
+        pairs = members.loc[rows].merge(members, on="group").query("y_x != y_y")
+        self.design, self.outcome = batch.design, pairs["y_x"].to_numpy()
+        self.row, self.other = pairs["index_x"].to_numpy(), pairs["index_y"].to_numpy()
+        self.margin = np.zeros(len(pairs), int)
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def __call__(self, directions: Array, numbers: Array) -> Array:
+        family, vectors = self.problem.family, self.problem.basis.to_user(directions)
+
+        def inputs(rows: Array) -> Array:
+            distinct, place = np.unique(rows, return_inverse=True)
+            return row_inputs(family, self.design.take(distinct), vectors)[place]
+
+        values = np.empty((len(numbers), directions.shape[1]))
+        step = max(
+            1, 2**22 // (family.size * directions.shape[1] + len(self.design.dense_positions))
+        )
+        for start in range(0, len(numbers), step):
+            some = numbers[start : start + step]
+            z = inputs(self.row[some]) - (0 if self.other is None else inputs(self.other[some]))
+            contrasts = family.contrasts[self.outcome[some], self.margin[some]]
+            values[start : start + step] = np.einsum("nz,nzq->nq", contrasts, z)
+        return values
+
+    def confirmed(self, strict: Array) -> Closed:
+        """Return the closed margins, less those that are not `strict`."""
+        rows = self.row if self.other is None else np.searchsorted(self.closed.positions, self.row)
+        mask = self.closed.mask.copy()
+        mask[rows[~strict], self.margin[~strict]] = False
+        return self.closed.where(mask)

@@ -1,0 +1,46 @@
+"""Which columns of a Gram matrix depend on the ones before them."""
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from jaxlogit.tables.table import Array
+
+_PANEL = 96
+
+
+def unexplained_shares(gram: Array, threshold: float) -> Array:
+    """Return the share of each column's square that earlier columns do not explain.
+
+    Columns whose share is under `threshold` are not used to explain later ones.
+    """
+    size = np.sqrt(np.maximum(gram.diagonal(), 0.0))
+    inverse = np.divide(1.0, size, out=np.zeros_like(size), where=size > 0)
+    scaled = gram * inverse
+    scaled *= inverse[:, None]
+    factor, failed = lapack.dpotrf(scaled.T, lower=True, clean=False)
+    shares = factor.diagonal() ** 2
+    if not failed and (shares >= threshold).all():
+        return shares
+    # LAPACK cannot skip a column and keep the order, so this is the same factoring by panels.
+    lower = np.zeros_like(scaled)
+    for start in range(0, len(size), _PANEL):
+        stop = min(start + _PANEL, len(size))
+        panel = scaled[start:, start:stop] - lower[start:, :start] @ lower[start:stop, :start].T
+        for j in range(start, stop):
+            column = panel[j - start :, j - start] - lower[j:, start:j] @ lower[j, start:j]
+            shares[j] = column[0]
+            if column[0] >= threshold:
+                lower[j:, j] = column / np.sqrt(column[0])
+    return shares
+
+
+def residual_vectors(gram: Array, kept: Array, columns: Array) -> Array:
+    """Return each of `columns` less its regression on the earlier `kept` ones, as combinations."""
+    vectors = np.zeros((len(gram), len(columns)))
+    vectors[columns, range(len(columns))] = 1.0
+    if len(kept):
+        factor = np.linalg.cholesky(gram[np.ix_(kept, kept)])
+        half = solve_triangular(factor, gram[np.ix_(kept, columns)], lower=True)
+        half *= kept[:, None] < columns
+        vectors[kept] = -solve_triangular(factor.T, half)
+    return vectors

@@ -1,0 +1,217 @@
+"""A recipe: the settings' expressions, parsed, and the rows that they leave for a fit."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from jaxlogit.errors import InputError, suggest
+from jaxlogit.settings import EncodingSettings, Settings
+from jaxlogit.tables.encodings import LevelCounts
+from jaxlogit.tables.evaluate import Scope
+from jaxlogit.tables.expressions import (
+    Expression,
+    column_expression,
+    parse_derived,
+    parse_expression,
+)
+from jaxlogit.tables.formula import Factor, Formula, parse_factor, parse_formula, split_sides
+from jaxlogit.tables.table import Array, Needs, Table, is_missing
+
+_DEFAULT_ENCODING = EncodingSettings()
+_LABEL_ROLES = ("group", "cluster")
+FORMULA = "model.formula"
+
+
+@dataclass
+class Dropped:
+    """Why rows of the source were not used."""
+
+    n_read: int = 0
+    filtered: int = 0
+    missing: int = 0
+    zero_weight: int = 0
+    by_column: Counter[str] = field(default_factory=Counter)
+    outcomes: Counter[str] = field(default_factory=Counter)
+    """The classes of the rows that were dropped for a missing value."""
+
+
+class Recipe:
+    """What the settings ask of a table. `available` lists its columns, for a formula with `.`."""
+
+    def __init__(self, settings: Settings, available: Sequence[str] | None = None) -> None:
+        self.settings, self.available = settings, available
+        model = settings.model
+        self.derived = derived = parse_derived(settings.data.derive)
+        left, right = split_sides(model.formula, FORMULA)
+        if not left:
+            raise InputError("name the outcome before the `~`, as in `y ~ x`.", FORMULA)
+        self.outcome = parse_factor(left, FORMULA, derived).expression
+        named = {
+            "weights": (model.weights and model.weights.column, "model.weights.column"),
+            "trials": (model.trials, "model.trials"),
+            "offset": (model.offset, "model.offset"),
+            "group": (model.group, "model.group"),
+            "cluster": (settings.inference.cluster, "inference.cluster"),
+            **{f"column {name}": (name, "model.columns") for name in model.columns},
+        }
+        self.roles = {
+            role: column_expression(name, key, derived)
+            for role, (name, key) in named.items()
+            if name
+        }
+        self.filter = self._parsed(settings.data.filter, "data.filter")
+        split = settings.split
+        self.rule = self._parsed(
+            split.test if split and split.kind == "rule" else None, "split.test"
+        )
+
+        spoken_for = {*self.outcome.sources, *self.outcome.all_derived()}
+        for expression in (*self.roles.values(), self.rule):
+            spoken_for.update(expression.names if expression else ())
+        dot = [
+            name for name in dict.fromkeys([*(available or ()), *derived]) if name not in spoken_for
+        ]
+        self.formulas: dict[str, Formula] = {"": parse_formula(right, FORMULA, derived, dot)}
+        for name, text in model.predictors.items():
+            key = f"model.predictors.{name}"
+            self.formulas[name] = parse_formula(split_sides(text, key)[1], key, derived, dot)
+        self.factors = {
+            n: f for formula in self.formulas.values() for n, f in formula.factors.items()
+        }
+        self.has_dot = any(formula.has_dot for formula in self.formulas.values())
+        if available is not None or not self.has_dot:
+            self._check()
+
+    def _parsed(self, text: str | None, key: str) -> Expression | None:
+        return None if text is None else parse_expression(text, key, self.derived)
+
+    def _check(self) -> None:
+        if self.outcome.column in (f.expression.column or "" for f in self.factors.values()):
+            raise InputError(
+                f"the outcome {self.outcome.text!r} is also among the terms. Remove it there.",
+                FORMULA,
+            )
+        encodable = {f.expression.column or name for name, f in self.factors.items()}
+        for name in self.settings.encodings.keys() - encodable:
+            raise InputError(
+                f"the formula has no term {name!r}. {suggest(name, encodable)}", f"encodings.{name}"
+            )
+        known = [*(self.available or ()), *self.derived]
+        for formula in self.formulas.values():
+            for name in formula.removed - set(known) if formula.has_dot else ():
+                raise InputError(
+                    f"the table has no column {name!r}. {suggest(name, known)}", FORMULA
+                )
+
+    def encoding_of(self, factor: Factor) -> EncodingSettings:
+        return self.settings.encodings.get(
+            factor.expression.column or factor.name, _DEFAULT_ENCODING
+        )
+
+    def scoring_expressions(self) -> list[Expression]:
+        """Return what a prediction depends on."""
+        roles = [e for r, e in self.roles.items() if r not in ("weights", "trials", "cluster")]
+        return [*(factor.expression for factor in self.factors.values()), *roles]
+
+    def fitting_expressions(self, training: bool = True) -> list[Expression]:
+        """Return what a row needs in order to be fitted, or else only to be evaluated."""
+        roles = [e for role, e in self.roles.items() if training or role != "cluster"]
+        rule = [self.rule] if self.rule and training else []
+        return list(dict.fromkeys([self.outcome, *self.scoring_expressions(), *roles, *rule]))
+
+    def needs(self, expressions: Iterable[Expression], categories: Iterable[str] = ()) -> Needs:
+        """Return the columns behind `expressions`. The factors in `categories` keep their text."""
+        expressions = list(expressions)
+        as_text = [self.roles[role] for role in _LABEL_ROLES if role in self.roles]
+        as_text += [] if self.settings.model.trials else [self.outcome]
+        as_text += [
+            factor.expression
+            for name, factor in self.factors.items()
+            if factor.categorical or self.encoding_of(factor).categorical or name in categories
+        ]
+        labels = {e.source_column for e in as_text if e.source_column}
+        # Before `.` is expanded, a column that only it names may already have an encoding.
+        labels.update(
+            name for name, chosen in self.settings.encodings.items() if chosen.categorical
+        )
+        return Needs(
+            {name: key for e in reversed(expressions) for name, key in e.sources.items()},
+            labels=frozenset(labels.union(*(e.text_sources for e in expressions))),
+            dates=frozenset().union(*(e.date_sources for e in expressions)),
+        )
+
+    def training_needs(self) -> Needs:
+        needs = self.needs([*self.fitting_expressions(), *filter(None, [self.filter])])
+        removed = frozenset().union(*(formula.removed for formula in self.formulas.values()))
+        return Needs(
+            needs.names,
+            needs.labels,
+            dates=needs.dates,
+            everything=self.has_dot,
+            ignored=removed - needs.names.keys(),
+        )
+
+    def for_table(self, table: Table) -> "Recipe":
+        """Return this recipe with `.` expanded over the table's columns."""
+        if not self.has_dot:
+            return self
+        return Recipe(self.settings, [*table.columns, *table.unread])
+
+    def usable_rows(self, table: Table, dropped: Dropped, training: bool = True) -> Table:
+        """Return the rows that pass the filter and have every value, and count the others."""
+        dropped.n_read += len(table)
+        if self.filter:
+            table = self._complete(table, [self.filter], dropped)
+            passing = Scope(table).numbers(self.filter) != 0
+            dropped.filtered += len(table) - int(np.count_nonzero(passing))
+            table = table.take(passing)
+        table = self._complete(table, self.fitting_expressions(training), dropped)
+        for role in ("weights", "trials"):
+            if role in self.roles:
+                values = Scope(table).numbers(self.roles[role])
+                if (values < 0).any():
+                    raise InputError(
+                        f"{table.locate(int(values.argmin()))}: {self.roles[role].text!r} is "
+                        f"{values.min():g}, and {role} cannot be negative. Correct it.",
+                        self.roles[role].key,
+                    )
+                dropped.zero_weight += len(table) - int(np.count_nonzero(values))
+                table = table.take(values != 0)
+        return table
+
+    def _complete(self, table: Table, expressions: list[Expression], dropped: Dropped) -> Table:
+        incomplete, by_column = incomplete_rows(table, expressions)
+        if incomplete is None:
+            return table
+        dropped.missing += int(np.count_nonzero(incomplete))
+        dropped.by_column.update(by_column)
+        if not self.settings.model.trials:
+            outcomes, counts = Scope(table.take(incomplete)).column(self.outcome), LevelCounts()
+            counts.add(outcomes[~is_missing(outcomes)])
+            dropped.outcomes.update(counts.rows)
+        return table.take(~incomplete)
+
+
+def incomplete_rows(
+    table: Table, expressions: Iterable[Expression]
+) -> tuple[Array | None, dict[str, int]]:
+    """Return the rows where any expression is missing, if any, and how many each column costs."""
+    scope = Scope(table)
+    blamed: dict[str, Array] = {}
+    for expression in expressions:
+        missing = scope.missing(expression)
+        if missing is None:
+            continue
+        causes = {name: missing & is_missing(table[name]) for name in expression.sources}
+        causes[expression.text] = causes.get(expression.text, False) | (
+            missing & ~np.any(list(causes.values()), axis=0)
+        )
+        for name, rows in causes.items():
+            if rows.any():
+                blamed[name] = rows | blamed.get(name, False)
+    if not blamed:
+        return None, {}
+    counts = {name: int(np.count_nonzero(rows)) for name, rows in blamed.items()}
+    return np.any(list(blamed.values()), axis=0), counts

@@ -1,0 +1,187 @@
+"""Columns and tables: the one form that files, frames and arrays are all brought to."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from jaxlogit.errors import InputError, suggest
+from jaxlogit.settings import label_of
+
+Array = NDArray[Any]
+
+# Work on a table goes by slices of this many rows, which bounds its temporary arrays.
+SLICE_ROWS = 2**18
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """A column of text, as codes into its distinct levels. The code -1 is a missing value."""
+
+    codes: Array
+    levels: Sequence[str]
+    numbers: Array | None = None
+    """The value of each level, where all of them spell numbers."""
+    ordered: bool = False
+    """The user chose the levels' order (a Categorical), so this is a category in any case."""
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Any) -> "Labels":
+        return replace(self, codes=self.codes[rows])
+
+    def lookup(self, per_level: Any, missing: Any) -> Array:
+        """Return each row's entry of `per_level`, and `missing` where the row has no level."""
+        per_level = np.asarray(per_level)
+        return np.append(per_level, np.asarray(missing, per_level.dtype)).take(self.codes)
+
+
+Column = Array | Labels
+"""Numbers (NaN is missing), datetime64 (NaT is missing) or text."""
+
+
+def is_missing(column: Column) -> Array:
+    if isinstance(column, Labels):
+        return column.codes < 0
+    if column.dtype.kind in "fM":
+        return np.isnan(column)
+    return np.zeros(len(column), bool)
+
+
+def is_text(column: Column) -> bool:
+    """Say whether a column can only be a category."""
+    return isinstance(column, Labels) and (column.ordered or column.numbers is None)
+
+
+def as_labels(column: Column) -> Labels:
+    """Return a column as a category, with a level for each distinct value."""
+    if isinstance(column, Labels):
+        return column
+    if column.dtype.kind == "b":
+        return Labels(column.view(np.int8), ("False", "True"), np.array([0.0, 1.0]))
+    if column.dtype.kind == "M":
+        codes, values = pd.factorize(column)
+        return Labels(codes, list(np.datetime_as_string(values, unit="auto")))
+    codes, values = _factorize_numbers(column)
+    return Labels(codes, [label_of(value) for value in values], values.astype(np.float64))
+
+
+def _factorize_numbers(column: Array) -> tuple[Array, Array]:
+    """Return codes and values. Small whole numbers are their own codes, which skips the hashing."""
+    with np.errstate(invalid="ignore"):
+        small = column.astype(np.int8)
+    if len(small) and small.min() >= 0 and np.array_equal(small, column):
+        return small, np.arange(int(small.max()) + 1)
+    return pd.factorize(column)
+
+
+def count_codes(codes: Array, n_levels: int, weights: Array | None = None) -> Array:
+    """Return the rows, or the weight, at each level. No code may be missing."""
+    if weights is None and n_levels <= 8:  # bincount first widens every code to 64 bits
+        return np.array([np.count_nonzero(codes == level) for level in range(n_levels)])
+    return np.bincount(codes, weights, n_levels)
+
+
+@dataclass(frozen=True)
+class Needs:
+    """The columns that a job reads, and how it uses them."""
+
+    names: Mapping[str, str] = field(default_factory=dict)
+    """Each required column, with the key of the setting that asks for it."""
+    labels: frozenset[str] = frozenset()
+    """Columns that are used as categories, so that they keep the file's spelling."""
+    numbers: frozenset[str] = frozenset()
+    """Columns that must be numbers, whatever most of their cells hold."""
+    dates: frozenset[str] = frozenset()
+    everything: bool = False
+    """Read the other columns too, but for those in `ignored`."""
+    ignored: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Named columns of equal length. Selecting rows copies nothing until a column is read."""
+
+    columns: Mapping[str, Any]
+    n_source_rows: int
+    source: str = "the table"
+    rows_before: int = 0
+    """The data rows of the source that come before this table's."""
+    selection: Array | range | None = None
+    origins: Array | None = None
+    """Each stored row's number in the source, where those are not consecutive."""
+    unread: Sequence[str] = ()
+    """Columns that the source has, and that were not read because they are ignored."""
+
+    def __len__(self) -> int:
+        return self.n_source_rows if self.selection is None else len(self.selection)
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.columns:
+            raise InputError(f"{self.source} has no column {name!r}. {suggest(name, self.columns)}")
+        return self._selected(self.columns[name])
+
+    def _selected(self, column: Any) -> Any:
+        if isinstance(self.selection, range):
+            return column[self.selection.start : self.selection.stop]
+        return column if self.selection is None else column[self.selection]
+
+    def _positions(self) -> Array:
+        if isinstance(self.selection, range):
+            return np.arange(self.selection.start, self.selection.stop)
+        return np.arange(self.n_source_rows) if self.selection is None else self.selection
+
+    def row_numbers(self) -> Array:
+        """Return each row's place among the source's data rows, counted from 1."""
+        if self.origins is not None:
+            return self._selected(self.origins)
+        return self._positions() + (self.rows_before + 1)
+
+    def locate(self, row: int) -> str:
+        """Return where a row is, for a message."""
+        return f"{self.source}, row {self.row_numbers()[row]}"
+
+    def missing_in_matrix(self, name: str) -> Array:
+        """Return the rows in which a column that is a whole matrix has a NaN. Infinity is an error."""
+        missing = []
+        for part in self.slices(2**15):
+            matrix = part[name]
+            cells = matrix.tocoo() if hasattr(matrix, "tocoo") else np.asarray(matrix)
+            if isinstance(cells, np.ndarray):
+                rows, columns = np.nonzero(~np.isfinite(cells))
+                values = cells[rows, columns]
+            else:
+                rows, columns, values = cells.row, cells.col, cells.data
+            for cell in np.flatnonzero(np.isinf(values))[:1]:
+                raise InputError(
+                    f"{part.locate(rows[cell])}: column {columns[cell] + 1} holds {values[cell]}. "
+                    "Correct it, or leave the row out."
+                )
+            missing.append(np.isin(np.arange(len(part)), rows[np.isnan(values)]))
+        return np.concatenate(missing)
+
+    def take(self, rows: Array) -> "Table":
+        """Return the rows at the given positions, or those where a mask is true."""
+        if rows.dtype.kind == "b" and rows.all():
+            return self
+        return replace(self, selection=self._positions()[rows])
+
+    def slices(self, size: int = SLICE_ROWS) -> Iterator["Table"]:
+        """Yield the table in consecutive pieces of at most `size` rows."""
+        if len(self) <= size:
+            yield self
+            return
+        rows = range(len(self)) if self.selection is None else self.selection
+        for start in range(0, len(self), size):
+            yield replace(self, selection=rows[start : start + size])
+
+    def compact(self) -> "Table":
+        """Return the same rows, holding on to no others."""
+        if self.selection is None:
+            return self
+        columns = {name: self[name] for name in self.columns}
+        return Table(columns, len(self), self.source, origins=self.row_numbers())
