@@ -11,7 +11,9 @@ from jaxlogit.app.cli import main
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
-needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="no reference data beside the checkout")
+needs_shared = pytest.mark.skipif(
+    not SHARED.is_dir(), reason="no reference data beside the checkout"
+)
 
 
 def command(*arguments):

@@ -14,6 +14,6 @@ CASES = sorted(SHARED.glob("cases/*/*.yaml"))
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.parent.name}/{case.stem}")
 def test_case(case, tmp_path):
     check = runpy.run_path(str(SHARED / "check_cases.py"))["check"]
-    runner = mock.Mock(run=lambda arguments, **_: command(*arguments))
+    runner = mock.MagicMock(run=lambda arguments, **_: command(*arguments))
     with mock.patch.dict(check.__globals__, subprocess=runner):
         assert list(check(case, [], tmp_path / "run")) == []

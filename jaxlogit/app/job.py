@@ -82,6 +82,11 @@ def write_run(settings: Settings, folder: Path) -> "Study":
     write_json(folder / "metrics.json", study.metrics)
     (folder / "config.yaml").write_text(dump_config(settings), "utf-8")
     lap("write")
+    if settings.report:
+        from jaxlogit.app.report import write_report
+
+        write_report(study, folder)
+        lap("report")
     summary = model.statistics.model_dump() | {
         "diagnostics": [note.model_dump() for note in model.notes],
         "data_hash": hashing.result(),

@@ -65,18 +65,17 @@ def read_block(chunk: Chunk, frame: Frame, number: Array | int, size: int) -> Ro
         return None if array is None else jax.lax.dynamic_slice_in_dim(array, first, size, -1)
 
     n_stored = len(frame.centre)
-    dense = jnp.ones((1, size))
+    dense = jnp.zeros((0, size))
     if n_stored:
         if chunk.dense.ndim == 2:
-            stored = rows(chunk.dense)
+            dense = rows(chunk.dense).astype(jnp.float64) - frame.centre[:, None]
         else:
             # A buffer of exactly the chunk's size has no room for a start but 0.
             start = chunk.extent[1] if chunk.dense.size > chunk.capacity * n_stored else 0
             flat = jax.lax.dynamic_slice_in_dim(
                 chunk.dense, start + first * n_stored, size * n_stored
             )
-            stored = flat.reshape(size, n_stored).T
-        dense = jnp.concatenate([dense, stored.astype(jnp.float64) - frame.centre[:, None]])
+            dense = (flat.reshape(size, n_stored).astype(jnp.float64) - frame.centre).T
     index = None if chunk.index is None else rows(chunk.index).astype(jnp.int32)
     values = rows(chunk.values)
     if index is not None and values is not None:

@@ -64,7 +64,7 @@ class _Job(NamedTuple):
         family, layout = self.family, self.layout
         curved = self.order > Order.GRADIENT and not self.direct
         n_vectors = family.size * (1 + curved * family.n_extras)
-        shapes = {"value": (), "product": layout.product_shapes(n_vectors)}
+        shapes: dict[str, Any] = {"value": (), "product": layout.product_shapes(n_vectors)}
         if curved:
             shapes["gram"] = layout.gram_shapes(self.n_pairs)
         if self.direct:
@@ -85,7 +85,7 @@ class _Job(NamedTuple):
             cells = max(cells, self.n_pairs * per_pair // 4)
         if self.on_cpu:
             size = np.clip(
-                power_of_two(2**15 / cells), 256 if cells < 2**10 else 64, LARGEST_CPU_BLOCK
+                power_of_two(2**14 / cells), 256 if cells < 2**10 else 64, LARGEST_CPU_BLOCK
             )
             size = min(size, 256) if chunk.capacity <= LARGEST_CPU_BLOCK else size
         else:
@@ -97,10 +97,14 @@ class _Job(NamedTuple):
         return (80 if self.n_pairs < 3 else 20) if self.on_cpu else 128
 
 
-def _job(rows: Rows, frame: Frame, width: int, *what: Any) -> _Job:
+def _job(
+    rows: Rows, frame: Frame, width: int, of: TermsOfRows, family: Family, order: Order
+) -> _Job:
     on_cpu = rows.placement.on_cpu
     copies = 1 if on_cpu or width > 2**13 else _GPU_COPIES
-    return _Job(*what, Layout(width, len(frame.positions), rows.n_slots, copies), on_cpu)
+    return _Job(
+        of, family, order, Layout(width, len(frame.positions), rows.n_slots, copies), on_cpu
+    )
 
 
 def _block(job: _Job, chunk: Chunk, frame: Frame, number: Any) -> Rowset:
@@ -149,9 +153,9 @@ def _add_chunk(job: _Job, total: Any, chunk: Chunk, inputs: tuple[Frame, Argumen
 
 def _add_fourth_powers(total: dict[str, Array], block: Block, weights: Array) -> dict[str, Array]:
     if block.values is None:  # indicators need no measuring
-        powers = Block(block.dense**4, block.positions, None, None)
+        powers = Block(block.varying**4, block.positions, None, None)
     else:
-        powers = Block(block.dense**4, block.positions, block.index, block.values**4)
+        powers = Block(block.varying**4, block.positions, block.index, block.values**4)
     return total | powers.add_product(total, weights[None])
 
 

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-_UNCHECKED = "promise_in_bounds"
+_UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 class Layout(NamedTuple):
@@ -41,12 +42,17 @@ class Layout(NamedTuple):
 
 @dataclass(frozen=True)
 class Block:
-    """Some rows of a design: `dense` at the columns `positions`, and one entry for each slot."""
+    """Some rows of a design: the constant and `varying` at `positions`, and an entry a slot."""
 
-    dense: Array
+    varying: Array
     positions: Array
     index: Array | None
     values: Array | None
+
+    @property
+    def dense(self) -> Array:
+        """The constant and the varying columns. Joining them is a copy, which X B and X'V avoid."""
+        return jnp.concatenate([jnp.ones((1, self.varying.shape[1])), self.varying])
 
     def _by_slot(self, vectors: Array) -> Array:
         """Return each entry times its row of `vectors`, of shape (slots, rows, k)."""
@@ -57,23 +63,24 @@ class Block:
 
     def _scatter(self, total: Array, updates: Array) -> Array:
         if len(total) == 1:
-            return total[0].at[self.index].add(updates, mode=_UNCHECKED)[None]
+            return total[0].at[self.index].add(updates, **_UNCHECKED)[None]
         turn = jnp.arange(updates.shape[1], dtype=jnp.int32) % len(total)
-        return total.at[turn, self.index].add(updates, mode=_UNCHECKED)
+        return total.at[turn, self.index].add(updates, **_UNCHECKED)
 
     def times(self, coefficients: Array) -> Array:
         """Return X B, of shape (k, rows), for B of shape (width, k)."""
-        product = coefficients[self.positions].T @ self.dense
+        product = coefficients[self.positions[1:]].T @ self.varying + coefficients[:1].T
         if self.index is None:
             return product
-        picked = coefficients.at[0].set(0.0).at[self.index].get(mode=_UNCHECKED)
+        picked = coefficients.at[0].set(0.0).at[self.index].get(**_UNCHECKED)
         return (
             product + (picked if self.values is None else picked * self.values[..., None]).sum(0).T
         )
 
     def add_product(self, total: dict[str, Array], vectors: Array) -> dict[str, Array]:
         """Add X'V to `total`, for V of shape (k, rows)."""
-        result = {"dense": total["dense"] + vectors @ self.dense.T}
+        dense = jnp.hstack([vectors.sum(1, keepdims=True), vectors @ self.varying.T])
+        result = {"dense": total["dense"] + dense}
         if self.index is not None:
             result["coded"] = self._scatter(total["coded"], self._by_slot(vectors))
         return result
@@ -103,12 +110,25 @@ class Block:
         else:
             result["diagonal"] = self._scatter(total["diagonal"], entries * self.values[..., None])
         if len(self.index) > 1:
-            first, second = np.triu_indices(len(self.index), 1)
-            pairs = entries[first]
-            pairs = pairs if self.values is None else pairs * self.values[second, :, None]
-            cells = self.index[first] * total["cross"].shape[1] + self.index[second]
-            result["coded"] = total["coded"].at[cells].add(pairs, mode=_UNCHECKED)
+            result["coded"] = self._add_slot_pairs(total["coded"], weights, total["cross"].shape[1])
         return result
+
+    def _add_slot_pairs(self, total: Array, weights: Array, width: int) -> Array:
+        """Add each pair of slots once, by pairing every slot with the next, the next but one..."""
+        index, values = self.index, self.values
+        assert index is not None
+        n_slots, entries = len(index), self._by_slot(weights)
+        twice = jax.tree.map(lambda array: jnp.concatenate([array, array]), (index, values))
+
+        def add(shift: Any, total: Array, count: int = n_slots) -> Array:
+            other, factor = jax.tree.map(
+                lambda a: jax.lax.dynamic_slice_in_dim(a, shift, count), twice
+            )
+            pairs = entries[:count] if factor is None else entries[:count] * factor[..., None]
+            return total.at[index[:count] * width + other].add(pairs, **_UNCHECKED)
+
+        total = jax.lax.fori_loop(1, (n_slots + 1) // 2, add, total)
+        return total if n_slots % 2 else add(n_slots // 2, total, n_slots // 2)
 
     def quadratic(self, matrices: Array) -> Array:
         """Return x'Ax, of shape (k, rows), for symmetric matrices of shape (k, width, width)."""
@@ -119,8 +139,8 @@ class Block:
             return result
         present = self.index > 0
         values = present if self.values is None else present * self.values
-        cross = against_dense.at[:, self.index].get(mode=_UNCHECKED)
-        coded = matrices.at[:, self.index[:, None], self.index].get(mode=_UNCHECKED)
+        cross = against_dense.at[:, self.index].get(**_UNCHECKED)
+        coded = matrices.at[:, self.index[:, None], self.index].get(**_UNCHECKED)
         result += 2 * ((cross * x.T).sum(-1) * values).sum(1)
         return result + (coded * values[:, None] * values).sum((1, 2))
 

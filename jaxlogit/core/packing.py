@@ -230,7 +230,7 @@ class Packer:
         values = [slot.values for slot in slots if slot.values is not None]
         index_type = np.min_scalar_type(batch.design.width)
         if batch.weights is None and cut.present is None and n_rows == filled and device:
-            weights = _unit_weights(capacity, device)
+            weights: Any = _unit_weights(capacity, device)
         else:
             weights = (
                 single(batch.weights) if batch.weights is not None else _aligned((capacity,), float)

@@ -37,11 +37,11 @@ class Terms(NamedTuple):
 
 
 def relative_to_first(rows: Rowset, group_size: int) -> Rowset:
-    """Subtract each group's first row, so that a column constant in groups is exactly zero."""
+    """Subtract each group's first row, so that a dense column constant in groups is zero."""
     block = rows.block
-    members = block.dense.reshape(len(block.dense), -1, group_size)
-    dense = (members - members[:, :, :1]).reshape(block.dense.shape)
-    return rows._replace(block=replace(block, dense=dense))
+    members = block.varying.reshape(len(block.varying), len(rows.y) // group_size, group_size)
+    varying = (members - members[:, :, :1]).reshape(block.varying.shape)
+    return rows._replace(block=replace(block, varying=varying))
 
 
 def row_inputs(rows: Rowset, arguments: Arguments) -> Array:

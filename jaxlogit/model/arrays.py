@@ -25,13 +25,13 @@ def as_matrix(X: Any) -> Any:
             X.sum_duplicates()
     elif not on_accelerator(X):
         try:
-            X = X.astype(np.float64).filled(np.nan) if np.ma.isMaskedArray(X) else X
+            X = np.ma.filled(X.astype(np.float64), np.nan) if np.ma.isMaskedArray(X) else X
             X = (
                 X.to_numpy(np.float64, na_value=np.nan)
                 if isinstance(X, pd.DataFrame)
                 else np.asarray(X)
             )
-            if X.dtype.kind in "OUS" or X.dtype.itemsize > 8 and X.dtype.kind == "f":
+            if X.dtype.kind in "OUS" or (X.dtype.itemsize > 8 and X.dtype.kind == "f"):
                 X = X.astype(np.float64)
         except (ValueError, TypeError) as error:
             raise InputError(

@@ -56,8 +56,9 @@ def evaluate_batches(
             frame.insert(0, "outcome", observed)
             frame.insert(0, "row", batch.row_numbers())
             write(frame)
-    y, probabilities, weights = (
-        None if arrays[0] is None else np.concatenate(arrays) for arrays in zip(*parts, strict=True)
-    )
+    joined: list[Any] = [
+        None if a[0] is None else np.concatenate(a) for a in zip(*parts, strict=True)
+    ]
+    y, probabilities, weights = joined
     metrics = classification_metrics(y, probabilities, weights, outcome.classes, scorer.threshold)
     return metrics | {"n_rows": n_rows, "classes": outcome.classes, "unseen_levels": dict(unseen)}

@@ -1,7 +1,7 @@
 """The steps from tables to a fitted model."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
@@ -21,6 +21,7 @@ from jaxlogit.model.results import Estimates
 from jaxlogit.model.scoring import Scorer
 from jaxlogit.model.solution import Solution, solve
 from jaxlogit.model.statistics import fit_statistics
+from jaxlogit.model.threshold import choose_threshold
 from jaxlogit.model.training import Training, learn_training
 from jaxlogit.tables.encoder import Encoder, FormulaEncoder
 from jaxlogit.tables.recipe import Dropped, Recipe
@@ -78,7 +79,9 @@ def fit_prepared(prepared: Prepared, warm: Model | None = None) -> Model:
     training = learn_training(
         prepared.recipe, prepared.batches, prepared.matrix_columns, prepared.store
     )
-    return model_of(solve(training, _warm_start(training, warm)), prepared.dropped)
+    model = model_of(solve(training, _warm_start(training, warm)), prepared.dropped)
+    model.scorer = replace(model.scorer, threshold=choose_threshold(model.scorer, training))
+    return model
 
 
 def _warm_start(training: Training, warm: Model | None) -> np.ndarray | None:
@@ -163,4 +166,5 @@ def _estimates(solution: Solution, inference: Inference) -> Estimates:
         covariance,
         None if inference.intervals is None else inference.intervals[entries],
         None if inference.p_values is None else inference.p_values[entries],
+        np.isin(entries % basis.width, solution.training.encoder.supervised_columns),
     )

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxlogit.errors import InputError, listing
-from jaxlogit.model.arrays import OUTCOME, table_from_arrays
+from jaxlogit.errors import InputError
+from jaxlogit.model.arrays import OUTCOME
 from jaxlogit.model.equations import write_equations
 from jaxlogit.model.evaluation import evaluate_batches
-from jaxlogit.model.state import ModelState
+from jaxlogit.model.inference_methods import InferenceMethods
+from jaxlogit.model.notebook import notebook_html
 from jaxlogit.model.store import read_model, write_model
 from jaxlogit.model.summary import write_summary
 from jaxlogit.stats.metrics import predicted_classes
-from jaxlogit.tables.encoder import MATRIX, MatrixEncoder
-from jaxlogit.tables.frames import table_from_frame
+from jaxlogit.tables.encoder import MATRIX
 from jaxlogit.tables.recipe import Dropped
-from jaxlogit.tables.table import Array, Needs, Table
+from jaxlogit.tables.table import Array
 
 
 class Text(str):
@@ -29,7 +29,7 @@ class Text(str):
     __repr__ = str.__str__
 
 
-class Model(ModelState):
+class Model(InferenceMethods):
     """A fitted model.
 
     Where it was fitted to arrays, its methods take a matrix in place of a frame, and any other
@@ -74,36 +74,24 @@ class Model(ModelState):
         """Return the fitted model written three ways: as probability, odds and log-odds."""
         return Text(write_equations(self, digits))
 
-    def _table(self, rows: Any, needs: Needs, vectors: dict[str, Any]) -> Table:
-        encoder = self.scorer.encoder
-        if not isinstance(encoder, MatrixEncoder):
-            if vectors:
-                raise InputError(f"give {listing(vectors)} as columns of the frame, not apart.")
-            return table_from_frame(rows, needs, self.settings.data.missing)
-        if absent := needs.names.keys() - vectors.keys():
-            raise InputError(
-                f"this model needs {listing(sorted(absent))} for each row, as keywords."
-            )
-        names = encoder.names[1:]
-        if isinstance(rows, pd.DataFrame) and set(names) <= set(map(str, rows.columns)):
-            rows = rows.rename(columns=str)[names]
-        return table_from_arrays(rows, vectors, len(names))
-
     def predict_proba(self, rows: Any, **vectors: Any) -> Array:
         """Return each row's probability of each of `classes`; NaN where an input is missing."""
-        return self.scorer.probabilities(self._table(rows, self.scorer.needs, vectors))[0]
+        return self.scorer.probabilities(self.table_of(rows, self.scorer.needs, vectors))[0]
 
     def predict(self, rows: Any, **vectors: Any) -> Array:
         """Return each row's predicted class; None where an input is missing."""
         probabilities = self.predict_proba(rows, **vectors)
         predicted = self.classes[predicted_classes(probabilities, self.scorer.threshold)]
         missing = np.isnan(probabilities[:, 0])
-        return np.where(missing, None, predicted.astype(object)) if missing.any() else predicted
+        if missing.any():
+            predicted = predicted.astype(object)
+            predicted[missing] = None
+        return predicted
 
     def evaluate(self, rows: Any, y: Any = None, **vectors: Any) -> dict[str, Any]:
         """Return the metrics of the rows that pass the filter and miss no value."""
         vectors |= {} if y is None else {OUTCOME: y}
-        table, dropped = self._table(rows, self.scorer.evaluation_needs, vectors), Dropped()
+        table, dropped = self.table_of(rows, self.scorer.evaluation_needs, vectors), Dropped()
         usable = self.scorer.recipe.usable_rows(table, dropped, training=False)
         if MATRIX in usable.columns:
             usable = usable.take(~usable.missing_in_matrix(MATRIX))
@@ -119,6 +107,9 @@ class Model(ModelState):
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(replace(self, training=None))
+
+    def _repr_html_(self) -> str:
+        return notebook_html(self)
 
     def __repr__(self) -> str:
         statistics = self.statistics

@@ -40,7 +40,8 @@ def dropped_notes(training: Training, dropped: Dropped) -> list[Note]:
         def rates(counts: Counter[str]) -> str:
             return ", ".join(f"{counts[name] / counts.total():.1%} {name!r}" for name in shown)
 
-        message += f"The outcome is {rates(kept)} in the fitted rows and {rates(dropped.outcomes)} in those. "
+        message += f"The outcome is {rates(kept)} in the fitted rows, "
+        message += f"and {rates(dropped.outcomes)} in the dropped ones. "
     behind_terms = (f.expression.column for f in training.recipe.factors.values())
     if column in behind_terms:
         message += f"To keep them, set `encodings: {{{column}: {{missing: indicator}}}}`."
@@ -110,7 +111,9 @@ def separated_levels(solution: Solution) -> tuple[dict[str, LevelTable], Array]:
         for name, table in tables.items():
             assert isinstance(encoder, FormulaEncoder)
             codes = encoder.codes(Scope(batch), name).astype(int)
-            table.rows.flat += np.bincount(codes * n_classes + y, minlength=table.rows.size)
+            table.rows.reshape(-1)[:] += np.bincount(
+                codes * n_classes + y, minlength=table.rows.size
+            )
             table.separated[:] += np.bincount(codes[rows], minlength=len(table.levels))
     return tables, np.concatenate(row_numbers)
 

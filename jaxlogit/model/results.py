@@ -84,6 +84,8 @@ class Estimates:
     """Of shape (entries, 2), where they are not Wald intervals."""
     p_values: Array | None = None
     """Where they are not those of z tests. NaN is none."""
+    untested: Array | None = None
+    """Those for which a test would mislead, since the outcome shaped their columns or values."""
 
     @property
     def std_errors(self) -> Array:
@@ -99,13 +101,16 @@ class Estimates:
             limits = wald if self.intervals is None else self.intervals
             ratios = np.exp(np.column_stack([self.values, limits]))
         ratios[~self.has_odds_ratio] = np.nan
+        p_values = 2 * ndtr(-np.abs(z)) if self.p_values is None else self.p_values.copy()
+        if self.untested is not None:
+            z[self.untested] = p_values[self.untested] = np.nan
         columns: dict[str, Any] = {
             "class": self.classes,
             "term": self.terms,
             "estimate": self.values,
             "std_error": errors,
             "z": z,
-            "p_value": 2 * ndtr(-np.abs(z)) if self.p_values is None else self.p_values,
+            "p_value": p_values,
             "ci_low": limits[:, 0],
             "ci_high": limits[:, 1],
             "odds_ratio": ratios[:, 0],

@@ -36,10 +36,8 @@ class Scorer:
     """Zero where aliased. Under separation, the finite part."""
     direction: Array | None = None
     """The direction in which a separated model's estimates are infinite."""
-
-    @property
-    def threshold(self) -> float:
-        return self.recipe.settings.evaluation.threshold
+    threshold: float = 0.5
+    """Of two classes, the event is predicted above this probability."""
 
     @cached_property
     def needs(self) -> Needs:

@@ -47,6 +47,7 @@ class _SavedEstimates(_Saved):
     """The lower triangle, row by row."""
     intervals: Numbers | None
     p_values: Numbers | None
+    untested: list[bool] | None
 
 
 class _SavedTable(_Saved):
@@ -68,6 +69,7 @@ class _SavedModel(_Saved):
     columns: list[str]
     vector: Numbers
     direction: Numbers | None
+    threshold: float
     estimates: _SavedEstimates
     statistics: Statistics
     notes: list[Note]
@@ -96,6 +98,7 @@ def write_model(model: ModelState, path: Path) -> None:
         columns=scorer.encoder.names,
         vector=scorer.estimates,
         direction=scorer.direction,
+        threshold=scorer.threshold,
         estimates=_SavedEstimates(
             entries=estimates.entries.tolist(),
             classes=estimates.classes,
@@ -108,6 +111,7 @@ def write_model(model: ModelState, path: Path) -> None:
             else covariance[np.tri(len(covariance), dtype=bool)],
             intervals=None if intervals is None else intervals.ravel(),
             p_values=estimates.p_values,
+            untested=None if estimates.untested is None else estimates.untested.tolist(),
         ),
         statistics=model.statistics,
         notes=model.notes,
@@ -176,10 +180,13 @@ def _restored(saved: _SavedModel, path: Path, trust_code: bool) -> ModelState:
         covariance,
         None if stored.intervals is None else stored.intervals.reshape(count, 2),
         stored.p_values,
+        None if stored.untested is None else np.array(stored.untested, bool),
     )
     tables: dict[str, Columns] = {
         title: {name: {**table.numbers, **table.texts}[name] for name in table.names}  # type: ignore[misc]
         for title, table in saved.tables.items()
     }
-    scorer = Scorer(recipe, encoder, saved.outcome, family, saved.vector, saved.direction)
+    scorer = Scorer(
+        recipe, encoder, saved.outcome, family, saved.vector, saved.direction, saved.threshold
+    )
     return ModelState(scorer, estimates, saved.statistics, saved.notes, tables)

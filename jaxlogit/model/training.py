@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,7 @@ class Training:
         else:
             y = self.outcome.codes(recipe, table, self.outcome.order)
         return Observations(
-            self.encoder.design(scope),
+            self.encoder.training_design(scope),
             y,
             row_weights(recipe, scope),
             scope.numbers(roles["offset"]) if "offset" in roles else None,
@@ -113,7 +113,9 @@ def learn_training(
     family = Family(likelihood, len(outcome.classes), trials=model.trials is not None)
     encoder: Encoder
     if matrix_columns is None:
-        encoder = learn_encoder(recipe, batches, likelihood.intercept)
+        encoder = learn_encoder(
+            recipe, batches, likelihood.intercept, outcome.classes, partial(outcome.codes, recipe)
+        )
     else:
         encoder = MatrixEncoder(
             matrix_columns, recipe.formulas[""].intercept and likelihood.intercept

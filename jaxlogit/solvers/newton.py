@@ -48,7 +48,7 @@ def newton(
         return Result(Status.UNDEFINED, theta, point, np.zeros_like(theta), trace)
     if not len(theta):
         return Result(Status.CONVERGED, theta, objective(theta, Order.EXACT), theta, trace)
-    if point.hessian is None and hessian is not None:
+    if hessian is not None and order == Order.GRADIENT:
         stepper.reset(hessian)
     before, was_creeping = None, False
     while True:

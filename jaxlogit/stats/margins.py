@@ -80,7 +80,9 @@ class Closed:
 
     def certain(self, family: Family) -> Array:
         """Return which of the rows have no margin open, so that their outcome is certain."""
-        return (self.mask == family.contrasts.any(axis=2)[self.outcomes]).all(axis=1)
+        return np.equal(self.mask, np.asarray(family.contrasts.any(axis=2))[self.outcomes]).all(
+            axis=1
+        )
 
     def within(self, first: int, count: int) -> tuple[slice, Array]:
         """Return which of the rows lie in a batch, and where in it."""
@@ -98,7 +100,7 @@ def widen(problem: Problem, closed: Closed, theta: Array, step: Array, singular:
 
     If it adds none, the step proves that the open margins have a finite optimum.
     """
-    family, parts = problem.family, []
+    family = problem.family
     theta, step = problem.basis.to_user(theta), problem.basis.to_user(step)
     for threshold in (0.05, 1e-3):
         parts = []

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import product
@@ -102,7 +102,9 @@ class FormulaEncoder:
         self.names += [":".join(reversed(parts)) for parts in product(*reversed(labels))]
         names = [name for name, _ in coding]
         categories = tuple(name for name in names if name in self.categories)
-        axes = [[slice(None)] if n in categories else p for n, p in zip(names, kept, strict=True)]
+        axes: list[Any] = [
+            [slice(None)] if n in categories else p for n, p in zip(names, kept, strict=True)
+        ]
         for choice in product(*axes) if positions.size else ():
             numeric = tuple(
                 (n, c) for n, c in zip(names, choice, strict=True) if n not in categories
@@ -147,6 +149,15 @@ class FormulaEncoder:
         if len(columns) < 2:
             return columns[0] if columns else None
         return reduce(mul, columns[1:], columns[0].astype(np.float64))
+
+    @property
+    def supervised_columns(self) -> list[int]:
+        """The columns whose values were learned from the outcome."""
+        return []
+
+    def training_design(self, scope: Scope) -> Design:
+        """Return the design of training rows."""
+        return self.design(scope)
 
     def design(self, scope: Scope, unseen: Unseen = "error") -> Design:
         """Return the design of complete rows. An averaged level is zero here: see `averaged`."""
@@ -199,6 +210,7 @@ class MatrixEncoder:
         self.names = [INTERCEPT, *columns]
         self.intercepts = {"": intercept}
         self.categories: dict[str, Category] = {}
+        self.supervised_columns: list[int] = []
 
     @cached_property
     def terms(self) -> list[Term]:
@@ -207,6 +219,8 @@ class MatrixEncoder:
     def design(self, scope: Scope, unseen: Unseen = "error") -> Design:
         width = len(self.names)
         return Design(len(scope.table), width, scope.table[MATRIX], np.arange(1, width))
+
+    training_design = design
 
     def averaged(
         self, scope: Scope, coefficients: Array, unseen: Unseen
@@ -217,8 +231,14 @@ class MatrixEncoder:
 Encoder = FormulaEncoder | MatrixEncoder
 
 
-def learn_encoder(recipe: Recipe, batches: Sequence[Table], intercept: bool) -> FormulaEncoder:
-    """Learn every factor's encoding from the training rows."""
+def learn_encoder(
+    recipe: Recipe,
+    batches: Sequence[Table],
+    intercept: bool,
+    classes: Sequence[str],
+    class_codes: Callable[[Table], Array],
+) -> FormulaEncoder:
+    """Learn every factor's encoding from the training rows. Of two classes the event is the last."""
     weights = recipe.roles.get("weights")
     head = Scope(next(batches[0].slices(1)))
     encodings: dict[str, Encoding] = {}

@@ -88,7 +88,7 @@ class Recipe:
         return None if text is None else parse_expression(text, key, self.derived)
 
     def _check(self) -> None:
-        if self.outcome.column in (f.expression.column or "" for f in self.factors.values()):
+        if self.outcome.text in [f.expression.text for f in self.factors.values()]:
             raise InputError(
                 f"the outcome {self.outcome.text!r} is also among the terms. Remove it there.",
                 FORMULA,

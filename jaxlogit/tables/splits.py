@@ -33,3 +33,13 @@ def held_out(recipe: Recipe, batches: Sequence[Table]) -> list[Array]:
     if not any(mask.any() for mask in masks) or all(mask.all() for mask in masks):
         raise InputError("this leaves no test rows or no training rows. Change it.", "split.test")
     return masks
+
+
+def inner_folds(recipe: Recipe, rows: Table, n_folds: int) -> list[tuple[Array, Array]]:
+    """Return, for each fold inside the training rows, which of `rows` train and which test.
+
+    It depends on each row alone, so batches can be assigned one at a time.
+    """
+    seed = recipe.settings.split.seed if recipe.settings.split else 0
+    fold = (_draws(rows.row_numbers(), seed + 1) * n_folds).astype(int)
+    return [(fold != number, fold == number) for number in range(n_folds)]
