@@ -14,6 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from jaxlogit import progress
 from jaxlogit.app.config import dump_config
 from jaxlogit.app.folder import SUMMARY, write_json
 from jaxlogit.settings import Settings
@@ -52,6 +53,7 @@ def _data_hash(files: list[Path]) -> str:
     return digest.hexdigest()
 
 
+@progress.showing()
 def write_run(settings: Settings, folder: Path) -> "Study":
     """Read, fit and evaluate, and write the results into `folder`."""
     clock, timings = time.perf_counter(), {}

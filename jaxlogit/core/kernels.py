@@ -1,6 +1,7 @@
 """Compiled loops over the blocks of a chunk, which sum rows' terms over the coefficients."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from enum import IntEnum
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from jaxlogit.core.matrix import Block, Layout, finish_gram, finish_product
 from jaxlogit.core.packing import power_of_two
 from jaxlogit.core.rows import Rows
 from jaxlogit.core.terms import Arguments, Terms
+from jaxlogit.likelihoods import logit
 from jaxlogit.likelihoods.family import Family
 
 TermsOfRows = Callable[[Family, Rowset, Arguments, int], Terms]
@@ -152,11 +154,8 @@ def _add_chunk(job: _Job, total: Any, chunk: Chunk, inputs: tuple[Frame, Argumen
 
 
 def _add_fourth_powers(total: dict[str, Array], block: Block, weights: Array) -> dict[str, Array]:
-    if block.values is None:  # indicators need no measuring
-        powers = Block(block.varying**4, block.positions, None, None)
-    else:
-        powers = Block(block.varying**4, block.positions, block.index, block.values**4)
-    return total | powers.add_product(total, weights[None])
+    measured = replace(block, index=None) if block.values is None else block  # not indicators
+    return total | measured.power(4).add_product(total, weights[None])
 
 
 def _information(job: _Job, rows: Rowset, arguments: Arguments, chunk: Chunk) -> Array:
@@ -198,6 +197,25 @@ def sum_terms(
         finish_product(total["fourth"], frame.positions, width)[0] if "fourth" in total else None
     )
     return Sums(float(total["value"]), _flatten(product[: family.size], k), matrix, fourth)
+
+
+@partial(jax.jit, static_argnums=0)
+def _add_powers(job: _Job, total: Any, chunk: Chunk, frame: Frame) -> Any:
+    def add(total: Any, rows: Rowset, first: Any) -> Any:
+        return {p: rows.block.power(p).add_product(t, rows.weights[None]) for p, t in total.items()}
+
+    return _over_blocks(job, chunk, frame, add, total)
+
+
+def power_sums(rows: Rows, frame: Frame, width: int) -> list[np.ndarray]:
+    """Return each column's weighted sums of its first, second and fourth powers."""
+    job = _job(rows, frame, width, terms.log_likelihood, Family(logit), Order.GRADIENT)
+    shapes = job.layout.product_shapes(1)
+    zeros = {
+        power: {part: np.zeros(shape) for part, shape in shapes.items()} for power in (1, 2, 4)
+    }
+    total = rows.sum(partial(_add_powers, job), partial(jax.device_put, zeros), frame)
+    return [finish_product(total[power], frame.positions, width)[0] for power in zeros]
 
 
 def _flatten(products: np.ndarray, k: int) -> np.ndarray:

@@ -54,6 +54,10 @@ class Block:
         """The constant and the varying columns. Joining them is a copy, which X B and X'V avoid."""
         return jnp.concatenate([jnp.ones((1, self.varying.shape[1])), self.varying])
 
+    def power(self, exponent: int) -> "Block":
+        values = None if self.values is None else self.values**exponent
+        return Block(self.varying**exponent, self.positions, self.index, values)
+
     def _by_slot(self, vectors: Array) -> Array:
         """Return each entry times its row of `vectors`, of shape (slots, rows, k)."""
         assert self.index is not None

@@ -52,6 +52,16 @@ class Piece:
             np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
         )
 
+    @property
+    def index(self) -> slice | Array:
+        """The positions, as whatever picks them from an array soonest."""
+        rows, first = self.cut.rows, self.first_row
+        return (
+            slice(first + rows.start, first + rows.stop)
+            if isinstance(rows, range)
+            else first + rows
+        )
+
     def padded(self, values: Array) -> Array:
         """Return values for this piece's rows, along the last axis, with zeros up to capacity."""
         result = _aligned((*values.shape[:-1], self.chunk.capacity), values.dtype)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxlogit import progress
 from jaxlogit.errors import InputError
 from jaxlogit.model.arrays import OUTCOME, table_from_arrays
 from jaxlogit.model.fit import Prepared, fit_prepared, prepare
@@ -36,6 +37,7 @@ def prepare_frame(settings: Settings, frame: Any) -> Prepared:
     )
 
 
+@progress.showing()
 def fit(formula: str, frame: Any, **keywords: Any) -> Model:
     """Fit `formula` to a table of named columns.
 
@@ -45,6 +47,7 @@ def fit(formula: str, frame: Any, **keywords: Any) -> Model:
     return fit_prepared(prepare_frame(settings_from_keywords(formula, keywords), frame))
 
 
+@progress.showing()
 def fit_arrays(
     X: Any, y: Any, *, names: Sequence[str] | None = None, intercept: bool = True, **keywords: Any
 ) -> Model:

@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from jaxlogit import progress
 from jaxlogit.core.kernels import Order
 from jaxlogit.core.objective import Objective, Point
 from jaxlogit.solvers.result import Iteration, Result, Status
@@ -48,7 +49,7 @@ def newton(
         return Result(Status.UNDEFINED, theta, point, np.zeros_like(theta), trace)
     if not len(theta):
         return Result(Status.CONVERGED, theta, objective(theta, Order.EXACT), theta, trace)
-    if hessian is not None and order == Order.GRADIENT:
+    if order == Order.GRADIENT and hessian is not None:
         stepper.reset(hessian)
     before, was_creeping = None, False
     while True:
@@ -66,6 +67,7 @@ def newton(
         )
         size = float(np.abs(step).max())
         trace.append(Iteration(value, size))
+        progress.report(f"Newton iteration {len(trace)}, step {size:.0e}")
 
         level = decrement <= 1e-20 * max(objective.unit, abs(value))
         # Near an optimum steps shrink fast. Along a direction of separation they do not.
@@ -97,11 +99,11 @@ def newton(
         if status:
             return Result(status, theta, point, step, trace, stepper.singular)
 
-        progress = _Progress(size, decrement, fresh=order > Order.GRADIENT)
+        pace = _Pace(size, decrement, fresh=order > Order.GRADIENT)
         if not cost or creeping or level or (order == Order.ROUGH and stepper.singular):
             next_order = Order.EXACT
         else:
-            next_order = progress.next_order(before, cost, tolerance, enough)
+            next_order = pace.next_order(before, cost, tolerance, enough)
         searched = _line_search(objective, stepper, theta, value, step, decrement, next_order)
         if searched is None:
             if order == Order.EXACT:
@@ -110,7 +112,7 @@ def newton(
             continue
         taken, new_point, order = searched
         stepper.learn(taken, new_point.gradient - point.gradient)
-        theta, point, before, was_creeping = theta + taken, new_point, progress, creeping
+        theta, point, before, was_creeping = theta + taken, new_point, pace, creeping
 
 
 def _after(point: Point, step: Array, decrement: float, stepper: Stepper, theta: Array) -> Point:
@@ -119,14 +121,14 @@ def _after(point: Point, step: Array, decrement: float, stepper: Stepper, theta:
     return point._replace(value=point.value - decrement / 2 - kinked)
 
 
-class _Progress:
+class _Pace:
     """How large one step was, from which the cheapest way to go on is judged."""
 
     def __init__(self, size: float, decrement: float, fresh: bool) -> None:
         self.size, self.decrement, self.fresh = size, max(decrement, 1e-300), fresh
 
     def next_order(
-        self, before: "_Progress | None", cost: float, tolerance: float, enough: float
+        self, before: "_Pace | None", cost: float, tolerance: float, enough: float
     ) -> Order:
         if self.fresh:  # Newton's error is about the square of its step
             rate = min(0.5, max(0.25 * self.size, 1e-5))

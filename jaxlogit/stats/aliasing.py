@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxlogit.core import terms
 from jaxlogit.core.basis import Basis
-from jaxlogit.core.kernels import Order, sum_terms
+from jaxlogit.core.kernels import Order, power_sums, sum_terms
 from jaxlogit.core.rows import Rows
 from jaxlogit.likelihoods import logit
 from jaxlogit.likelihoods.family import Family
@@ -48,11 +48,22 @@ def _measure(rows: Rows, basis: Basis) -> tuple[Array, Array]:
     assert sums.matrix is not None and sums.fourth_powers is not None
     own = basis.kernel_columns
     gram = 4 * (sums.matrix[np.ix_(own, own)] if len(basis.replaced) else sums.matrix)
-    fourth, square = sums.fourth_powers[own], gram.diagonal()
-    if not np.isfinite(fourth).all():
+    return gram, _typical_sizes(gram.diagonal(), sums.fourth_powers[own])
+
+
+def _typical_sizes(squares: Array, fourth_powers: Array) -> Array:
+    """Return sizes that are 1 for an indicator however rare, and a few deviations for a number."""
+    if not np.isfinite(fourth_powers).all():
         raise NotFiniteError
-    measured = (fourth > 0) & (square > 0)
-    return gram, np.sqrt(np.divide(fourth, square, out=np.ones_like(fourth), where=measured))
+    measured = (fourth_powers > 0) & (squares > 0)
+    return np.sqrt(np.divide(fourth_powers, squares, out=np.ones_like(squares), where=measured))
+
+
+def scale_columns(rows: Rows, basis: Basis) -> Columns:
+    """Scale the columns, and no more, where there are too many for a Gram matrix."""
+    _, squares, fourth_powers = power_sums(rows, basis.frame, basis.width)
+    scale = _typical_sizes(squares, fourth_powers)
+    return Columns(replace(basis, scale=scale), {}, squares / scale**2)
 
 
 def examine_columns(

@@ -80,9 +80,8 @@ class Closed:
 
     def certain(self, family: Family) -> Array:
         """Return which of the rows have no margin open, so that their outcome is certain."""
-        return np.equal(self.mask, np.asarray(family.contrasts.any(axis=2))[self.outcomes]).all(
-            axis=1
-        )
+        existing: Any = family.contrasts.any(axis=2)
+        return (self.mask == existing[self.outcomes]).all(axis=1)
 
     def within(self, first: int, count: int) -> tuple[slice, Array]:
         """Return which of the rows lie in a batch, and where in it."""

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from jaxlogit.core.basis import Basis
-from jaxlogit.core.devices import Placement, in_threads, n_cores, place
+from jaxlogit.core.devices import place
+from jaxlogit.core.kernels import power_sums
 from jaxlogit.core.objective import NegativeLogLikelihood
-from jaxlogit.core.packing import Packer, Piece, stored_positions
+from jaxlogit.core.packing import Piece, stored_positions
 from jaxlogit.core.rows import Rows
 from jaxlogit.likelihoods.family import Family
-from jaxlogit.stats.aliasing import examine_columns
-from jaxlogit.stats.sampling import draw_sample, sampling_rates
-from jaxlogit.tables.design import Design, Observations, concatenate
+from jaxlogit.stats.aliasing import Columns, examine_columns, scale_columns
+from jaxlogit.stats.loading import Loaded, load_rows
+from jaxlogit.stats.sampling import sampling_rates
+from jaxlogit.tables.design import Observations
 from jaxlogit.tables.table import Array
-
-_ROWS_FOR_A_CENTRE = 127
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,17 +89,26 @@ class Problem:
     def restricted(self, used: Array) -> "Problem":
         """Return the problem of a model with fewer columns, on the same packed rows."""
         basis = self.basis
-        centres = basis.centre[basis.dense_positions]
-        return _examined(self, centres, basis.dense_positions, used, shrunk=False)
+        loaded = Loaded(self.rows, self.sample, basis.centre[basis.dense_positions])
+        columns = _examined(loaded, self.family, used, basis.dense_positions, self.totals.weight)
+        return replace(self, used=used, **columns._asdict())
 
     def reweighted(self, multiplicity: Array) -> "Problem":
         """Return this problem with each row counted `multiplicity` times, the data in place."""
 
         def change(piece: Piece) -> dict[str, Any]:
             weights = np.asarray(piece.chunk.weights)[: len(piece.cut.rows)]
-            return {"weights": piece.padded(weights * multiplicity[piece.positions])}
+            return {"weights": piece.padded(weights * multiplicity[piece.index])}
 
-        return replace(self, rows=self.rows.changed(change), sample=None, multiplicity=multiplicity)
+        whole = multiplicity if self.multiplicity is None else multiplicity * self.multiplicity
+        return replace(self, rows=self.rows.changed(change), sample=None, multiplicity=whole)
+
+    def column_moments(self) -> tuple[Array, Array]:
+        """Return the weighted mean and the population variance of each of the user's columns."""
+        basis = self.basis
+        sums, squares, _ = power_sums(self.rows, basis.frame, basis.kernel_width)
+        means, squares = (values[: basis.width] / sums[0] for values in (sums, squares))
+        return means + basis.centre, np.maximum(squares - means**2, 0.0)
 
 
 def build_problem(
@@ -111,109 +120,45 @@ def build_problem(
     device: str = "auto",
     store: Callable[[], Any] = list,
     shrunk: bool = False,
+    examine: bool = True,
 ) -> Problem:
     """Pack `batches` and examine their columns.
 
     `store` makes the sequence that holds the packed rows. `shrunk` says that penalties or bounds
-    act on the user's columns, so that none may be replaced.
+    act on the user's columns, so that none may be replaced. Without `examine` no Gram matrix is
+    formed, so that no aliased column is found, and no sample is drawn.
     """
     first = batches[0]
-    design = first.design
-    work = (
-        totals.n_rows
-        * (family.n_predictors * (len(design.dense_positions) + 8 * len(design.slots))) ** 2
-    )
-    placement = place(device, work, design.dense)
-    packer = Packer.suited_to(placement, design, totals.n_rows)
-    rates = (
-        None
-        if first.groups is not None
-        else sampling_rates(totals.n_rows, totals.class_rows, design.width)
-    )
-    pieces, samples = _pack(packer, batches, first, totals.first_rows, rates, store())
-    sample = None
-    if samples:
-        first = concatenate(samples)
-        sample = _rows(
-            _pack(packer, [first], first, [0], None, [])[0], placement, first, len(first)
-        )
+    design, rates = first.design, None
     positions = stored_positions(design)
-    problem = Problem(
-        batches,
-        totals,
-        _rows(pieces, placement, first, totals.n_rows),
-        sample,
-        Basis.centred(family, design.width, positions, np.zeros(len(positions))),
-        used,
-        {},
-        np.zeros(0),
-    )
-    return _examined(problem, _medians(first.design), positions, used, shrunk)
+    cells = family.n_predictors * (len(design.dense_positions) + 8 * len(design.slots))
+    placement = place(device, totals.n_rows * cells**2, design.dense)
+    if examine and first.groups is None:
+        rates = sampling_rates(totals.n_rows, totals.class_rows, design.width)
+    loaded = load_rows(batches, first, totals.batch_rows, placement, rates, store())
+    if examine:
+        columns = _examined(loaded, family, used, positions, totals.weight, shrunk)
+    else:
+        columns = scale_columns(loaded.rows, _centred(family, used, positions, loaded.centres))
+    return Problem(batches, totals, loaded.rows, loaded.sample, used=used, **columns._asdict())
 
 
-def _rows(pieces: Sequence[Piece], placement: Placement, like: Observations, n_rows: int) -> Rows:
-    matrix = like.design.dense
-    n_slots = len(like.design.slots)
-    if hasattr(matrix, "tocsr"):
-        n_slots = max(2, round(matrix.nnz / matrix.shape[0]))
-    return Rows(pieces, placement, n_rows, n_slots, like.offset is not None)
-
-
-def _pack(
-    packer: Packer,
-    batches: Sequence[Observations],
-    first: Observations,
-    first_rows: Sequence[int],
-    rates: Array | None,
-    pieces: Any,
-) -> tuple[Sequence[Piece], list[Observations]]:
-    """Return the packed rows and a sample of each batch. A few batches are in hand at a time."""
-    devices, samples = packer.placement.devices, []
-    room = packer.placement.room() if isinstance(pieces, list) else 0.0
-    numbers = range(len(batches))
-    together = n_cores() if isinstance(pieces, list) else 1
-    for start in numbers[::together]:
-        some = numbers[start : start + together]
-        loaded = in_threads(lambda number: batches[number] if number else first, some)
-        jobs: list[Callable[[], Any]] = []
-        for number, batch in zip(some, loaded, strict=True):
-            for cut in packer.cuts(batch):
-                room -= packer.bytes_for(batch)
-                device = devices[(len(pieces) + len(jobs)) % len(devices)] if room > 0 else None
-                jobs.append(lambda a=(batch, cut, first_rows[number], device): packer.piece(*a))  # type: ignore[misc]
-        draws = [] if rates is None else list(zip(loaded, [rates] * len(some), some, strict=True))
-        done = in_threads(lambda job: job(), [*(lambda a=a: draw_sample(*a) for a in draws), *jobs])
-        samples += done[: len(draws)]
-        pieces.extend(done[len(draws) :])
-    return pieces, samples
-
-
-def _medians(design: Design) -> Array:
-    """Return a middling value of each stored column. Unlike a mean, no outlier can drag it."""
-    if not len(stored_positions(design)):
-        return np.zeros(0)
-    dense = design.take(slice(None, None, max(1, design.n_rows // _ROWS_FOR_A_CENTRE))).dense
-    columns = np.array(dense if isinstance(dense, list) else np.asarray(dense).T, np.float64)
-    middle = columns.shape[1] // 2
-    return np.partition(columns, middle, axis=1)[:, middle]
+def _centred(family: Family, used: Array, positions: Array, centres: Array) -> Basis:
+    # Centring moves a share of each slope into the intercept, so there has to be one.
+    possible = bool(used[:, 0].all() or family.cutpoints or family.likelihood.relative)
+    return Basis.centred(family, used.shape[1], positions, centres * possible)
 
 
 def _examined(
-    problem: Problem, centres: Array, positions: Array, used: Array, shrunk: bool
-) -> Problem:
-    family = problem.family
-    absorbed = family.cutpoints is not None
-    # Centring moves a share of each slope into the intercept, so there has to be one.
-    if not (used[:, 0].all() or absorbed or family.likelihood.relative):
-        centres = np.zeros_like(centres)
-    masks = used[:1] if family.likelihood.per_class else used
-    sets = [np.flatnonzero(np.r_[mask[0] | absorbed, mask[1:]]) for mask in masks]
-    basis, aliased, squares = examine_columns(
-        problem.rows,
-        problem.sample,
-        Basis.centred(family, used.shape[1], positions, centres),
-        sets,
-        problem.totals.weight,
-        repair=not shrunk,
-    )
-    return replace(problem, basis=basis, used=used, aliased=aliased, squares=squares)
+    loaded: Loaded,
+    family: Family,
+    used: Array,
+    positions: Array,
+    weight: float,
+    shrunk: bool = False,
+) -> Columns:
+    masks = used[:1].copy() if family.likelihood.per_class else used.copy()
+    masks[0, 0] |= family.cutpoints is not None
+    basis = _centred(family, used, positions, loaded.centres)
+    sets = [np.flatnonzero(mask) for mask in masks]
+    return examine_columns(loaded.rows, loaded.sample, basis, sets, weight, repair=not shrunk)
