@@ -1,21 +1,39 @@
 """The `jaxlogit` command. Commands import what they need late, so that help and faults are quick."""
 
+import io
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from jaxlogit.app.compile_cache import use_compile_cache
 from jaxlogit.errors import JaxlogitError, printable
+from jaxlogit.version import __version__
 
 app = typer.Typer(
-    help="Logit and multinomial regression from a YAML config.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"jaxlogit {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Logit and multinomial regression from a YAML config."""
 
 
 @app.command()
@@ -32,9 +50,9 @@ def run(
 
     use_compile_cache()
     finished = run(config, *(overrides or ()), out=out, overwrite=overwrite)
-    from jaxlogit.app.output import describe_metrics
+    from jaxlogit.model.metric_tables import write_metrics
 
-    print(finished.model.summary(), describe_metrics(finished.metrics), sep="\n\n")
+    print(finished.model.summary(), write_metrics(finished.metrics), sep="\n\n", flush=True)
     print(f"Wrote {printable(str(finished.folder))}", file=sys.stderr)
 
 
@@ -43,7 +61,9 @@ def predict(
     model: Annotated[Path, typer.Argument(metavar="RUN_OR_MODEL", help="A run folder or model.")],
     data: Annotated[Path, typer.Argument(help="The rows to score.")],
     out: Annotated[Path | None, typer.Option(help="A file; standard output by default.")] = None,
-    keep: Annotated[list[str] | None, typer.Option(help="A column to copy to the output.")] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="COL ...", help="Columns to copy to the output.")
+    ] = None,
     trust_code: Annotated[
         bool, typer.Option("--trust-code", help="Run the likelihood's code that the model names.")
     ] = False,
@@ -52,12 +72,64 @@ def predict(
     use_compile_cache()
     from jaxlogit.app.predict import predict_file
 
+    _stdout_is_a_document()
     predict_file(model, data, out, keep or (), trust_code)
 
 
+@app.command()
+def schema(
+    write: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Write config.schema.json and config.md into a folder."),
+    ] = None,
+) -> None:
+    """Print the JSON Schema of a config, for editors."""
+    from jaxlogit.app.schema import documents, schema_text
+    from jaxlogit.files import replacing
+
+    _stdout_is_a_document()
+    if write is None:
+        print(schema_text(), end="")
+        return
+    for name, text in documents().items():
+        with replacing(write / name) as draft:
+            draft.write_text(text, "utf-8")
+
+
+def _reconfigure(stream: Any, **options: Any) -> None:
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(**options)
+
+
+def _stdout_is_a_document() -> None:
+    """Make redirected output UTF-8, as every file that jaxlogit writes and reads is."""
+    if not sys.stdout.isatty():
+        _reconfigure(sys.stdout, encoding="utf-8", errors="backslashreplace")
+
+
+def _one_keep_for_each_column(arguments: list[str]) -> list[str]:
+    """Return `--keep a b` as `--keep a --keep b`, since Typer's options take one value."""
+    further, n_positional, option = [], 0, ""
+    for place, word in enumerate(arguments[1:], 1):
+        if word.startswith("-"):
+            option = word.partition("=")[0]
+        elif arguments[place - 1] not in ("--keep", "--out"):
+            if option == "--keep":
+                further.append(place)
+            else:
+                n_positional += 1
+    # In `--keep a MODEL DATA`, the last two words are not columns.
+    columns = further[: max(0, len(further) - max(0, 2 - n_positional))]
+    return [f"--keep={word}" if place in columns else word for place, word in enumerate(arguments)]
+
+
 def main() -> None:
+    _reconfigure(sys.stdout, errors="backslashreplace")  # a terminal may lack a label's letters
+    arguments = sys.argv[1:]
+    if arguments[:1] == ["predict"]:
+        arguments = _one_keep_for_each_column(arguments)
     try:
-        app(prog_name="jaxlogit")
+        app(arguments, prog_name="jaxlogit")
     except JaxlogitError as error:
         print(printable(str(error)), file=sys.stderr)
         sys.exit(error.exit_status)

@@ -1,42 +1,26 @@
 """The summary of a fit, as plain text."""
 
-import textwrap
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
 
-import numpy as np
 import pandas as pd
 
-from jaxlogit.errors import counted, printable
+from jaxlogit.errors import counted
 from jaxlogit.model.results import Note
 from jaxlogit.model.state import ModelState
+from jaxlogit.model.text import (
+    Grid,
+    fixed,
+    labelled,
+    note_lines,
+    number,
+    p_value,
+    paragraphs,
+    ratio,
+)
 
-_WIDTH = 100
 _MOST_NOTES = 12
-
-
-def number(value: float | None, digits: int = 5) -> str:
-    """Return a number to `digits` significant digits, and nothing for none."""
-    if value is None or np.isnan(value):
-        return ""
-    return f"{value:.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:.{digits}g}"
-
-
-def p_value(value: float | None) -> str:
-    return "<1e-300" if value == 0 else number(value, 3)
-
-
-def aligned(rows: Iterable[Sequence[str]], left: int = 1) -> list[str]:
-    """Return rows of cells as lines, with the first `left` columns flush left."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "  ".join(
-            cell.ljust(width) if place < left else cell.rjust(width)
-            for place, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in cells
-    ]
+FURTHER_TABLES = {"term_tests": "Tests of terms", "effects": "Average marginal effects"}
 
 
 def facts(model: ModelState) -> dict[str, str]:
@@ -108,9 +92,6 @@ def fit_figures(model: ModelState) -> dict[str, str]:
     def deviance(value: float | None, df: float) -> str:
         return "" if value is None else f"{value:.3f} on {number(df, 10)} degrees of freedom"
 
-    def fixed(value: float | None, decimals: int = 3) -> str:
-        return "" if value is None else f"{value:.{decimals}f}"
-
     figures = {
         "Log-likelihood": fixed(s.log_likelihood),
         "Null log-likelihood": fixed(s.null_log_likelihood),
@@ -122,46 +103,31 @@ def fit_figures(model: ModelState) -> dict[str, str]:
     }
     if s.lr_statistic is not None:
         label = f"{s.test[0].upper()}{s.test[1:]} test"
-        figures[label] = f"{deviance(s.lr_statistic, s.df_model)}, p = {p_value(s.lr_p_value)}"
+        p = f"p = {p_value(s.lr_p_value)}".replace("= <", "< ")
+        figures[label] = f"{deviance(s.lr_statistic, s.df_model)}, {p}"
     return {label: text for label, text in figures.items() if text}
 
 
-def _labelled(phrases: Mapping[str, str]) -> list[str]:
-    indent = max(map(len, phrases)) + 2
-    return [
-        textwrap.fill(
-            printable(text),
-            _WIDTH,
-            initial_indent=label.ljust(indent),
-            subsequent_indent=" " * indent,
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-        for label, text in phrases.items()
-    ]
+def note_messages(notes: Sequence[Note], most: int = _MOST_NOTES) -> list[str]:
+    messages = [note.message for note in notes[:most]]
+    if len(notes) > most:
+        messages.append(f"There are {len(notes) - most:,} more: see `notes`, or summary.json.")
+    return messages
 
 
-def write_notes(notes: Sequence[Note]) -> list[str]:
-    messages = [note.message for note in notes[:_MOST_NOTES]]
-    if len(notes) > _MOST_NOTES:
-        messages.append(
-            f"There are {len(notes) - _MOST_NOTES:,} more: see `notes`, or summary.json."
-        )
-    return [line for message in messages for line in _labelled({"Note": message})]
-
-
-def _coefficient_lines(table: pd.DataFrame, level: float) -> list[str]:
-    tails = [f"{share:.4g}%" for share in (50 - 50 * level, 50 + 50 * level)]
-    columns: dict[str, tuple[str, Any]] = {
+def coefficient_grid(table: pd.DataFrame, level: float) -> Grid:
+    """Return rows of `coefficients.csv`, without the columns that are empty."""
+    low, high = (f"{share:.4g}%" for share in (50 - 50 * level, 50 + 50 * level))
+    columns: dict[str, tuple[str, Callable[[float], str]]] = {
         "estimate": ("estimate", number),
         "std_error": ("std error", number),
-        "z": ("z", lambda z: "" if np.isnan(z) else f"{z:.2f}"),
+        "z": ("z", partial(fixed, decimals=2)),
         "p_value": ("p", p_value),
-        "ci_low": (tails[0], number),
-        "ci_high": (tails[1], number),
-        "odds_ratio": ("odds ratio", lambda ratio: number(ratio, 4)),
-        "or_low": (tails[0], lambda ratio: number(ratio, 4)),
-        "or_high": (tails[1], lambda ratio: number(ratio, 4)),
+        "ci_low": (low, number),
+        "ci_high": (high, number),
+        "odds_ratio": ("odds ratio", ratio),
+        "or_low": (low, ratio),
+        "or_high": (high, ratio),
     }
     labels = ["class", "term"] if table["class"].nunique() > 1 else ["term"]
     cells = [[name, *table[name]] for name in labels]
@@ -170,31 +136,20 @@ def _coefficient_lines(table: pd.DataFrame, level: float) -> list[str]:
         for name, (title, show) in columns.items()
         if table[name].notna().any()
     ]
-    cells.append(["", *table["status"].replace("ok", "")])
-    return aligned(zip(*cells, strict=True), left=len(labels))
-
-
-def write_table(table: Mapping[str, Sequence[Any]]) -> list[str]:
-    """Return a small table of results as lines, its columns of text first."""
-    texts = [name for name, cells in table.items() if any(isinstance(cell, str) for cell in cells)]
-    cells = [[name, *(cell or "" for cell in table[name])] for name in texts]
-    cells += [
-        [name.replace("_", " "), *map(p_value if name == "p_value" else number, column)]
-        for name, column in table.items()
-        if name not in texts
-    ]
-    return aligned(zip(*cells, strict=True), left=len(texts))
+    if (table["status"] != "ok").any():
+        cells.append(["status", *table["status"].replace("ok", "")])
+    return Grid.of_columns(cells, len(labels))
 
 
 def write_summary(model: ModelState) -> str:
     level = model.settings.inference.level
     parts = [
-        write_notes(model.notes),
-        _labelled(facts(model)),
-        _coefficient_lines(model.estimates.table(level), level),
-        _labelled(fit_figures(model)),
+        note_lines(note_messages(model.notes)),
+        labelled(facts(model)),
+        coefficient_grid(model.estimates.table(level), level).lines(),
+        labelled(fit_figures(model)),
     ]
-    for name, title in (("term_tests", "Tests of terms"), ("effects", "Average marginal effects")):
+    for name, title in FURTHER_TABLES.items():
         if name in model.tables:
-            parts.append([title, *write_table(model.tables[name])])
-    return "\n\n".join("\n".join(lines) for lines in parts if lines)
+            parts.append([title, *Grid.of_results(model.tables[name]).lines()])
+    return paragraphs(parts)
