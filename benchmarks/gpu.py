@@ -100,7 +100,7 @@ class TorchModel:
         hessian = X.new_zeros(k, width, k, width)
         for a in range(k):
             for b in range(a, k):
-                weights = p[:, a] * ((a == b) - p[:, b])
+                weights = p[:, a] * (float(a == b) - p[:, b])
                 hessian[a, :, b] = hessian[b, :, a] = (X * weights[:, None]).T @ X
         return X.T @ residual, hessian
 
@@ -208,7 +208,16 @@ def run(name, n_rows, n_columns, n_classes, levels, peers):
         peer, seconds = (
             fastest_peer(arrays, levels, n_classes, best) if peers else ("", float("nan"))
         )
-        yield f"| {name} | {source} | {first:.2f} | {warm:.3f} | {peer} | {seconds:.3f} | {seconds / warm:.1f}x |"
+        cells = (
+            name,
+            source,
+            f"{first:.2f}",
+            f"{warm:.3f}",
+            peer,
+            f"{seconds:.3f}",
+            f"{seconds / warm:.1f}x",
+        )
+        yield f"| {' | '.join(cells)} |"
 
 
 def main():
@@ -224,7 +233,17 @@ def main():
     parser.add_argument("--no-peers", action="store_true")
     arguments = parser.parse_args()
     if not arguments.no_tests:
-        tests = [sys.executable, "-m", "pytest", "-q", "-n", "6", "tests/test_gpu.py"]
+        tests = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-q",
+            "-n",
+            "6",
+            "-p",
+            "no:benchmark",
+            "tests/test_gpu.py",
+        ]
         subprocess.run(tests, cwd=Path(__file__).parent.parent, check=True)
     print(f"{jax.devices()[0].device_kind}, jax {jax.__version__}, torch {torch.__version__}")
     print("| work | from | first call, s | warm, s | fastest PyTorch | its time, s | ratio |")

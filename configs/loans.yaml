@@ -2,7 +2,7 @@
 data:
   path: ../data/lending_club.csv
   derive:
-    loan_to_income: funded_amnt / (annual_inc + 1)
+    loan_to_income: funded_amnt / maximum(annual_inc, 10000)
 model:
   formula: >
     Class ~ int_rate + term + verification_status + loan_to_income

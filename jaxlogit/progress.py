@@ -50,7 +50,8 @@ def report_rows(done: int, total: int | None, started: float) -> None:
     """Add how far a pass over the rows has come. `started` is its `time.monotonic()`."""
     rows = f"{done:,} rows"
     if total and done:
-        rows = f"{done:,} of {total:,} rows, {(time.monotonic() - started) * (total / done - 1):.0f} s left"
+        left = (time.monotonic() - started) * (total / done - 1)
+        rows = f"{done:,} of {total:,} rows, {left:.0f} s left"
     _show(f"{_line.text}: {rows}" if _line.text else rows)
 
 

@@ -72,17 +72,19 @@ def as_labels(column: Column) -> Labels:
 
 def _factorize_numbers(column: Array) -> tuple[Array, Array]:
     """Return codes and values. Small whole numbers are their own codes, which skips the hashing."""
-    with np.errstate(invalid="ignore"):
-        small = column.astype(np.int8)
-    if len(small) and small.min() >= 0 and np.array_equal(small, column):
-        return small, np.arange(int(small.max()) + 1)
+    if len(column) and column.min() >= 0 and (top := column.max()) < 128:
+        small = column.astype(np.int8, copy=False)
+        if column.dtype.kind != "f" or np.array_equal(small, column):
+            return small, np.arange(int(top) + 1)
     return pd.factorize(column)
 
 
 def count_codes(codes: Array, n_levels: int, weights: Array | None = None) -> Array:
     """Return the rows, or the weight, at each level. No code may be missing."""
     if weights is None and n_levels <= 8:  # bincount first widens every code to 64 bits
-        return np.array([np.count_nonzero(codes == level) for level in range(n_levels)])
+        above = [len(codes), np.count_nonzero(codes)]
+        above += [np.count_nonzero(codes > level) for level in range(1, n_levels - 1)]
+        return -np.diff([*above[:n_levels], 0])
     return np.bincount(codes, weights, n_levels)
 
 
