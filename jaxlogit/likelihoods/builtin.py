@@ -48,6 +48,10 @@ def _multinomial(eta: Array, y: Array) -> Array:
     return chosen - top - jnp.log(jnp.exp(-top) + jnp.exp(eta - top).sum())
 
 
+def _softmax(eta: Array, y: Array) -> Array:
+    return jnp.where(jnp.arange(len(eta)) == y, jax.nn.log_softmax(eta), 0.0).sum()
+
+
 def _ordinal_margins(eta: Array, y: Array, cutpoints: Array) -> Array:
     """Return how far eta is above the class's lower cutpoint and below its upper one."""
     rank = jnp.arange(len(cutpoints))
@@ -100,6 +104,16 @@ multinomial = Likelihood(
     log_odds=True,
     margins=_class_margins,
 )
+symmetric_multinomial = Likelihood(
+    _softmax,
+    "multinomial",
+    outcomes="classes",
+    per_class=True,
+    symmetric=True,
+    start=lambda shares: np.log(shares / shares[0]),
+    log_odds=True,
+    margins=lambda eta, y: eta[y] - eta,
+)
 ordinal = Likelihood(
     _ordinal,
     "ordinal",
@@ -120,3 +134,7 @@ conditional = Likelihood(
 )
 
 BUILT_IN = {item.name: item for item in (logit, multinomial, probit, cloglog, ordinal, conditional)}
+
+
+def is_built_in(likelihood: Likelihood) -> bool:
+    return likelihood is symmetric_multinomial or BUILT_IN.get(likelihood.name) == likelihood

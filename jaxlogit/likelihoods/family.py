@@ -41,7 +41,7 @@ class Family:
         slices, start = {}, 0
         for parameter in self.likelihood.parameters:
             cutpoints = parameter.constraint == "cutpoints"
-            size = self.n_classes - 1 if cutpoints else np.size(parameter.start)
+            size = self.n_classes - 1 if cutpoints else np.size(np.asarray(parameter.start))
             slices[parameter] = slice(start, start + size)
             start += size
         return slices
@@ -64,10 +64,33 @@ class Family:
     def concave(self) -> bool:
         return self.likelihood.margins is not None
 
+    @cached_property
+    def counts_events(self) -> bool:
+        """Whether a grouped likelihood takes the keyword `most_events`."""
+        return "most_events" in inspect.signature(self.likelihood.log_prob).parameters
+
+    @cached_property
+    def limits(self) -> np.ndarray:
+        """The least and the greatest value of each extra, of shape (2, extras)."""
+        limits = np.empty((2, self.n_extras))
+        for parameter, part in self.parameter_slices.items():
+            limits[:, part] = np.array(parameter.limits)[:, None]
+        return limits
+
+    def _in_order(self, value: Array, extras: Array) -> Array:
+        """Return `value`, made impossible where ordered parameters do not rise.
+
+        A line search then steps back. A concave likelihood is undefined there of itself.
+        """
+        for parameter, part in self.parameter_slices.items():
+            if parameter.constraint in ("ordered", "cutpoints") and not self.concave:
+                value = value + jnp.where((jnp.diff(extras[part]) > 0).all(), 0.0, -jnp.inf)
+        return value
+
     def parameters(self, extras: Any) -> dict[str, Any]:
         """Return the extras as keyword arguments."""
         return {
-            p.name: extras[part] if np.ndim(p.start) or part == self.cutpoints else extras[part][0]
+            p.name: extras[part] if p.is_vector else extras[part][0]
             for p, part in self.parameter_slices.items()
         }
 
@@ -75,7 +98,9 @@ class Family:
         """Return the starting `z`, given the share of each class."""
         z = np.zeros(self.size)
         if self.likelihood.start is not None:
-            z[: self.n_predictors] = self.likelihood.start(shares)
+            values = np.ravel(self.likelihood.start(shares))
+            own = self.n_predictors - len(self.likelihood.predictors)
+            z[: self.n_predictors if len(values) > own else own] = values
         for parameter, part in self.parameter_slices.items():
             below = np.cumsum(shares)[:-1]
             value = np.log(below / (1 - below)) if part == self.cutpoints else parameter.start
@@ -86,17 +111,21 @@ class Family:
         """Return one row's log-probability. Under trials it lacks the binomial coefficient."""
         eta, extras = z[: self.n_predictors], z[self.n_predictors :]
         keywords = self.parameters(extras) | {n: columns[n] for n in self.likelihood.columns}
+        if self.likelihood.grouped:  # on its own, a row is a group of one
+            alone = jax.tree.map(lambda value: value[None], (z, y, jnp.array(True), dict(columns)))
+            return self.group(*alone)
         if not self.trials:
-            return self.likelihood(eta, y, **keywords)
+            return self._in_order(self.likelihood(eta, y, **keywords), extras)
         event, other = (self.likelihood(eta, jnp.int32(value), **keywords) for value in (1, 0))
-        return y * event + (columns[TRIALS] - y) * other
+        return self._in_order(y * event + (columns[TRIALS] - y) * other, extras)
 
     def group(self, z: Array, y: Array, present: Array, columns: Mapping[str, Array]) -> Array:
         """Return one group's log-probability, for `z` of shape (members, size)."""
-        keywords = self.parameters(z[0, self.n_predictors :]) | dict(columns)
-        if "most_events" in inspect.signature(self.likelihood.log_prob).parameters:
+        eta, extras = z[:, : self.n_predictors], z[0, self.n_predictors :]
+        keywords = self.parameters(extras) | dict(columns)
+        if self.counts_events:
             keywords["most_events"] = self.most_events
-        return self.likelihood(z[:, : self.n_predictors], y, present, **keywords)
+        return self._in_order(self.likelihood(eta, y, present, **keywords), extras)
 
     @cached_property
     def contrasts(self) -> np.ndarray:

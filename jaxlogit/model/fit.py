@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from jaxlogit.errors import InputError, counted
+from jaxlogit.model.fit_notes import amended, fit_notes
 from jaxlogit.model.fitted import Model
+from jaxlogit.model.groups import with_whole_groups
 from jaxlogit.model.inference import Inference, check_inference, infer
 from jaxlogit.model.notes import (
     LevelTable,
@@ -59,6 +61,8 @@ def prepare(
                 batches.append(usable)
     if not batches:
         raise no_rows_error(first.source, dropped)
+    if "group" in recipe.roles:
+        batches = with_whole_groups(recipe, batches, store)
     return Prepared(recipe, batches, dropped, matrix_columns, store)
 
 
@@ -110,8 +114,8 @@ def model_of(solution: Solution, dropped: Dropped) -> Model:
     return Model(
         scorer,
         _estimates(solution, inference),
-        fit_statistics(solution, inference, dropped),
-        notes + aliasing_notes(solution) + inference.notes,
+        amended(fit_statistics(solution, inference, dropped), solution),
+        notes + fit_notes(solution) + aliasing_notes(solution) + inference.notes,
         {"trace": _trace(solution)} | inference.tables,
         training,
     )

@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from jaxlogit.errors import InputError, listing, suggest
+from jaxlogit.errors import InputError, listing
 from jaxlogit.likelihoods import Likelihood, logit, multinomial
-from jaxlogit.likelihoods.builtin import BUILT_IN
+from jaxlogit.model.choice import as_penalised, check_keys, chosen_likelihood, refuse_keys
 from jaxlogit.settings import ModelSettings
 from jaxlogit.stats.problem import Totals
 from jaxlogit.tables.encodings import Learned, LevelCounts, find_level, match_levels
@@ -25,6 +25,7 @@ class Outcome(Learned):
 
     name: str
     classes: list[str]
+    """Empty where the likelihood takes the outcome as a number."""
     numbers: list[float] | None = None
     baseline: int = 0
     type: Literal["text", "number", "boolean"] = "text"
@@ -60,29 +61,27 @@ class Outcome(Learned):
             )
         return codes
 
-
-def chosen_likelihood(model: ModelSettings) -> Likelihood | None:
-    """Return the likelihood that the settings name, if they name one."""
-    choice = model.likelihood
-    if choice is None or isinstance(choice, Likelihood):
-        return choice
-    if callable(choice):
-        return Likelihood(choice)
-    if not isinstance(choice, str) or choice not in BUILT_IN:
-        raise InputError(
-            f"there is no likelihood {choice!r}. {suggest(str(choice), BUILT_IN)}",
-            "model.likelihood",
-        )
-    return BUILT_IN[choice]
+    def observed(self, recipe: Recipe, table: Table) -> Array:
+        """Return `y` as the likelihood takes it."""
+        if self.classes and "trials" not in recipe.roles:
+            return self.codes(recipe, table, self.order)
+        return Scope(table).numbers(recipe.outcome).astype(np.float64)
 
 
 def learn_outcome(recipe: Recipe, batches: Sequence[Table]) -> tuple[Outcome, Likelihood, Totals]:
     """Find the classes in the training rows, and settle the likelihood."""
     model, name = recipe.settings.model, recipe.outcome.text
     likelihood = chosen_likelihood(model)
+    if likelihood is not None:
+        check_keys(model, likelihood)
+    if likelihood is not None and likelihood.outcomes is None:
+        refuse_keys(model, likelihood, ", whose outcome is a number", "event", "baseline", "order")
+        outcome = Outcome(name=name, classes=[], type="number")
+        return outcome, likelihood, _numeric_totals(recipe, batches)
     if model.trials:
         likelihood = likelihood or logit
-        _refuse_keys(model, likelihood, "counts out of `trials`", "event", "baseline", "order")
+        check_keys(model, likelihood)
+        refuse_keys(model, likelihood, " of counts out of `trials`", "event", "baseline", "order")
         outcome = Outcome(name=name, classes=["0", "1"], numbers=[0.0, 1.0], type="number")
         return outcome, likelihood, _trial_totals(recipe, batches)
     counts, batch_rows = LevelCounts(), []
@@ -103,7 +102,10 @@ def learn_outcome(recipe: Recipe, batches: Sequence[Table]) -> tuple[Outcome, Li
             "check the filter, the split and the rows dropped for missing values.",
             FORMULA,
         )
-    likelihood = likelihood or (logit if len(levels) == 2 else multinomial)
+    if likelihood is None:
+        likelihood = logit if len(levels) == 2 else multinomial
+        check_keys(model, likelihood)
+    likelihood = as_penalised(likelihood, model)
     shown, baseline = _arranged(model, likelihood, name, levels, numbers, bool(counts.order))
     kind: Any = (
         "text" if isinstance(column, Labels) else "boolean" if column.dtype == bool else "number"
@@ -126,15 +128,6 @@ def row_weights(recipe: Recipe, scope: Scope) -> Array | None:
     return scope.numbers(expression).astype(np.float64, copy=False) if expression else None
 
 
-def _refuse_keys(model: ModelSettings, likelihood: Likelihood, what: str, *keys: str) -> None:
-    for key in keys:
-        if getattr(model, key) is not None:
-            raise InputError(
-                f"this key does not apply to a {likelihood.name} model of {what}. Remove it.",
-                f"model.{key}",
-            )
-
-
 def _arranged(
     model: ModelSettings,
     likelihood: Likelihood,
@@ -144,15 +137,15 @@ def _arranged(
     ordered: bool,
 ) -> tuple[list[int], int]:
     """Return the order in which results list the sorted levels, and the baseline's place in it."""
-    places, what = list(range(len(levels))), f"{len(levels)} classes"
+    places, what = list(range(len(levels))), f" of {len(levels)} classes"
     if likelihood.outcomes == "classes":
-        _refuse_keys(model, likelihood, what, "event", "order")
+        refuse_keys(model, likelihood, what, "event", "order")
         wanted = model.baseline
         return places, 0 if wanted is None else find_level(
             wanted, levels, numbers, "model.baseline"
         )
     if likelihood.outcomes == "ordered":
-        _refuse_keys(model, likelihood, what, "event", "baseline")
+        refuse_keys(model, likelihood, what, "event", "baseline")
         if model.order is None and (numbers or ordered):
             return places, 0
         shown = [find_level(level, levels, numbers, "model.order") for level in model.order or ()]
@@ -165,10 +158,13 @@ def _arranged(
     if len(levels) > 2:
         raise InputError(
             f"a {likelihood.name} model needs two classes, and {name!r} has {listing(levels)}. "
-            "Filter or derive two classes, or use `likelihood: multinomial`.",
+            "Filter or derive two classes, or use `likelihood: multinomial`."
+            + (
+                "" if likelihood.margins else " For other outcomes, see `Likelihood(outcomes=...)`."
+            ),
             "model.likelihood",
         )
-    _refuse_keys(model, likelihood, f"{what}, which takes `event`", "baseline", "order")
+    refuse_keys(model, likelihood, f"{what}, which takes `event`", "baseline", "order")
     if model.event is not None:
         event = find_level(model.event, levels, numbers, "model.event")
     else:
@@ -181,6 +177,15 @@ def _arranged(
             )
         event = folded.index(pair[1])
     return [1 - event, event], 0
+
+
+def _numeric_totals(recipe: Recipe, batches: Sequence[Table]) -> Totals:
+    batch_rows, weight = [], 0.0
+    for scope in map(Scope, batches):
+        weights = row_weights(recipe, scope)
+        batch_rows.append(len(scope.table))
+        weight += len(scope.table) if weights is None else weights.sum()
+    return Totals(batch_rows, weight, np.zeros(0), None)
 
 
 def _trial_totals(recipe: Recipe, batches: Sequence[Table]) -> Totals:

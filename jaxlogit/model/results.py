@@ -36,6 +36,13 @@ class DroppedRows(Record):
     """Rows with a missing value. One row may count under several columns."""
 
 
+class GroupCounts(Record):
+    fitted: int
+    dropped: int
+    """Groups of one outcome, which tell a conditional model nothing."""
+    dropped_rows: int
+
+
 class Statistics(Record):
     """The figures of a fit as a whole. Those that do not apply are None."""
 
@@ -65,6 +72,14 @@ class Statistics(Record):
     device: str
     streamed: bool
     dropped: DroppedRows
+    events_per_coefficient: float | None = None
+    groups: GroupCounts | None = None
+    strength: float | None = None
+    """Of a ridge, lasso or elastic-net penalty, as given or as cross-validation chose it."""
+    n_nonzero: int | None = None
+    """The penalised coefficients that are not zero."""
+    finishing_steps: int | None = None
+    """The steps of Newton's method, or of L-BFGS, that checked and finished another method's fit."""
 
 
 @dataclass(frozen=True, eq=False)

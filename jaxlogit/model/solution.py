@@ -35,14 +35,14 @@ class Solution:
         training = self.training
         family, outcome, names = training.family, training.outcome, training.encoder.names
         likelihood = family.likelihood
-        own = [outcome.classes[place] for place in outcome.order[1:]]
+        own = [outcome.classes[place] for place in outcome.order[not likelihood.symmetric :]]
         if not likelihood.per_class:
             own = own[:1] if likelihood.outcomes == "binary" and not likelihood.grouped else [""]
         extras = []
         for parameter, part in family.parameter_slices.items():
             if part == family.cutpoints:
                 extras += ["|".join(pair) for pair in pairwise(outcome.classes)]
-            elif np.ndim(parameter.start):
+            elif parameter.is_vector:
                 extras += [f"{parameter.name}[{i}]" for i in range(part.stop - part.start)]
             else:
                 extras.append(parameter.name)

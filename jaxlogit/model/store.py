@@ -9,7 +9,9 @@ from pydantic_core import from_json
 
 from jaxlogit.errors import InputError
 from jaxlogit.files import replacing
+from jaxlogit.likelihoods.builtin import is_built_in
 from jaxlogit.likelihoods.family import Family
+from jaxlogit.model.choice import as_penalised
 from jaxlogit.model.outcome import Outcome
 from jaxlogit.model.results import Columns, Estimates, Note, Record, Statistics
 from jaxlogit.model.saved_likelihood import SavedLikelihood, restore_likelihood, save_likelihood
@@ -121,7 +123,7 @@ def write_model(model: ModelState, path: Path) -> None:
         draft.write_text(saved.model_dump_json(), encoding="utf-8")
 
 
-def read_model(path: Path, trust_code: bool) -> ModelState:
+def read_model(path: Path, trust_code: bool, likelihood: Any = None) -> ModelState:
     path = path / MODEL_FILE if path.is_dir() else path
     try:
         content = from_json(path.read_bytes())
@@ -131,7 +133,7 @@ def read_model(path: Path, trust_code: bool) -> ModelState:
                 f"{path} has format version {version}, and this jaxlogit ({__version__}) reads up "
                 f"to {FORMAT_VERSION}. Upgrade jaxlogit."
             )
-        return _restored(_SavedModel.model_validate(content), path, trust_code)
+        return _restored(_SavedModel.model_validate(content), path, trust_code, likelihood)
     except InputError:
         raise
     except OSError as error:
@@ -149,12 +151,15 @@ def read_model(path: Path, trust_code: bool) -> ModelState:
         ) from None
 
 
-def _restored(saved: _SavedModel, path: Path, trust_code: bool) -> ModelState:
-    recipe = Recipe(Settings.model_validate(saved.settings), saved.table_columns)
-    likelihood = restore_likelihood(saved.likelihood, path, trust_code)
-    family = Family(
-        likelihood, len(saved.outcome.classes), recipe.settings.model.trials is not None
-    )
+def _restored(saved: _SavedModel, path: Path, trust_code: bool, given: Any) -> ModelState:
+    n_classes = len(saved.outcome.classes)
+    likelihood = restore_likelihood(saved.likelihood, n_classes, path, trust_code, given)
+    # Settings could name code too, so the likelihood that was checked replaces whatever they say.
+    named = saved.likelihood.name if is_built_in(likelihood) else likelihood
+    values = saved.settings | {"model": saved.settings["model"] | {"likelihood": named}}
+    recipe = Recipe(Settings.model_validate(values), saved.table_columns)
+    model = recipe.settings.model
+    family = Family(as_penalised(likelihood, model), n_classes, model.trials is not None)
     encoder: Encoder
     if saved.encodings is None:
         encoder = MatrixEncoder(

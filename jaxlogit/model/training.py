@@ -1,15 +1,20 @@
 """The training rows, with what was learned from them, as the engine's observations."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from jaxlogit.core.packing import power_of_two
 from jaxlogit.errors import InputError
+from jaxlogit.likelihoods import check_likelihood
+from jaxlogit.likelihoods.builtin import is_built_in
 from jaxlogit.likelihoods.family import TRIALS, Family
+from jaxlogit.model.groups import learn_groups
 from jaxlogit.model.outcome import Outcome, learn_outcome, row_weights
+from jaxlogit.model.results import GroupCounts
 from jaxlogit.model.scoring import row_columns
 from jaxlogit.stats.problem import Problem, Totals, build_problem
 from jaxlogit.tables.design import Observations
@@ -18,10 +23,12 @@ from jaxlogit.tables.encodings import LevelCounts, match_levels
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.recipe import FORMULA, Recipe
 from jaxlogit.tables.streams import Mapped
-from jaxlogit.tables.table import Table
+from jaxlogit.tables.table import Array, Table
 
 # Its Hessian then takes 1.2 GB, and a fit holds a few of those.
 MAX_COEFFICIENTS = 12_000
+
+_conforming: set[Family] = set()
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,33 +43,43 @@ class Training:
     totals: Totals
     store: Callable[[], Any] = list
     """Makes a sequence that keeps packed rows, in memory or on disk."""
+    group_counts: GroupCounts | None = None
+
+    def _levels(self, role: str) -> tuple[dict[str, int], list[float] | None]:
+        counts = LevelCounts()
+        for batch in self.batches:
+            counts.add(Scope(batch).column(self.recipe.roles[role]))
+        levels, numbers = counts.sorted()
+        return {level: place for place, level in enumerate(levels)}, numbers
+
+    @cached_property
+    def groups(self) -> tuple[dict[str, int], list[float] | None]:
+        return self._levels("group")
 
     @cached_property
     def clusters(self) -> tuple[dict[str, int], list[float] | None]:
-        """Each cluster's number, and their values if they are numbers."""
-        counts = LevelCounts()
-        for batch in self.batches:
-            counts.add(Scope(batch).column(self.recipe.roles["cluster"]))
-        levels, numbers = counts.sorted()
-        return {level: place for place, level in enumerate(levels)}, numbers
+        """Each cluster's number, and their values if they are numbers. Groups are the default."""
+        return self._levels("cluster") if "cluster" in self.recipe.roles else self.groups
 
     def observe(self, table: Table) -> Observations:
         recipe, scope = self.recipe, Scope(table)
         roles, columns = recipe.roles, row_columns(recipe, self.family, scope)
         if self.family.trials:
-            y = scope.numbers(recipe.outcome).astype(np.float64)
             columns[TRIALS] = scope.numbers(roles["trials"]).astype(np.float64)
-        else:
-            y = self.outcome.codes(recipe, table, self.outcome.order)
+        clusters: Array | None = None
+        groups: Array | None = None
+        if "group" in roles:
+            clusters = groups = match_levels(scope.column(roles["group"]), *self.groups)
+        if "cluster" in roles:
+            clusters = match_levels(scope.column(roles["cluster"]), *self.clusters)
         return Observations(
             self.encoder.training_design(scope),
-            y,
+            self.outcome.observed(recipe, table),
             row_weights(recipe, scope),
             scope.numbers(roles["offset"]) if "offset" in roles else None,
             columns,
-            match_levels(scope.column(roles["cluster"]), *self.clusters)
-            if "cluster" in roles
-            else None,
+            clusters,
+            None if groups is None else groups.astype(np.int64),
         )
 
     @cached_property
@@ -111,6 +128,8 @@ def learn_training(
     model = recipe.settings.model
     outcome, likelihood, totals = learn_outcome(recipe, batches)
     family = Family(likelihood, len(outcome.classes), trials=model.trials is not None)
+    if not is_built_in(likelihood) and family not in _conforming:
+        _check_conformance(recipe, batches[0], outcome, family)
     encoder: Encoder
     if matrix_columns is None:
         encoder = learn_encoder(
@@ -120,4 +139,28 @@ def learn_training(
         encoder = MatrixEncoder(
             matrix_columns, recipe.formulas[""].intercept and likelihood.intercept
         )
-    return Training(recipe, batches, encoder, outcome, family, totals, store)
+    if not likelihood.grouped:
+        return Training(recipe, batches, encoder, outcome, family, totals, store)
+    # The encodings know the levels of dropped groups too, so that those rows can be scored.
+    grouped = learn_groups(recipe, batches, outcome, likelihood.relative, store)
+    if likelihood.relative and grouped.most_events > 1 and not family.counts_events:
+        raise InputError(
+            f"a group has {grouped.most_events} events, and the likelihood {likelihood.name!r} takes "
+            "one in each. Correct the groups, or give it the keyword `most_events`.",
+            "model.group",
+        )
+    family = replace(family, most_events=power_of_two(grouped.most_events))
+    return Training(
+        recipe, grouped.batches, encoder, outcome, family, grouped.totals, store, grouped.counts
+    )
+
+
+def _check_conformance(recipe: Recipe, batch: Table, outcome: Outcome, family: Family) -> None:
+    """Try a user's likelihood on the first row, which is all that is known of its domain."""
+    row = next(batch.slices(1))
+    columns = {name: cell[0] for name, cell in row_columns(recipe, family, Scope(row)).items()}
+    outcomes = outcome.observed(recipe, row).tolist()
+    check_likelihood(
+        family.likelihood, n_classes=family.n_classes, outcomes=outcomes, columns=columns
+    )
+    _conforming.add(family)

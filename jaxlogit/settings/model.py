@@ -1,10 +1,10 @@
 """The keys under `model`."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from jaxlogit.settings.base import Label, Section
+from jaxlogit.settings.base import Label, Section, Share
 
 
 class Weights(Section):
@@ -20,11 +20,74 @@ class Penalty(Section):
     """Firth's penalty, or a shrinkage penalty on glmnet's scale."""
 
     kind: Literal["firth", "ridge", "lasso", "elastic_net"] = Field(description="The penalty.")
+    strength: Annotated[float, Field(gt=0)] | Literal["cv"] | None = Field(
+        None, description="A number, or `cv` to choose it by cross-validation."
+    )
+    l1_ratio: Annotated[float, Field(ge=0, le=1)] | None = Field(
+        None, description="The lasso's share of an elastic net; 0.5 by default."
+    )
+    standardize: bool = Field(True, description="Penalise as if each column had variance 1.")
+    exempt: list[Label] = Field([], description="Terms or columns that are not penalised.")
+    rule: Literal["min", "1se"] = Field(
+        "min", description="Take the least loss, or the strongest within a standard error of it."
+    )
+    folds: int = Field(10, ge=2, le=100, description="The folds that choose the strength.")
+    steps: int = Field(100, ge=2, le=1000, description="The strengths on the path.")
+    min_ratio: Share | None = Field(None, description="The path's last strength over its first.")
 
     @model_validator(mode="before")
     @classmethod
     def _from_bare_kind(cls, value: Any) -> Any:
         return {"kind": value} if isinstance(value, str) else value
+
+    @field_validator("exempt", mode="before")
+    @classmethod
+    def _from_one_term(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+    @field_validator("strength", mode="wrap")
+    @classmethod
+    def _number_or_cv(cls, value: Any, validate: Any) -> Any:
+        try:
+            return validate(value)
+        except ValueError:
+            raise ValueError(f"this should be a number above 0, or `cv`, not {value!r}") from None
+
+    @model_validator(mode="after")
+    def _keys_suit_the_kind(self) -> Self:
+        given = self.model_dump(exclude_defaults=True).keys() - {"kind"}
+        if self.kind == "firth":
+            for key in given:
+                raise ValueError(f"`{key}` does not apply to Firth's penalty. Remove it")
+        elif self.strength is None:
+            raise ValueError(
+                f"give its strength, as in `{{kind: {self.kind}, strength: cv}}`, or a number"
+            )
+        if self.l1_ratio is not None and self.l1_ratio != self.l1_share:
+            raise ValueError("`l1_ratio` applies to `kind: elastic_net`. Use that, or remove it")
+        for key in given & {"rule", "folds", "steps", "min_ratio"} if self.strength != "cv" else ():
+            raise ValueError(f"`{key}` applies only with `strength: cv`. Use that, or remove it")
+        return self
+
+    @property
+    def l1_share(self) -> float:
+        mixed = 0.5 if self.l1_ratio is None else self.l1_ratio
+        return {"ridge": 0.0, "lasso": 1.0}.get(self.kind, mixed)
+
+
+class Bound(Section):
+    """Limits on a coefficient, on the scale of its column."""
+
+    min: float | None = Field(None, description="The least value.")
+    max: float | None = Field(None, description="The greatest value.")
+
+    @model_validator(mode="after")
+    def _leaves_room(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("give `min`, `max` or both, as in `{max: 0}`")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("`min` is above `max`. Swap them")
+        return self
 
 
 class ModelSettings(Section):
@@ -46,6 +109,12 @@ class ModelSettings(Section):
     columns: list[Label] = Field([], description="Further columns that a likelihood reads.")
     weights: Weights | None = Field(None, description="Row weights.")
     penalty: Penalty | None = Field(None, description="A penalty; none by default.")
+    bounds: dict[Label, Bound] = Field({}, description="Limits on terms: `{age: {min: 0}}`.")
+
+    @property
+    def shrunk(self) -> bool:
+        """Whether there is a ridge, lasso or elastic-net penalty."""
+        return self.penalty is not None and self.penalty.kind != "firth"
 
     @property
     def firth(self) -> bool:

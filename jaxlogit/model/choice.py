@@ -1,0 +1,85 @@
+"""Which likelihood the settings choose, and which keys go with it."""
+
+from typing import Any
+
+from jaxlogit.errors import InputError, counted, listing, suggest
+from jaxlogit.likelihoods import Likelihood, logit, multinomial
+from jaxlogit.likelihoods.builtin import BUILT_IN, symmetric_multinomial
+from jaxlogit.likelihoods.loading import as_likelihood, load_likelihood
+from jaxlogit.likelihoods.record import KEY
+from jaxlogit.settings import ModelSettings
+
+
+def chosen_likelihood(model: ModelSettings) -> Likelihood | None:
+    """Return the likelihood that the settings name, if they name one."""
+    choice: Any = model.likelihood
+    if choice is None:
+        return None
+    if callable(choice):
+        return as_likelihood(choice)
+    if isinstance(choice, str) and ":" in choice:
+        return load_likelihood(choice)
+    if not isinstance(choice, str) or choice not in BUILT_IN:
+        raise InputError(
+            f"there is no likelihood {choice!r}. {suggest(str(choice), BUILT_IN)} One of your own "
+            "is named as `file.py:name` or `module:name`.",
+            KEY,
+        )
+    return BUILT_IN[choice]
+
+
+def as_penalised(likelihood: Likelihood, model: ModelSettings) -> Likelihood:
+    """A shrunk multinomial gives each class coefficients, so that no baseline is favoured."""
+    return symmetric_multinomial if model.shrunk and likelihood == multinomial else likelihood
+
+
+def refuse_keys(model: ModelSettings, likelihood: Likelihood, why: str, *keys: str) -> None:
+    for key in keys:
+        if getattr(model, key) is not None:
+            raise InputError(
+                f"this key does not apply to the {likelihood.name} likelihood{why}. Remove it.",
+                f"model.{key}",
+            )
+
+
+def check_keys(model: ModelSettings, likelihood: Likelihood) -> None:
+    """Refuse the keys that the likelihood would ignore, and ask for those that it needs."""
+    name = likelihood.name
+    if likelihood.grouped and model.group is None:
+        raise InputError(
+            f"the {name} likelihood needs the column that identifies a matched set or a choice "
+            "situation. Add `group: COLUMN`.",
+            "model.group",
+        )
+    if not likelihood.grouped:
+        refuse_keys(model, likelihood, " (it is for `likelihood: conditional`)", "group")
+    if likelihood.grouped or likelihood.outcomes != "binary":
+        refuse_keys(model, likelihood, " (it is for single rows of two classes)", "trials")
+    if likelihood.per_class:
+        refuse_keys(model, likelihood, ", which has a predictor for each class", "offset")
+    if model.firth and likelihood not in (logit, multinomial):
+        raise InputError(
+            f"Firth's penalty is for logit and multinomial models, not {name}. Use "
+            "`penalty: {kind: ridge, strength: cv}`.",
+            "model.penalty",
+        )
+    wanted = likelihood.predictors
+    for extra in model.predictors.keys() - set(wanted):
+        raise InputError(
+            f"the {name} likelihood has no predictor {extra!r}. "
+            + (suggest(extra, wanted) or "Remove it."),
+            f"model.predictors.{extra}",
+        )
+    for absent in (predictor for predictor in wanted if predictor not in model.predictors):
+        raise InputError(
+            f"the {name} likelihood needs a formula for {absent!r}, as in "
+            f"`predictors: {{{absent}: '~ z'}}`.",
+            "model.predictors",
+        )
+    if len(model.columns) != len(likelihood.columns):
+        reads = f" ({listing(likelihood.columns)})" if likelihood.columns else ""
+        raise InputError(
+            f"the {name} likelihood reads {counted(len(likelihood.columns), 'further column')}"
+            f"{reads}, and this lists {len(model.columns)}. List one for each, in that order.",
+            "model.columns",
+        )
