@@ -11,10 +11,13 @@ import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-sys.path.insert(0, str(Path(__file__).parent.parent))
+ROOT = Path(__file__).parent.parent
+sys.path.insert(0, str(ROOT))
 
 import jax
 import numpy as np
@@ -25,6 +28,11 @@ from workloads import FACTOR_LEVELS
 import jaxlogit as jl
 
 CLOSE = 0.01
+WORKLOADS = {
+    "binary": ("20M x 128", 20_000_000, 128, 2, ()),
+    "classes": ("5M x 100, 10 classes", 5_000_000, 100, 10, ()),
+    "factors": ("50M rows, 10 numbers, 8 factors", 50_000_000, 10, 2, FACTOR_LEVELS),
+}
 
 
 def make(n_rows, n_columns, n_classes, levels=()):
@@ -178,7 +186,7 @@ def fastest_peer(arrays, levels, n_classes, best):
 
 def time_ours(fit):
     times = []
-    for _ in range(4):
+    for _ in range(6):
         started = time.perf_counter()
         model = fit()
         model.coefficients  # noqa: B018
@@ -186,71 +194,60 @@ def time_ours(fit):
     return times[0], float(np.median(times[1:])), -model.log_likelihood
 
 
-def run(name, n_rows, n_columns, n_classes, levels, peers):
-    X, codes, y = make(n_rows, n_columns, n_classes, levels)
+def ours(key, scale):
+    """Return the first call's time, the warm time and the loss, by where the data start."""
+    _, n_rows, n_columns, n_classes, levels = WORKLOADS[key]
+    X, codes, y = make(int(n_rows * scale), n_columns, n_classes, levels)
     torch.cuda.empty_cache()
     solver = {"device": "gpu"}
-    for source in ("host",) if levels else ("host", "device"):
-        if levels:
-            frame = pd.DataFrame({f"x{j}": np.ascontiguousarray(x) for j, x in enumerate(X.T)})
-            for j, (count, values) in enumerate(zip(levels, codes, strict=True)):
-                frame[f"g{j}"] = pd.Categorical.from_codes(values, range(count))
-            frame["y"] = y
-            first, warm, best = time_ours(lambda: jl.fit("y ~ .", frame, solver=solver))  # noqa: B023
-        else:
-            ours = (X, y) if source == "host" else jax.block_until_ready(jax.device_put((X, y)))
-            first, warm, best = time_ours(lambda: jl.fit_arrays(*ours, solver=solver))  # noqa: B023
-        arrays = (
-            (X, codes, y)
-            if source == "host"
-            else (torch.from_dlpack(ours[0]), codes, torch.from_dlpack(ours[1]))
-        )
-        peer, seconds = (
-            fastest_peer(arrays, levels, n_classes, best) if peers else ("", float("nan"))
-        )
-        cells = (
-            name,
-            source,
-            f"{first:.2f}",
-            f"{warm:.3f}",
-            peer,
-            f"{seconds:.3f}",
-            f"{seconds / warm:.1f}x",
-        )
-        yield f"| {' | '.join(cells)} |"
+    if levels:
+        frame = pd.DataFrame({f"x{j}": np.ascontiguousarray(x) for j, x in enumerate(X.T)})
+        for j, (count, values) in enumerate(zip(levels, codes, strict=True)):
+            frame[f"g{j}"] = pd.Categorical.from_codes(values, range(count))
+        frame["y"] = y
+        return {"host": time_ours(lambda: jl.fit("y ~ .", frame, solver=solver))}
+    results = {"host": time_ours(lambda: jl.fit_arrays(X, y, solver=solver))}
+    on_card = jax.block_until_ready(jax.device_put((X, y)))
+    return results | {"device": time_ours(lambda: jl.fit_arrays(*on_card))}
+
+
+def peers(key, scale, sources, best):
+    _, n_rows, n_columns, n_classes, levels = WORKLOADS[key]
+    X, codes, y = make(int(n_rows * scale), n_columns, n_classes, levels)
+    results = {"host": fastest_peer((X, codes, y), levels, n_classes, best)}
+    if "device" in sources:
+        on_card = torch.as_tensor(X).cuda(), codes, torch.as_tensor(y).cuda()
+        results["device"] = fastest_peer(on_card, levels, n_classes, best)
+    return results
+
+
+def alone(function, *arguments):
+    """Run in a new process, since neither library gives the card's memory back to the other."""
+    with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
 
 
 def main():
-    workloads = {
-        "binary": ("20M x 128", 20_000_000, 128, 2, ()),
-        "classes": ("5M x 100, 10 classes", 5_000_000, 100, 10, ()),
-        "factors": ("50M rows, 10 numbers, 8 factors", 50_000_000, 10, 2, FACTOR_LEVELS),
-    }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(workloads))
+    parser.add_argument("names", nargs="*", default=list(WORKLOADS))
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--no-tests", action="store_true")
-    parser.add_argument("--no-peers", action="store_true")
     arguments = parser.parse_args()
     if not arguments.no_tests:
-        tests = [
-            sys.executable,
-            "-m",
-            "pytest",
-            "-q",
-            "-n",
-            "6",
-            "-p",
-            "no:benchmark",
-            "tests/test_gpu.py",
-        ]
-        subprocess.run(tests, cwd=Path(__file__).parent.parent, check=True)
-    print(f"{jax.devices()[0].device_kind}, jax {jax.__version__}, torch {torch.__version__}")
-    print("| work | from | first call, s | warm, s | fastest PyTorch | its time, s | ratio |")
+        tests = "-m pytest -q -n 6 -p no:benchmark tests/test_gpu.py"
+        subprocess.run([sys.executable, *tests.split()], cwd=ROOT, check=True)
+    print(f"{torch.cuda.get_device_name()}, jax {jax.__version__}, torch {torch.__version__}")
+    print("| Work | From | First call, s | Warm, s | Fastest PyTorch | Its time, s | Ratio |")
     for key in arguments.names:
-        name, n_rows, *shape = workloads[key]
-        for line in run(name, int(n_rows * arguments.scale), *shape, not arguments.no_peers):
-            print(line, flush=True)
+        results = alone(ours, key, arguments.scale)
+        others = alone(peers, key, arguments.scale, list(results), results["host"][2])
+        for source, (first, warm, _) in results.items():
+            peer, seconds = others[source]
+            print(
+                f"| {WORKLOADS[key][0]} | {source} | {first:.2f} | {warm:.3f} | {peer} "
+                f"| {seconds:.3f} | {seconds / warm:.1f}x |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

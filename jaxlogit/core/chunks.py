@@ -20,7 +20,8 @@ class Chunk:
     extent: Any
     """The number of rows in use, and where they start in a row-major `dense`."""
     dense: Any
-    """Of shape (columns, rows); or flat and row-major, so that it can be the user's own buffer."""
+    """Of shape (columns, rows), unless `row_major`. Then it can be the user's own memory: a whole
+    matrix on a GPU, or a flat stretch of one on the CPU."""
     index: Any
     values: Any
     """The values of the last slots. Those before them are plain indicators."""
@@ -29,6 +30,7 @@ class Chunk:
     offset: Any
     columns: dict[str, Any]
     clusters: Any
+    row_major: bool = field(default=False, metadata={"static": True})
     group_size: int = field(default=0, metadata={"static": True})
 
     @property
@@ -57,6 +59,17 @@ class Rowset(NamedTuple):
     clusters: Array | None
 
 
+def _centred(chunk: Chunk, centre: Array, first: Array | int, size: int) -> Array:
+    take = jax.lax.dynamic_slice_in_dim
+    if not chunk.row_major:
+        return take(chunk.dense, first, size, 1).astype(jnp.float64) - centre[:, None]
+    if chunk.dense.ndim == 2:
+        stored = take(chunk.dense, chunk.extent[1] + first, size)
+    else:
+        stored = take(chunk.dense, chunk.extent[1] + first * len(centre), size * len(centre))
+    return (stored.reshape(size, -1).astype(jnp.float64) - centre).T
+
+
 def read_block(chunk: Chunk, frame: Frame, number: Array | int, size: int) -> Rowset:
     """Return the block at position `number`, centred and in float64."""
     first = number * size
@@ -65,17 +78,7 @@ def read_block(chunk: Chunk, frame: Frame, number: Array | int, size: int) -> Ro
         return None if array is None else jax.lax.dynamic_slice_in_dim(array, first, size, -1)
 
     n_stored = len(frame.centre)
-    dense = jnp.zeros((0, size))
-    if n_stored:
-        if chunk.dense.ndim == 2:
-            dense = rows(chunk.dense).astype(jnp.float64) - frame.centre[:, None]
-        else:
-            # A buffer of exactly the chunk's size has no room for a start but 0.
-            start = chunk.extent[1] if chunk.dense.size > chunk.capacity * n_stored else 0
-            flat = jax.lax.dynamic_slice_in_dim(
-                chunk.dense, start + first * n_stored, size * n_stored
-            )
-            dense = (flat.reshape(size, n_stored).astype(jnp.float64) - frame.centre).T
+    dense = _centred(chunk, frame.centre, first, size) if n_stored else jnp.zeros((0, size))
     index = None if chunk.index is None else rows(chunk.index).astype(jnp.int32)
     values = rows(chunk.values)
     if index is not None and values is not None:

@@ -91,7 +91,7 @@ class _Job(NamedTuple):
             )
             size = min(size, 256) if chunk.capacity <= LARGEST_CPU_BLOCK else size
         else:
-            size = max(64, power_of_two(2**25 / cells))
+            size = max(64, power_of_two(2**27 / cells))
         return max(chunk.group_size, min(int(size), chunk.capacity))
 
     @property

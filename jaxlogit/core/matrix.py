@@ -51,7 +51,7 @@ class Block:
 
     @property
     def dense(self) -> Array:
-        """The constant and the varying columns. Joining them is a copy, which X B and X'V avoid."""
+        """The constant and the varying columns. Joining them is a copy, which most products avoid."""
         return jnp.concatenate([jnp.ones((1, self.varying.shape[1])), self.varying])
 
     def power(self, exponent: int) -> "Block":
@@ -81,10 +81,12 @@ class Block:
             product + (picked if self.values is None else picked * self.values[..., None]).sum(0).T
         )
 
+    def _dense_product(self, vectors: Array) -> Array:
+        return jnp.hstack([vectors.sum(1, keepdims=True), vectors @ self.varying.T])
+
     def add_product(self, total: dict[str, Array], vectors: Array) -> dict[str, Array]:
         """Add X'V to `total`, for V of shape (k, rows)."""
-        dense = jnp.hstack([vectors.sum(1, keepdims=True), vectors @ self.varying.T])
-        result = {"dense": total["dense"] + dense}
+        result = {"dense": total["dense"] + self._dense_product(vectors)}
         if self.index is not None:
             result["coded"] = self._scatter(total["coded"], self._by_slot(vectors))
         return result
@@ -96,13 +98,13 @@ class Block:
 
         XLA has no symmetric product, so panels of about `panel` columns skip most of the other half.
         """
-        x, w = self.dense.astype(dtype), weights.astype(dtype)
-        dense = total["dense"]
-        edges = np.linspace(0, len(x), max(1, round(len(x) / panel)) + 1).astype(int)
+        x, w = self.varying.astype(dtype), weights.astype(dtype)
+        dense = total["dense"].at[:, 0].add(self._dense_product(weights))
+        edges = np.linspace(0, len(x), min(len(x), max(1, round(len(x) / panel))) + 1).astype(int)
         for start, stop in pairwise(edges):
             weighted = (w[:, None] * x[start:stop]).reshape(-1, x.shape[1])
             part = (weighted @ x[start:].T).reshape(len(w), stop - start, -1)
-            dense = dense.at[:, start:stop, start:].add(part.astype(dense.dtype))
+            dense = dense.at[:, 1 + start : 1 + stop, 1 + start :].add(part.astype(dense.dtype))
         result = {"dense": dense}
         if self.index is None:
             return result
@@ -110,7 +112,7 @@ class Block:
         result["cross"] = self._scatter(total["cross"], self._by_slot(weighted))
         entries = self._by_slot(weights)
         if self.values is None:  # an indicator is its own square, so `cross` has the diagonal
-            result["diagonal"] = result["cross"][:, :, :: len(x)]
+            result["diagonal"] = result["cross"][:, :, :: 1 + len(x)]
         else:
             result["diagonal"] = self._scatter(total["diagonal"], entries * self.values[..., None])
         if len(self.index) > 1:

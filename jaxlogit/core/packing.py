@@ -1,7 +1,8 @@
 """Cuts observations into chunks of one shape, so that compiled kernels suit any number of rows."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
@@ -19,7 +20,7 @@ _ALIGNMENT = 64
 
 
 def power_of_two(at_least: float) -> int:
-    return 1 << max(0, int(np.ceil(at_least)) - 1).bit_length()
+    return 1 << max(0, math.ceil(at_least) - 1).bit_length()
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,6 @@ class Piece:
     first_row: int
     """The number of fitted rows before the batch that `cut` refers to."""
     cut: Cut
-    parent: Any = None
-    """The user's array on a GPU. Its rows are read for each pass, so that no copy is kept."""
 
     @property
     def positions(self) -> Array:
@@ -71,22 +70,18 @@ class Piece:
 
     def load(self, device: Any) -> Chunk:
         """Return the chunk on `device`."""
-        chunk = self.chunk
-        if isinstance(chunk.y, np.ndarray):
-            chunk = jax.device_put(chunk, device)
-        if self.parent is not None:
-            return replace(chunk, dense=_read_rows(self.parent, chunk.extent, chunk.capacity))
-        return chunk
+        on_host = isinstance(self.chunk.y, np.ndarray)
+        return jax.device_put(self.chunk, device) if on_host else self.chunk
 
 
 @partial(jax.jit, static_argnums=2)
-def _read_rows(matrix: jax.Array, extent: jax.Array, capacity: int) -> jax.Array:
-    rows = extent[1] + jnp.minimum(jnp.arange(capacity, dtype=jnp.int32), extent[0] - 1)
-    return matrix.at[rows].get(mode="promise_in_bounds").reshape(-1)
+def _last_rows(matrix: jax.Array, start: Any, capacity: int) -> jax.Array:
+    """Return the rows from `start` on, with the last repeated up to `capacity`."""
+    return matrix.at[start + jnp.arange(capacity)].get(mode="clip")
 
 
 def _aligned(shape: tuple[int, ...], dtype: Any) -> Array:
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.empty(size + _ALIGNMENT, np.uint8)
     skip = -raw.ctypes.data % _ALIGNMENT
     return raw[skip : skip + size].view(dtype).reshape(shape)
@@ -125,7 +120,13 @@ class Packer:
         """Return a packer for `n_rows` rows in batches like `design`."""
         cells = 4 + len(stored_positions(design)) + len(design.slots)
         if not placement.on_cpu:
-            capacity = int(np.clip(power_of_two(2**25 / cells), 2**12, 2**20))
+            capacity = int(
+                np.clip(
+                    power_of_two((2**27 if on_accelerator(design.dense) else 2**25) / cells),
+                    2**12,
+                    2**20,
+                )
+            )
             capacity = min(capacity, power_of_two(max(design.n_rows, 2**12)))
         elif n_rows <= LARGEST_CPU_BLOCK:
             capacity = LARGEST_CPU_BLOCK
@@ -197,75 +198,56 @@ class Packer:
 
     def piece(self, batch: Observations, cut: Cut, first_row: int, device: Any) -> Piece:
         """Pack one cut. It is sent to `device` now, or with None on each pass."""
-        n_rows = len(cut.rows)
         capacity = self._sparse_capacity(cut.n_entries) if cut.n_entries else self.capacity
         capacity = max(capacity, cut.group_size)
-        block = LARGEST_CPU_BLOCK if self.placement.on_cpu else capacity
-        filled = min(capacity, -(-n_rows // block) * block)
-        consecutive = isinstance(cut.rows, range)
-        rows = slice(cut.rows.start, cut.rows.stop) if isinstance(cut.rows, range) else cut.rows
-
-        def stacked(arrays: Any, dtype: Any = np.float64) -> Array:
-            result = _aligned((len(arrays), capacity), dtype)
-            if isinstance(arrays, np.ndarray):
-                result[:, :n_rows] = arrays
-            else:
-                for target, array in zip(result, arrays, strict=True):
-                    target[:n_rows] = array
-            # Padding copies a real row or group, since a weight of 0 would not cancel a NaN.
-            period = cut.group_size or 1
-            result[:, n_rows:filled] = np.tile(result[:, :period], (filled - n_rows) // period)
-            return result
-
-        def single(array: Array | None, dtype: Any = np.float64) -> Any:
-            return None if array is None else stacked([array[rows]], dtype)[0]
-
-        matrix, parent, start = batch.design.dense, None, 0
-        slots = [slot[rows] for slot in batch.design.slots]
+        pad = _Padder(cut, capacity, self.placement.on_cpu)
+        rows, design = pad.rows, batch.design
+        dense, start = None, 0
         if cut.n_entries:
-            dense, slots = None, _sparse_slots(matrix[rows], batch.design, cut.n_entries)
-        elif isinstance(matrix, list):
-            dtype = np.result_type(np.float32, *{column.dtype for column in matrix})
-            dense = stacked([column[rows] for column in matrix], dtype) if matrix else None
-        elif not self.row_major:
-            dense = stacked(matrix[rows].T, matrix.dtype)
-        elif on_accelerator(matrix):
-            dense, parent, start = None, matrix, rows.start  # type: ignore[union-attr]
-        elif consecutive and self._can_share(matrix):
-            dense, start = self._window(matrix, rows.start)  # type: ignore[union-attr]
+            slots = _sparse_slots(design.dense[rows], design, cut.n_entries)
         else:
-            dense = self._row_major_copy(matrix[rows], filled)
-
-        slots.sort(key=lambda slot: slot.values is not None)
+            slots = sorted((s[rows] for s in design.slots), key=lambda s: s.values is not None)
+            dense, start = self._dense(design.dense, pad)
         values = [slot.values for slot in slots if slot.values is not None]
-        index_type = np.min_scalar_type(batch.design.width)
-        if batch.weights is None and cut.present is None and n_rows == filled and device:
-            weights: Any = _unit_weights(capacity, device)
+        weights: Any
+        if batch.weights is None and cut.present is None and pad.n_rows == pad.filled and device:
+            weights = _unit_weights(capacity, device)
         else:
-            weights = (
-                single(batch.weights) if batch.weights is not None else _aligned((capacity,), float)
-            )
-            if batch.weights is None:
-                weights[:n_rows] = 1.0
-            if cut.present is not None:
-                weights[:n_rows] *= cut.present
-            weights[n_rows:filled] = 0.0
+            weights = pad.weights(batch.weights)
+        offset = batch.offset
         chunk = Chunk(
-            extent=np.array([n_rows, start], np.int32),
+            extent=np.array([pad.n_rows, start], np.int32),
             dense=dense,
-            index=stacked([slot.index for slot in slots], index_type) if slots else None,
-            values=stacked(values) if values else None,
-            y=single(batch.y, batch.y.dtype),
+            index=pad.stacked([slot.index for slot in slots], np.min_scalar_type(design.width)),
+            values=pad.stacked(values),
+            y=pad.single(batch.y, batch.y.dtype),
             weights=weights,
-            offset=None if batch.offset is None else stacked(np.atleast_2d(batch.offset[rows].T)),
-            columns={name: single(column) for name, column in batch.columns.items()},
-            clusters=single(batch.clusters, np.int32),
+            offset=None if offset is None else pad.stacked(np.atleast_2d(offset[rows].T)),
+            columns={name: pad.single(column) for name, column in batch.columns.items()},
+            clusters=pad.single(batch.clusters, np.int32),
+            row_major=self.row_major,
             group_size=cut.group_size,
         )
         if device:
             # Waiting here lets each thread's transfer run beside the others'.
             chunk = jax.block_until_ready(jax.device_put(chunk, device))
-        return Piece(chunk, first_row, cut, parent)
+        return Piece(chunk, first_row, cut)
+
+    def _dense(self, matrix: Any, pad: "_Padder") -> tuple[Any, int]:
+        """Return a chunk's dense part, and where its rows start in that."""
+        rows = pad.rows
+        if isinstance(matrix, list):
+            dtype = np.result_type(np.float32, *{column.dtype for column in matrix})
+            return pad.stacked([column[rows] for column in matrix], dtype), 0
+        if not self.row_major:
+            return pad.stacked(matrix[rows].T, matrix.dtype), 0
+        if on_accelerator(matrix) and isinstance(rows, slice):
+            if pad.n_rows == pad.capacity:
+                return matrix, rows.start
+            return _last_rows(matrix, rows.start, pad.capacity), 0
+        if isinstance(rows, slice) and self._can_share(matrix):
+            return self._window(matrix, rows.start)
+        return self._row_major_copy(np.asarray(matrix[rows]), pad), 0
 
     def _flat_size(self, n_columns: int, itemsize: int) -> int:
         slack = _ALIGNMENT // itemsize if self.placement.on_cpu else 0
@@ -280,16 +262,59 @@ class Packer:
         begin -= (flat.ctypes.data + begin * itemsize) % _ALIGNMENT // itemsize
         return flat[begin : begin + size], first - begin
 
-    def _row_major_copy(self, rows: Array, filled: int) -> Array:
-        n_rows, n_columns = rows.shape
-        size = self._flat_size(n_columns, rows.itemsize)
-        if size == rows.size and rows.flags.c_contiguous:  # a GPU's transfer is the copy
-            return rows.reshape(-1)
-        flat = _aligned((size,), rows.dtype)
-        matrix = flat[: self.capacity * n_columns].reshape(self.capacity, n_columns)
-        matrix[:n_rows] = rows
-        matrix[n_rows:filled] = rows[0]
-        return flat
+    def _row_major_copy(self, rows: Array, pad: "_Padder") -> Array:
+        if not self.placement.on_cpu and len(rows) == pad.capacity:  # the transfer is the copy
+            return rows
+        flat = _aligned((self._flat_size(rows.shape[1], rows.itemsize),), rows.dtype)
+        matrix = flat[: pad.capacity * rows.shape[1]].reshape(pad.capacity, -1)
+        matrix[: len(rows)] = rows
+        matrix[len(rows) : pad.filled] = rows[0]
+        return flat if self.placement.on_cpu else matrix
+
+
+class _Padder:
+    """Copies a cut's rows into arrays of a chunk's capacity. Only whole blocks are filled."""
+
+    def __init__(self, cut: Cut, capacity: int, on_cpu: bool) -> None:
+        self.cut, self.capacity, self.on_cpu, self.n_rows = cut, capacity, on_cpu, len(cut.rows)
+        block = LARGEST_CPU_BLOCK if on_cpu else capacity
+        self.filled = min(capacity, -(-self.n_rows // block) * block)
+        self.rows = (
+            slice(cut.rows.start, cut.rows.stop) if isinstance(cut.rows, range) else cut.rows
+        )
+
+    def stacked(self, arrays: Any, dtype: Any = np.float64) -> Any:
+        if not len(arrays):
+            return None
+        result, n_rows = _aligned((len(arrays), self.capacity), dtype), self.n_rows
+        if isinstance(arrays, np.ndarray):
+            result[:, :n_rows] = arrays
+        else:
+            for target, array in zip(result, arrays, strict=True):
+                target[:n_rows] = array
+        # Padding copies a real row or group, since a weight of 0 would not cancel a NaN.
+        if period := self.cut.group_size:
+            result[:, n_rows : self.filled] = np.tile(
+                result[:, :period], (self.filled - n_rows) // period
+            )
+        else:
+            result[:, n_rows : self.filled] = result[:, :1]
+        return result
+
+    def single(self, array: Array | None, dtype: Any = np.float64) -> Any:
+        if array is None:
+            return None
+        if not self.on_cpu and self.n_rows == self.capacity:  # the transfer is the copy
+            return array[self.rows].astype(dtype, copy=False)
+        return self.stacked([array[self.rows]], dtype)[0]
+
+    def weights(self, given: Array | None) -> Array:
+        weights = _aligned((self.capacity,), np.float64)
+        weights[: self.n_rows] = 1.0 if given is None else given[self.rows]
+        if self.cut.present is not None:
+            weights[: self.n_rows] *= self.cut.present
+        weights[self.n_rows : self.filled] = 0.0
+        return weights
 
 
 def _sparse_slots(matrix: Any, design: Design, n_entries: int) -> list[Slot]:
