@@ -1,16 +1,29 @@
 """A study: a fit and its evaluation, as the `split` settings lay them out."""
 
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from jaxlogit.model.evaluation import evaluate_batches
-from jaxlogit.model.fit import Prepared, fit_prepared
+from jaxlogit.errors import InputError, counted, listing
+from jaxlogit.model.evaluation import Curves, Evaluation, Write, curve_tables, threshold_entry
+from jaxlogit.model.fit import Prepared, fit_prepared, model_of
 from jaxlogit.model.fitted import Model
-from jaxlogit.model.results import Columns
-from jaxlogit.tables.splits import held_out
+from jaxlogit.model.folds import Division, FoldFitter, naming, strata_of
+from jaxlogit.model.outcome import Outcome, learn_outcome
+from jaxlogit.model.results import Columns, Note
+from jaxlogit.model.scoring import Scorer
+from jaxlogit.model.solution import solve
+from jaxlogit.model.threshold import choose_threshold, threshold_for
+from jaxlogit.model.training import learn_training
+from jaxlogit.stats.metrics import SCALAR_METRICS
+from jaxlogit.tables.splits import outer_folds
+from jaxlogit.tables.table import Table
+
+Results = tuple[dict[str, Any], Curves]
+_MOST_FOLDS_NAMED = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,25 +35,138 @@ class Study:
     """Further results, each written as a CSV file of that name."""
 
 
-def run_study(prepared: Prepared, write: Callable[[pd.DataFrame], None]) -> Study:
+def run_study(prepared: Prepared, write: Write | None) -> Study:
     """Fit and evaluate. `write` receives the rows of `predictions.parquet`, a batch at a time."""
-    parts = {"train": prepared.batches}
-    if prepared.recipe.settings.split:
-        pairs = list(
-            zip(prepared.batches, held_out(prepared.recipe, prepared.batches), strict=True)
-        )
-        parts = {
-            "train": [batch.take(~test) for batch, test in pairs if not test.all()],
-            "test": [batch.take(test) for batch, test in pairs if test.any()],
+    split, bounded = prepared.recipe.settings.split, prepared.store is not list
+    if split and split.folds:
+        model, pooled = cross_validated(prepared, write)
+        results = {"train": _assess(model.scorer, prepared.batches, bounded, None), "cv": pooled}
+    else:
+        parts = _held_out(prepared) if split else {"train": prepared.batches}
+        model = fit_prepared(replace(prepared, batches=parts["train"]))
+        results = {
+            name: _assess(model.scorer, batches, bounded, _labelling(write, split=name))
+            for name, batches in parts.items()
         }
-    model = fit_prepared(replace(prepared, batches=parts["train"]))
-    metrics = {}
-    for name, batches in parts.items():
+        if split:
+            model.notes += _notes({"the test rows": results["test"][0]}, results["test"][0])
+    metrics = {name: part | {"in_sample": name == "train"} for name, (part, _) in results.items()}
+    tables = curve_tables({name: curves for name, (_, curves) in results.items()})
+    if "cv" in metrics:
+        tables["folds"] = fold_table(metrics["cv"]["folds"])
+    return Study(model, metrics, tables)
 
-        def write_part(frame: pd.DataFrame, name: str = name) -> None:
-            frame.insert(1, "split", name)
-            write(frame)
 
-        metrics[name] = evaluate_batches(model.scorer, batches, write_part)
-        metrics[name]["in_sample"] = name == "train"
-    return Study(model, metrics)
+def _assess(
+    scorer: Scorer, batches: Sequence[Table], bounded: bool, write: Write | None
+) -> Results:
+    metrics, curves = Evaluation(scorer, bounded).add(scorer, batches, write).results()
+    return metrics | threshold_entry(scorer), curves
+
+
+def _labelling(write: Write | None, **labels: Any) -> Write | None:
+    """Return `write` with columns added after the row number."""
+    if write is None:
+        return None
+
+    def labelled(frame: pd.DataFrame) -> None:
+        for place, (name, value) in enumerate(labels.items(), 1):
+            frame.insert(place, name, value)
+        write(frame)
+
+    return labelled
+
+
+def _divisions(prepared: Prepared, outcome: Outcome) -> Iterator[Division]:
+    recipe = prepared.recipe
+    for folds in outer_folds(recipe, prepared.batches, strata_of(recipe, outcome)):
+        yield Division(prepared, folds, outcome)
+
+
+def _held_out(prepared: Prepared) -> dict[str, Sequence[Table]]:
+    division = next(_divisions(prepared, learn_outcome(prepared.recipe, prepared.batches)[0]))
+    for test, side in enumerate(("training", "test")):
+        if not division.n_rows(0, bool(test)):
+            raise InputError(
+                f"this leaves no {side} rows among the {counted(division.n_rows(0, not test), 'row')}"
+                " in use. Change it.",
+                "split.test",
+            )
+    division.check_training(0)
+    return {"train": division.rows(0, test=False), "test": division.rows(0, test=True)}
+
+
+def cross_validated(prepared: Prepared, write: Write | None) -> tuple[Model, Results]:
+    """Return the fit of all rows, and the results of the folds' test rows."""
+    recipe, bounded = prepared.recipe, prepared.store is not list
+    training = learn_training(recipe, prepared.batches, prepared.matrix_columns, prepared.store)
+    solution = solve(training)
+    model = model_of(solution, prepared.dropped)
+    model.scorer = replace(model.scorer, threshold=choose_threshold(model.scorer, training))
+    fitter, pooled = FoldFitter(model, solution), Evaluation(model.scorer, bounded)
+    repeats = (recipe.settings.split and recipe.settings.split.repeats) or 1
+    folds: dict[str, dict[str, Any]] = {}
+    for repeat, division in enumerate(_divisions(prepared, training.outcome), 1):
+        for fold in range(division.folds.n_folds):
+            labels = {"repeat": repeat, "fold": fold + 1}
+            name = f"fold {fold + 1}" + (f" of repeat {repeat}" if repeats > 1 else "")
+            with naming(name):
+                scorer = _fold_scorer(fitter, division, fold)
+                evaluation = Evaluation(scorer, bounded).add(
+                    scorer, division.rows(fold, test=True), _labelling(write, split="cv", **labels)
+                )
+                folds[name] = {
+                    **labels,
+                    "n_train": division.n_rows(fold, test=False),
+                    **evaluation.results(curves=False)[0],
+                    **threshold_entry(scorer),
+                    "separated": scorer.direction is not None,
+                }
+            pooled.merge(evaluation)
+    metrics, curves = pooled.results(repeats)
+    model.notes += _notes(folds, metrics)
+    over_folds = _over_folds(list(folds.values()))
+    return model, (metrics | threshold_entry(model.scorer) | over_folds, curves)
+
+
+def _fold_scorer(fitter: FoldFitter, division: Division, fold: int) -> Scorer:
+    scorer, prepared = fitter.scorer(division, fold), division.prepared
+    threshold = prepared.recipe.settings.evaluation.threshold
+    if not isinstance(threshold, float):
+        threshold = threshold_for(
+            scorer, replace(prepared, batches=division.rows(fold, test=False))
+        )
+    return replace(scorer, threshold=threshold)
+
+
+def _over_folds(folds: list[dict[str, Any]]) -> dict[str, Any]:
+    """Return the folds, and each metric's mean and standard deviation over those that define it."""
+    names = [name for name in SCALAR_METRICS if name in folds[0]]
+    table = pd.DataFrame(np.array([[fold[name] for name in names] for fold in folds]), None, names)
+    with np.errstate(invalid="ignore"):
+        return {"mean": table.mean().to_dict(), "std": table.std().to_dict(), "folds": folds}
+
+
+def fold_table(folds: list[dict[str, Any]]) -> Columns:
+    names = ("repeat", "fold", "n_train", "n_rows", *SCALAR_METRICS, "threshold")
+    return {name: [fold[name] for fold in folds] for name in names if name in folds[0]}
+
+
+def _notes(parts: dict[str, dict[str, Any]], overall: dict[str, Any]) -> list[Note]:
+    """Name the classes that test rows lack, and the levels that only they have."""
+    notes = []
+    for label in overall["classes"]:
+        if lacking := [name for name, part in parts.items() if label in part["missing_classes"]]:
+            more = len(lacking) - _MOST_FOLDS_NAMED
+            where = ", ".join(lacking[:_MOST_FOLDS_NAMED]) + (
+                f" and {more} more" if more > 0 else ""
+            )
+            message = f"The class {label!r} is missing from {where}, so it has no AUC there."
+            notes.append(Note(kind="missing_class", message=message))
+    for term, count in overall["unseen_levels"].items():
+        message = (
+            f"In {counted(count, 'test row')}, {listing([term])} has a level that training did not "
+            "see. It was given the average effect of the training rows."
+        )
+        notes.append(Note(kind="unseen_level", message=message, terms=[term], n_rows=count))
+    return notes

@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import product
@@ -47,6 +48,10 @@ class _Product:
     positions: Array
     """With an axis for each category, and on it one more entry for an unseen level. 0 is none."""
 
+    @property
+    def factors(self) -> set[str]:
+        return {*self.categories, *(name for name, _ in self.numeric)}
+
 
 class FormulaEncoder:
     """The design of a recipe's formulas, given what its factors learned."""
@@ -71,6 +76,20 @@ class FormulaEncoder:
 
     def with_encodings(self, encodings: Mapping[str, Encoding]) -> "FormulaEncoder":
         return FormulaEncoder(self.recipe, encodings, self._intercept)
+
+    def only(self, factors: Collection[str]) -> "FormulaEncoder":
+        """Return an encoder of the same columns whose design is zero but in terms of `factors`."""
+        part = copy(self)
+        part._products = [p for p in self._products if not p.factors.isdisjoint(factors)]
+        needed = set().union(*(p.factors for p in part._products))
+        part.encodings = {name: e for name, e in self.encodings.items() if name in needed}
+        vars(part).pop("categories", None)
+        return part
+
+    @property
+    def fixed(self) -> bool:
+        """Whether any part of the training rows that has every level gives the same columns."""
+        return True
 
     @cached_property
     def categories(self) -> dict[str, Category]:
@@ -205,6 +224,8 @@ class FormulaEncoder:
 
 class MatrixEncoder:
     """The design of a matrix whose columns enter as they are."""
+
+    fixed = True
 
     def __init__(self, columns: Sequence[str], intercept: bool) -> None:
         self.names = [INTERCEPT, *columns]

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from jaxlogit.errors import InputError, suggest
-from jaxlogit.settings import EncodingSettings, Settings
+from jaxlogit.settings import EncodingSettings, EvaluationSettings, InferenceSettings, Settings
 from jaxlogit.tables.encodings import LevelCounts
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.expressions import (
@@ -64,12 +66,18 @@ class Recipe:
         self.filter = self._parsed(settings.data.filter, "data.filter")
         split = settings.split
         self.rule = self._parsed(
-            split.test if split and split.kind == "rule" else None, "split.test"
+            str(split.test) if split and split.kind == "rule" else None, "split.test"
+        )
+        self.split_time = self._column(split and split.column, "split.column")
+        self.split_group = (
+            self._column(split and split.group, "split.group")
+            or self.roles.get("group")
+            or self.roles.get("cluster")
         )
 
         spoken_for = {*self.outcome.sources, *self.outcome.all_derived()}
-        for expression in (*self.roles.values(), self.rule):
-            spoken_for.update(expression.names if expression else ())
+        for expression in (*self.roles.values(), *self._split_expressions()):
+            spoken_for.update(expression.names)
         dot = [
             name for name in dict.fromkeys([*(available or ()), *derived]) if name not in spoken_for
         ]
@@ -86,6 +94,22 @@ class Recipe:
 
     def _parsed(self, text: str | None, key: str) -> Expression | None:
         return None if text is None else parse_expression(text, key, self.derived)
+
+    def _column(self, name: Any, key: str) -> Expression | None:
+        return None if name is None else column_expression(name, key, self.derived)
+
+    def _split_expressions(self) -> list[Expression]:
+        return list(filter(None, (self.rule, self.split_time, self.split_group)))
+
+    def for_folds(self) -> "Recipe":
+        """Return this recipe for fits whose predictions alone are wanted."""
+        bare = copy(self)
+        bare.roles = {role: e for role, e in self.roles.items() if role != "cluster"}
+        inference = InferenceSettings(covariance="none")
+        bare.settings = self.settings.model_copy(
+            update={"inference": inference, "evaluation": EvaluationSettings()}
+        )
+        return bare
 
     def _check(self) -> None:
         if self.outcome.text in [f.expression.text for f in self.factors.values()]:
@@ -118,13 +142,14 @@ class Recipe:
     def fitting_expressions(self, training: bool = True) -> list[Expression]:
         """Return what a row needs in order to be fitted, or else only to be evaluated."""
         roles = [e for role, e in self.roles.items() if training or role != "cluster"]
-        rule = [self.rule] if self.rule and training else []
-        return list(dict.fromkeys([self.outcome, *self.scoring_expressions(), *roles, *rule]))
+        split = self._split_expressions() if training else []
+        return list(dict.fromkeys([self.outcome, *self.scoring_expressions(), *roles, *split]))
 
     def needs(self, expressions: Iterable[Expression], categories: Iterable[str] = ()) -> Needs:
         """Return the columns behind `expressions`. The factors in `categories` keep their text."""
         expressions = list(expressions)
         as_text = [self.roles[role] for role in _LABEL_ROLES if role in self.roles]
+        as_text += [self.split_group] if self.split_group else []
         as_text += [] if self.settings.model.trials else [self.outcome]
         as_text += [
             factor.expression

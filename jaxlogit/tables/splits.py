@@ -1,45 +1,292 @@
-"""Which rows are held back for testing."""
+"""Which rows are held back for testing.
 
-from collections.abc import Sequence
+A row's part follows from the seed and its row number, group or time, and from a few cuts that are
+found once. So it is the same however the rows are batched.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
-from jaxlogit.errors import InputError
+from jaxlogit.errors import InputError, counted
 from jaxlogit.tables.evaluate import Scope
+from jaxlogit.tables.expressions import Expression
+from jaxlogit.tables.quantiles import quantiles
 from jaxlogit.tables.recipe import Recipe
-from jaxlogit.tables.table import Array, Table
+from jaxlogit.tables.streams import Mapped
+from jaxlogit.tables.table import Array, Labels, Table, as_labels
+
+OfRows = Callable[[Table], Array]
+
+# This many groups are placed one by one. Any further ones are too small to upset the shares.
+_PLACED_SINGLY = 2000
+_CANDIDATE_TIMES = 512
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """Rows divided into parts, and the folds that those make."""
+
+    parts: OfRows
+    n_parts: int
+    forward: bool = False
+    """Each fold tests one part and trains on those before it, not on all the others."""
+
+    @property
+    def n_folds(self) -> int:
+        return self.n_parts - self.forward
+
+    def sides(self, parts: Array, fold: int) -> tuple[Array, Array]:
+        """Return which entries of `parts` train in a fold, and which test."""
+        test = parts == fold + self.forward
+        return parts <= fold if self.forward else ~test, test
+
+    def masks(self, rows: Table) -> list[tuple[Array, Array]]:
+        """Return, for each fold, which of `rows` train and which test."""
+        parts = self.parts(rows)
+        return [self.sides(parts, fold) for fold in range(self.n_folds)]
 
 
 def _draws(numbers: Array, seed: int) -> Array:
-    """Return a uniform number for each row number, the same wherever it is computed (SplitMix64)."""
-    bits = (numbers.astype(np.uint64) + np.uint64(seed * 0x632BE59BD9B4E019 % 2**64)) * np.uint64(
-        0x9E3779B97F4A7C15
-    )
+    """Return 32 random bits for each number, the same wherever they are computed (SplitMix64)."""
+    bits = numbers.astype(np.uint64) + np.uint64(seed * 0x632BE59BD9B4E019 % 2**64)
+    bits *= np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-    return (bits ^ (bits >> np.uint64(31))) / 2.0**64
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(factor)
+    return (bits >> np.uint64(32)).astype(np.uint32)
 
 
-def held_out(recipe: Recipe, batches: Sequence[Table]) -> list[Array]:
-    """Return which rows of each batch are test rows."""
-    split = recipe.settings.split
+def group_keys(rows: Table, group: Expression) -> Array:
+    """Return an integer for each row's group, which depends on nothing but its label."""
+    column = Scope(rows).column(group)
+    if not isinstance(column, Labels):
+        values = _seconds(column) if column.dtype.kind == "M" else column.astype(np.float64)
+        return pd.util.hash_array(values + 0.0)
+    codes, present = pd.factorize(column.codes)
+    texts = np.array([column.levels[code] for code in present.tolist()], object)
+    # A frame's 7 and a file's "7" are one group, so that both are split alike.
+    numbers = pd.to_numeric(texts, errors="coerce").astype(np.float64) + 0.0
+    keys = np.where(np.isnan(numbers), pd.util.hash_array(texts), pd.util.hash_array(numbers))
+    return keys[codes]
+
+
+def _seconds(dates: Array) -> Array:
+    return (dates - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+
+
+def _no_strata(rows: Table) -> Array:
+    return np.zeros(len(rows), np.int8)
+
+
+def _quotas(first: int, count: int, shares: Array) -> Array:
+    """Return each part's rows of a stratum. Remainders carry over from the `first` rows before."""
+    if (shares == shares[0]).all():
+        return count // len(shares) + np.roll(np.arange(len(shares)) < count % len(shares), first)
+    before, after = np.floor(np.array([first, first + count]) * shares[1] + 0.5)
+    return np.array([count - (after - before), after - before], int)
+
+
+def _by_rows(batches: Sequence[Table], shares: Array, seed: int, strata: OfRows) -> OfRows:
+    by_stratum: dict[int, list[Array]] = {}
+    for batch in batches:
+        draws, codes = _draws(batch.row_numbers(), seed), strata(batch)
+        for code in np.flatnonzero(np.bincount(codes)).tolist():
+            by_stratum.setdefault(code, []).append(draws[codes == code])
+    cuts, first = np.zeros((max(by_stratum) + 1, len(shares)), np.int64), 0
+    for code in sorted(by_stratum):
+        draws = np.concatenate(by_stratum.pop(code))
+        draws.sort()
+        ends = np.cumsum(_quotas(first, len(draws), shares))
+        cuts[code] = draws.take(ends, mode="clip")
+        cuts[code, ends == len(draws)] = 2**32
+        first += len(draws)
+    cuts += np.arange(len(cuts))[:, None] << 32
+    part_after = np.tile(np.arange(len(shares), dtype=np.int16), len(cuts))
+
+    def parts(rows: Table) -> Array:
+        keys = _draws(rows.row_numbers(), seed) + (strata(rows).astype(np.int64) << 32)
+        return part_after[np.searchsorted(cuts.ravel(), keys, "right")]
+
+    return parts
+
+
+def _group_counts(
+    batches: Sequence[Table], group: Expression, strata: OfRows
+) -> tuple[Array, Array]:
+    """Return the sorted keys of the groups, and each one's rows in each stratum."""
+    keys, counts = np.zeros(0, np.uint64), np.zeros((0, 1), np.int64)
+    for batch in batches:
+        new, codes = group_keys(batch, group), strata(batch)
+        merged, place = np.unique(np.concatenate([keys, new]), return_inverse=True)
+        width = max(counts.shape[1], int(codes.max()) + 1)
+        grown = np.bincount(place[len(keys) :] * width + codes, minlength=len(merged) * width)
+        grown = grown.reshape(-1, width)
+        grown[place[: len(keys)], : counts.shape[1]] += counts
+        keys, counts = merged, grown
+    return keys, counts
+
+
+def _place_groups(counts: Array, draws: Array, shares: Array) -> Array:
+    """Return a part for each group, so that each part gets about its share of each stratum."""
+    sizes = counts.sum(axis=1)
+    loads = np.column_stack([counts, sizes]) / np.maximum([*counts.sum(axis=0), sizes.sum()], 1)
+    # Bulky groups go first, while small ones are left to even things out. The seed blurs the order.
+    order = np.argsort(-loads.max(axis=1) * (0.25 + draws / 2**32), kind="stable")
+    parts, small = np.empty(len(counts), np.int16), order[_PLACED_SINGLY:]
+    filled = np.zeros((len(shares), loads.shape[1]))
+    for index in order[:_PLACED_SINGLY]:
+        load = loads[index]
+        parts[index] = part = ((filled + load / 2) @ load / shares).argmin()
+        filled[part] += load
+    small = small[np.argsort(draws[small], kind="stable")]
+    main_stratum = loads[small, :-1].argmax(axis=1)
+    for stratum in np.unique(main_stratum):
+        members = small[main_stratum == stratum]
+        middles = (np.cumsum(sizes[members]) - sizes[members] / 2) / sizes[members].sum()
+        parts[members] = np.searchsorted(np.cumsum(shares)[:-1], middles)
+    return parts
+
+
+def _by_groups(keys: Array, counts: Array, group: Expression, shares: Array, seed: int) -> OfRows:
+    placed = _place_groups(counts, _draws(keys, seed), shares)
+    return lambda rows: placed[np.searchsorted(keys, group_keys(rows, group))]
+
+
+def _times(rows: Table, expression: Expression) -> Array:
+    column = Scope(rows).column(expression)
+    if not isinstance(column, Labels):
+        return _seconds(column) if column.dtype.kind == "M" else column.astype(np.float64)
+    if column.numbers is not None:
+        return column.lookup(column.numbers, np.nan)
+    codes, present = pd.factorize(column.codes)
+    texts = [column.levels[code] for code in present.tolist()]
+    numbers = pd.to_numeric(np.array(texts, object), errors="coerce").astype(np.float64)
+    if not np.isnan(numbers).any():
+        return numbers[codes]
+    dates = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True).tz_localize(None)
+    if dates.hasnans:
+        row = int(dates.isna()[codes].argmax())
+        raise InputError(
+            f"{rows.locate(row)}: {texts[codes[row]]!r} in {expression.text!r} is neither a number "
+            "nor a date written as 2020-12-31. Derive a column that is.",
+            expression.key,
+        )
+    return _seconds(dates.to_numpy())[codes]
+
+
+def _by_time(batches: Sequence[Table], time: Expression, n_parts: int) -> Folds:
+    """Cut between distinct times into parts of about equal size, or as many as there are times."""
+    step = max(1, _CANDIDATE_TIMES // n_parts)
+    columns: Mapped[tuple[Array, None]] = Mapped(lambda rows: (_times(rows, time), None), batches)
+    grid = quantiles(columns, np.linspace(0, 1, step * n_parts + 1), interpolate=False)
+    candidates, starts = np.unique(grid, return_index=True)
+    n_parts, chosen = min(n_parts, len(candidates)), [0]
+    for part in range(1, n_parts):
+        nearest = np.abs(starts - part * (len(grid) - 1) / n_parts).argmin()
+        chosen.append(np.clip(nearest, chosen[-1] + 1, len(candidates) - n_parts + part))
+    cuts = candidates[chosen[1:]]
+    return Folds(
+        lambda rows: np.searchsorted(cuts, _times(rows, time), "right").astype(np.int16),
+        n_parts,
+        forward=True,
+    )
+
+
+def _too_few(n_folds: int, count: int, unit: str, more: str = "") -> InputError:
+    return InputError(
+        f"{n_folds:,} folds cannot be made of {counted(count, unit)}{more}. Ask for fewer.",
+        "split.folds",
+    )
+
+
+def outer_folds(recipe: Recipe, batches: Sequence[Table], strata: OfRows | None) -> Iterator[Folds]:
+    """Yield the folds of each repeat of the `split`. A holdout or a rule is one fold."""
+    for folds in _outer_folds(recipe, batches, strata):
+        if matched := recipe.roles.get("group"):
+            _check_whole(batches, matched, folds)
+        yield folds
+
+
+def _outer_folds(
+    recipe: Recipe, batches: Sequence[Table], strata: OfRows | None
+) -> Iterator[Folds]:
+    split, group = recipe.settings.split, recipe.split_group
     assert split is not None
-    if recipe.rule:
-        masks = [Scope(batch).numbers(recipe.rule) != 0 for batch in batches]
-    else:
-        draws = [_draws(batch.row_numbers(), split.seed) for batch in batches]
-        limit = np.quantile(np.concatenate(draws), float(split.test or 0.3))
-        masks = [draw < limit for draw in draws]
-    if not any(mask.any() for mask in masks) or all(mask.all() for mask in masks):
-        raise InputError("this leaves no test rows or no training rows. Change it.", "split.test")
-    return masks
+    n_folds = split.folds or 1
+    if rule := recipe.rule:
+        yield Folds(lambda rows: (Scope(rows).numbers(rule) != 0).view(np.int8), 2, forward=True)
+        return
+    if recipe.split_time:
+        folds = _by_time(batches, recipe.split_time, n_folds + 1)
+        if folds.n_folds < n_folds:
+            raise _too_few(n_folds, folds.n_parts, "distinct time", ", since the first only train")
+        yield folds
+        return
+    if split.stratify and strata is None:
+        raise InputError("these rows have no class to stratify by. Remove it.", "split.stratify")
+    strata = _no_strata if strata is None or split.stratify is False else strata
+    holdout, test = split.kind == "holdout", float(split.test or 0)
+    shares = np.array([1 - test, test]) if holdout else np.full(n_folds, 1 / n_folds)
+    if group:
+        keys, counts = _group_counts(batches, group, strata)
+    if (count := len(keys) if group else sum(map(len, batches))) < n_folds:
+        raise _too_few(n_folds, count, "group" if group else "row")
+    for repeat in range(split.repeats or 1):
+        seed = (split.seed or 0) + (repeat << 40)
+        if group:
+            yield Folds(_by_groups(keys, counts, group, shares, seed), len(shares), holdout)
+        else:
+            yield Folds(_by_rows(batches, shares, seed, strata), len(shares), holdout)
+
+
+def _check_whole(batches: Sequence[Table], group: Expression, folds: Folds) -> None:
+    """Refuse a split that cuts a matched set."""
+    keys, counts = _group_counts(batches, group, folds.parts)
+    cut = keys[np.count_nonzero(counts, axis=1) > 1]
+    for batch in batches if len(cut) else ():
+        for row in np.flatnonzero(np.isin(group_keys(batch, group), cut))[:1]:
+            label = as_labels(Scope(batch).column(group)[row : row + 1])
+            raise InputError(
+                f"{batch.locate(row)}: the split parts the rows with {group.text} = "
+                f"{label.levels[label.codes[0]]!r} ({counted(len(cut), 'such group')} in all). "
+                "Split by something that is the same throughout a group.",
+                "split",
+            )
+
+
+def inner_folds_of(
+    recipe: Recipe, batches: Sequence[Table], n_folds: int, strata: OfRows | None = None
+) -> Folds:
+    """Return folds inside the training rows, which keep the split's groups and time order.
+
+    There are fewer than `n_folds` where there are fewer groups or times.
+    """
+    split, group = recipe.settings.split, recipe.split_group
+    seed = ((split and split.seed) or 0) + (1 << 52)
+    if recipe.split_time:
+        folds = _by_time(batches, recipe.split_time, n_folds + 1)
+        if folds.n_folds:
+            return folds
+        # Rows of a single time have no order to keep.
+    strata = _no_strata if strata is None or (split and split.stratify is False) else strata
+    if group:
+        keys, counts = _group_counts(batches, group, strata)
+    n_folds = min(n_folds, len(keys) if group else sum(map(len, batches)))
+    if n_folds < 2:
+        raise InputError(
+            f"the training rows are a single {'group' if group else 'row'}, so they have no inner "
+            "folds to choose a setting or cross-fit an encoding on. Train on more.",
+            "split",
+        )
+    shares = np.full(n_folds, 1 / n_folds)
+    if group:
+        return Folds(_by_groups(keys, counts, group, shares, seed), n_folds)
+    return Folds(_by_rows(batches, shares, seed, strata), n_folds)
 
 
 def inner_folds(recipe: Recipe, rows: Table, n_folds: int) -> list[tuple[Array, Array]]:
-    """Return, for each fold inside the training rows, which of `rows` train and which test.
-
-    It depends on each row alone, so batches can be assigned one at a time.
-    """
-    seed = recipe.settings.split.seed if recipe.settings.split else 0
-    fold = (_draws(rows.row_numbers(), seed + 1) * n_folds).astype(int)
-    return [(fold != number, fold == number) for number in range(n_folds)]
+    """Return which of `rows` train and test in each inner fold, where they are the only batch."""
+    return inner_folds_of(recipe, [rows], n_folds).masks(rows)
