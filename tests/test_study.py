@@ -10,6 +10,7 @@ from scipy.special import expit
 from sklearn import metrics as sk
 
 import jaxlogit as jl
+from jaxlogit.likelihoods import Likelihood
 from jaxlogit.model.api import prepare_frame, settings_from_keywords
 from jaxlogit.model.folds import FoldFitter
 from jaxlogit.model.study import run_study
@@ -197,3 +198,33 @@ def test_a_run_writes_its_study_and_runs_again(tmp_path, split, part):
     for name in ("roc", "calibration", "lift"):
         assert set(pd.read_csv(tmp_path / "first" / f"{name}.csv").part) == {"train", part}
     assert (tmp_path / "first" / "folds.csv").exists() == (part == "cv")
+
+
+def choices(n_sets=60):
+    frame = rows(3 * n_sets).assign(choice=np.arange(3 * n_sets) // 3)
+    utility = frame.x + np.random.default_rng(1).gumbel(size=len(frame))
+    return frame.assign(y=(utility == utility.groupby(frame.choice).transform("max")).astype(int))
+
+
+def test_conditional_metrics_are_within_groups():
+    frame, keywords = choices(), {"likelihood": "conditional", "group": "choice"}
+    result, predictions = study(frame, {"kind": "kfold", "folds": 2}, "y ~ x", **keywords)
+    assert predictions.fold.groupby(frame.choice).nunique().max() == 1
+    train, cv = result.metrics["train"], result.metrics["cv"]
+    assert train["log_loss"] == pytest.approx(-result.model.log_likelihood / 60)
+    beaten = predictions.p_1.groupby(frame.choice).rank()[frame.y == 1] - 1
+    assert cv["auc"] == pytest.approx(beaten.mean() / 2)
+    assert cv["recall"] == pytest.approx((beaten == 2).mean())
+    assert cv["within_groups"]
+    with pytest.raises(jl.InputError, match="the split parts the rows with choice = "):
+        study(frame, {"kind": "rule", "test": "x > 0"}, "y ~ x", **keywords)
+
+
+def test_a_numeric_outcome_has_only_a_log_loss():
+    normal = Likelihood(lambda eta, y: -((y - eta[0]) ** 2) / 2, outcomes=None)
+    frame = rows()
+    result, predictions = study(frame, {"kind": "kfold", "folds": 2}, "z ~ x", likelihood=normal)
+    cv = result.metrics["cv"]
+    assert cv["log_loss"] == pytest.approx(((frame.z - predictions.eta) ** 2).mean() / 2)
+    assert list(cv["mean"]) == ["log_loss"]
+    assert "auc" not in cv

@@ -48,7 +48,7 @@ class Evaluation:
         """Score `batches`, and pass the predictions of each to `write`."""
         add_batch = self._add_classes if self.classes else self._add_numbers
         for batch in batches:
-            rows = scorer.informative(batch) if scorer.family.likelihood.relative else batch
+            rows = scorer.informative(batch)
             if not len(rows):
                 continue
             self.n_rows += len(rows)
@@ -128,7 +128,9 @@ def evaluate_batches(
     scorer: Scorer, batches: Iterable[Table], write: Write | None = None
 ) -> dict[str, Any]:
     """Return the metrics of complete rows, and pass each batch's predictions to `write`."""
-    metrics, _ = Evaluation(scorer).add(scorer, batches, write).results(curves=False)
+    metrics, _ = (
+        Evaluation(scorer).add(scorer, scorer.scorable(batches), write).results(curves=False)
+    )
     return metrics | threshold_entry(scorer)
 
 
@@ -151,4 +153,6 @@ def curves(scorer: Scorer, batches: Iterable[Table], part: str = "rows") -> dict
 
     A class that all or none of the rows have gets no curves, and a conditional model no `roc`.
     """
-    return curve_tables({part: Evaluation(scorer).add(scorer, batches).results()[1]})
+    return curve_tables(
+        {part: Evaluation(scorer).add(scorer, scorer.scorable(batches)).results()[1]}
+    )

@@ -131,9 +131,7 @@ class FoldFitter:
             return None
         training, optimum = self.solution.training, self.solution.optimum
         model = training.recipe.settings.model
-        plain = not (
-            model.penalty or getattr(model, "bounds", None) or model.group or optimum.limit
-        )
+        plain = not (model.penalty or model.bounds or model.group or optimum.limit)
         if plain and training.encoder.fixed and optimum.hessian is not None and len(optimum.free):
             return Factor(optimum.hessian).lower.diagonal() ** 2
         return None
@@ -142,6 +140,7 @@ class FoldFitter:
         """Fit with the test rows' weights at zero, unless that leaves any estimate in doubt."""
         assert self.whole and self.solution and self._pivots is not None
         optimum, trains = self.solution.optimum, division.trains(fold)
+        assert optimum.hessian is not None
         share = division.n_rows(fold, test=False) / len(trains)
         objective = optimum.problem.reweighted(trains).objective(optimum.free, optimum.theta)
         result = newton(

@@ -53,7 +53,7 @@ def run_study(prepared: Prepared, write: Write | None) -> Study:
     metrics = {name: part | {"in_sample": name == "train"} for name, (part, _) in results.items()}
     tables = curve_tables({name: curves for name, (_, curves) in results.items()})
     if "cv" in metrics:
-        tables["folds"] = fold_table(metrics["cv"]["folds"])
+        tables["folds"] = fold_table(results["cv"][0]["folds"])
     return Study(model, metrics, tables)
 
 

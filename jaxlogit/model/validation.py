@@ -74,8 +74,8 @@ def cross_validate(
     numbers, each fold trains on the rows before those that it tests. The other keywords are those
     of `fit`, and `split` may give a config's `split:` section in place of these.
     """
-    keys = {"folds": folds, "repeats": repeats, "seed": seed, "stratify": stratify}
-    keys = {k: v for k, v in (keys | {"group": groups, "column": time}).items() if v is not None}
+    given = {"folds": folds, "repeats": repeats, "seed": seed, "stratify": stratify}
+    keys = {k: v for k, v in (given | {"group": groups, "column": time}).items() if v is not None}
     split = {"kind": "kfold" if time is None else "time", **(keywords.pop("split", None) or {})}
     if repeated := split.keys() & keys.keys():
         raise InputError("this is given twice. Remove one.", f"split.{min(repeated)}")

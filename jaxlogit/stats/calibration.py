@@ -17,7 +17,7 @@ from jaxlogit.tables.table import Array
 
 _BINS = 1024
 _POINTS = 4 * _BINS
-_OUTCOMES = np.repeat([0, 1], _POINTS // 2)
+_OUTCOMES: Any = np.repeat([0, 1], _POINTS // 2)
 
 
 @jax.jit
