@@ -3,12 +3,30 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.special import chdtrc
 
+from jaxlogit.errors import InputError, listing
+from jaxlogit.likelihoods import Likelihood
+from jaxlogit.model.contrasts import Coefficients, coefficient_names
+from jaxlogit.model.diagnostics import influential_rows, require_own_rows, variance_inflation
+from jaxlogit.model.effects import Effects, require_row_probabilities
 from jaxlogit.model.results import Columns, Note
 from jaxlogit.model.solution import Solution
+from jaxlogit.model.term_tests import entries_of, term_tests, wald_test
+from jaxlogit.model.uncertainty import (
+    COVARIANCE,
+    Uncertainty,
+    is_sampled,
+    is_shrunk,
+    trusts_likelihood,
+    uncertainty_of,
+)
 from jaxlogit.settings import Settings
-from jaxlogit.stats.covariance import cluster_score_squares, sandwich, score_squares
+from jaxlogit.stats.hypotheses import PENALISED_RATIO, WALD, normal_quantile
+from jaxlogit.stats.profile import Profile
 from jaxlogit.tables.table import Array
+
+_INTERVALS = "inference.intervals"
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,22 +44,176 @@ class Inference:
 
 def check_inference(settings: Settings) -> None:
     """Refuse combinations of settings that make no statistical sense, before any fitting."""
+    model, chosen = settings.model, settings.inference
+    if model.firth and is_sampled(settings):
+        raise InputError(
+            "Firth's penalty depends on the scale of the weights, which for sampling weights is "
+            "arbitrary. Remove the penalty or the weights.",
+            "model.penalty",
+        )
+    if chosen.covariance not in ("model", "none"):
+        refuse_shrunk(settings, "standard errors", COVARIANCE)
+    if chosen.covariance == "bootstrap":
+        _refuse_bounded(settings, "the bootstrap", COVARIANCE)
+    if chosen.intervals:
+        refuse_shrunk(settings, "intervals", _INTERVALS)
+        _refuse_no_errors(settings, "intervals", _INTERVALS)
+    if chosen.intervals == "profile":
+        _check_profile(settings)
+    if chosen.term_tests:
+        check_tests(settings, "inference.term_tests")
+    if chosen.diagnostics:
+        refuse_shrunk(settings, "leverage or variance inflation", "inference.diagnostics")
+
+
+def _check_likelihood(settings: Settings, likelihood: Likelihood) -> None:
+    chosen = settings.inference
+    if chosen.covariance == "HC3" and likelihood.grouped:
+        raise InputError(
+            f"HC3 needs each row's leverage, and the rows of a {likelihood.name} model share their "
+            "group's likelihood. Use `HC1` or `bootstrap`, which go by groups.",
+            COVARIANCE,
+        )
+    if chosen.effects:
+        require_row_probabilities(likelihood, "effects", "inference.effects")
+    if chosen.diagnostics:
+        require_own_rows(likelihood, "inference.diagnostics")
+
+
+def _check_profile(settings: Settings) -> None:
+    _refuse_bounded(settings, "a profile interval", _INTERVALS)
+    if not trusts_likelihood(settings):
+        kind = settings.inference.covariance
+        doubt = "sampling weights" if is_sampled(settings) else f"`covariance: {kind}`"
+        raise InputError(
+            f"profile intervals take the likelihood to be that of the data, and with {doubt} it is "
+            "not taken to be. Use `intervals: wald`.",
+            _INTERVALS,
+        )
+
+
+def check_tests(settings: Settings, key: str | None = None) -> None:
+    """Refuse tests of terms, or between models, where no chi-squared distribution holds."""
+    refuse_shrunk(settings, "tests", key)
+    _refuse_bounded(settings, "a chi-squared test", key)
+    _refuse_no_errors(settings, "tests", key)
+
+
+def refuse_shrunk(settings: Settings, what: str, key: str | None) -> None:
+    if is_shrunk(settings):
+        assert settings.model.penalty is not None
+        raise InputError(
+            f"the {settings.model.penalty.kind} penalty biases the estimates on purpose, so they "
+            f"have no valid {what}. Remove the penalty, or use `penalty: firth`.",
+            key,
+        )
+
+
+def _refuse_bounded(settings: Settings, what: str, key: str | None) -> None:
+    if getattr(settings.model, "bounds", None):
+        raise InputError(
+            f"{what} is not valid where an estimate may rest on a bound. Remove `model.bounds`, or "
+            "do without it.",
+            key,
+        )
+
+
+def _refuse_no_errors(settings: Settings, what: str, key: str | None) -> None:
+    if settings.inference.covariance == "none":
+        raise InputError(f"with `covariance: none` there are no {what}. Choose a covariance.", key)
 
 
 def infer(solution: Solution) -> Inference:
     """Return the inference that the settings ask for."""
-    optimum, training = solution.optimum, solution.training
-    settings = training.recipe.settings
-    kind, sampling = settings.inference.covariance, settings.model.weight_kind == "sampling"
-    n = training.totals.n_rows if sampling else training.totals.weight
-    if kind == "none":
-        return Inference(None)
-    if kind == "cluster":
-        count = len(training.clusters[0])
-        covariance = sandwich(optimum, cluster_score_squares(optimum, count)) * count / (count - 1)
-    elif kind == "model" and not sampling:
-        covariance = optimum.inverse_information
-    else:
-        factor = {"model": n / (n - 1), "HC1": n / (n - len(solution.problem.free))}.get(kind, 1.0)
-        covariance = sandwich(optimum, score_squares(optimum, sampling, kind == "HC3")) * factor
-    return Inference(optimum.to_user(np.asarray(covariance)))
+    settings = solution.training.recipe.settings
+    _check_likelihood(settings, solution.problem.family.likelihood)
+    uncertainty = uncertainty_of(solution)
+    covariance, notes = uncertainty.covariance, uncertainty.notes
+    intervals = p_values = None
+    default = "profile" if solution.optimum.firth and trusts_likelihood(settings) else "wald"
+    if (settings.inference.intervals or default) == "profile":
+        intervals, p_values = _profile(solution)
+        notes = notes + _unprofiled_notes(solution, intervals)
+    overall = _overall_test(solution, covariance)
+    return Inference(
+        covariance, intervals, p_values, overall, notes, _tables(solution, uncertainty)
+    )
+
+
+def _finite_entries(solution: Solution) -> Array:
+    free, limit = solution.problem.free, solution.optimum.limit
+    return free[~limit.infinite[free]] if limit else free
+
+
+def _profile(solution: Solution) -> tuple[Array, Array | None]:
+    """Return profile limits, and under Firth's penalty the p-values that agree with them."""
+    profile, size = Profile(solution.optimum), solution.problem.basis.size
+    z = normal_quantile(solution.training.recipe.settings.inference.level)
+    intervals, ratios = np.full((size, 2), np.nan), np.full(size, np.nan)
+    for entry in _finite_entries(solution):
+        intervals[entry] = profile.limits(profile.functions[entry], z)
+        if solution.optimum.firth:
+            ratios[entry] = profile.ratio(profile.functions[entry, None])
+    return intervals, chdtrc(1, ratios) if solution.optimum.firth else None
+
+
+def _unprofiled_notes(solution: Solution, intervals: Array) -> list[Note]:
+    entries = _finite_entries(solution)
+    if not (terms := solution.describe(entries[np.isnan(intervals[entries]).any(axis=1)])):
+        return []
+    message = (
+        f"A profile limit of {listing(terms)} is left empty, since the likelihood could not be "
+        "followed that far."
+    )
+    return [Note(kind="profile", message=message, terms=terms)]
+
+
+def _overall_test(solution: Solution, covariance: Array | None) -> tuple[str, float | None] | None:
+    """Return the test of all slopes, where the plain likelihood ratio would not be valid."""
+    optimum, settings = solution.optimum, solution.training.recipe.settings
+    plain = settings.inference.covariance in ("model", "none") and not is_sampled(settings)
+    if plain and not optimum.firth:
+        return None
+    slopes, statistic = entries_of(solution, solution.training.encoder.terms), np.nan
+    if not plain:
+        statistic = wald_test(solution, covariance, slopes).statistic
+    elif covariance is not None:
+        profile = Profile(optimum)
+        statistic = profile.ratio(profile.functions[slopes])
+    return PENALISED_RATIO if plain else WALD, None if np.isnan(statistic) else statistic
+
+
+def _tables(solution: Solution, uncertainty: Uncertainty) -> dict[str, Columns]:
+    chosen, covariance = solution.training.recipe.settings.inference, uncertainty.covariance
+    tables: dict[str, Columns] = {}
+    if chosen.contrasts:
+        tables["contrasts"] = _coefficients(solution, covariance).table(
+            chosen.contrasts, chosen.level
+        )
+    if chosen.effects:
+        tables |= Effects.of(solution, covariance).tables()
+    if chosen.term_tests:
+        tables["term_tests"] = term_tests(solution, covariance)
+    if chosen.diagnostics:
+        tables["variance_inflation"] = variance_inflation(solution)
+        tables["influential_rows"] = influential_rows(solution)
+    if uncertainty.lost_draws is not None:
+        free, (classes, terms) = solution.problem.free, solution.labels
+        tables["bootstrap"] = {
+            "class": [classes[entry] for entry in free],
+            "term": [terms[entry] for entry in free],
+            "lost_draws": uncertainty.lost_draws[free].tolist(),
+        }
+    return tables
+
+
+def _coefficients(solution: Solution, covariance: Array | None) -> Coefficients:
+    entries, basis = solution.entries, solution.problem.basis
+    finite = np.isin(entries, _finite_entries(solution))
+    classes, terms = (np.array(labels, object)[entries].tolist() for labels in solution.labels)
+    return Coefficients(
+        coefficient_names(classes, terms),
+        np.where(finite, solution.optimum.estimates[entries], np.nan),
+        None if covariance is None else covariance[np.ix_(entries, entries)],
+        np.isin(entries % basis.width, solution.training.encoder.supervised_columns),
+    )

@@ -1,7 +1,149 @@
 """The methods of a model that compute further inference."""
 
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxlogit.errors import InputError
+from jaxlogit.model.contrasts import Coefficients, Contrast, coefficient_names
+from jaxlogit.model.diagnostics import row_diagnostics, variance_inflation
+from jaxlogit.model.effects import Effects, require_row_probabilities
+from jaxlogit.model.inference import check_tests
+from jaxlogit.model.nested import nested_test
+from jaxlogit.model.prediction_intervals import probability_intervals
+from jaxlogit.model.solution import Solution
 from jaxlogit.model.state import ModelState
+from jaxlogit.model.term_tests import term_tests
+from jaxlogit.model.uncertainty import uncertainty_of
+from jaxlogit.model.variables import find_variables, variable_names
+from jaxlogit.stats.hypotheses import HypothesisTest
+from jaxlogit.tables.table import Array
 
 
 class InferenceMethods(ModelState):
-    """Effects, tests and diagnostics."""
+    """Effects, tests and diagnostics.
+
+    Those that average over the training rows or refit them are closed to a loaded model, unless
+    the `inference` settings had them computed with the fit.
+    """
+
+    @cached_property
+    def variables(self) -> list[str]:
+        """The variables that have effects, in the formula's order."""
+        if self.training is not None:
+            return [variable.name for variable in find_variables(self.training)]
+        if "effects" in self.tables:
+            return list(dict.fromkeys(self.tables["effects"]["variable"]))
+        return variable_names(self.scorer.encoder)
+
+    def effects(self) -> pd.DataFrame:
+        """Return the average marginal effects, as in `effects.csv`."""
+        return pd.DataFrame(self._effect_tables["effects"])
+
+    def effect_curve(self, variable: str, values: Any = None) -> pd.DataFrame:
+        """Return the average probability with `variable` set to each of `values` in every row.
+
+        The usual values are a category's levels, or a grid over the bulk of a number.
+        """
+        return pd.DataFrame(self._effects.curve(variable, values))
+
+    def risks(self, variable: str | None = None, values: Any = None) -> pd.DataFrame:
+        """Return adjusted risks with their differences and ratios, as in `risks.csv`.
+
+        They are against the reference level, or the first of `values`. With no `variable`, all
+        categories and 0/1 columns are listed.
+        """
+        if variable is not None:
+            return pd.DataFrame(self._effects.risks(variable, values))
+        if values is not None:
+            raise InputError("name the variable that these values are of.", "values")
+        return pd.DataFrame(self._effect_tables["risks"])
+
+    def term_tests(self) -> pd.DataFrame:
+        """Return a type II test of each term, as in `term_tests.csv`."""
+        if "term_tests" in self.tables:
+            return pd.DataFrame(self.tables["term_tests"])
+        check_tests(self.settings)
+        solution = self.solution()
+        return pd.DataFrame(term_tests(solution, self._whole_covariance(solution)))
+
+    def contrast(self, *contrasts: Contrast) -> pd.DataFrame:
+        """Estimate linear combinations of coefficients: "g[T.b] - g[T.c]", or {"x": 10}.
+
+        Where several classes have coefficients, they are named `class[term]`.
+        """
+        return pd.DataFrame(self._named.table(contrasts, self.settings.inference.level))
+
+    def wald_test(self, *contrasts: Contrast) -> HypothesisTest:
+        """Test that all `contrasts` hold: each is 0, or is an equation such as "x = 2 * z"."""
+        return self._named.test(contrasts)
+
+    def nested_test(self, other: "InferenceMethods") -> HypothesisTest:
+        """Test the smaller of two models of the same rows against the larger, which contains it."""
+        if not isinstance(other, InferenceMethods):
+            raise InputError(f"give a fitted model to test against, not {type(other).__name__}.")
+        smaller, larger = sorted([self, other], key=lambda model: model.statistics.n_coefficients)
+        for model in (smaller, larger):
+            check_tests(model.settings)
+        solution = larger.solution()
+        return nested_test(solution, smaller.solution(), lambda: larger._whole_covariance(solution))
+
+    def predict_interval(self, rows: Any, **vectors: Any) -> pd.DataFrame:
+        """Return each row's probability with its error and its confidence interval.
+
+        The index is the row's position. With more than two classes, a row has a line for each.
+        """
+        table = self.table_of(rows, self.scorer.needs, vectors)
+        columns = probability_intervals(self, table, self.settings.inference.level)
+        shown = slice(self.scorer.family.likelihood.outcomes == "binary", None)
+        classes = self.scorer.outcome.classes[shown]
+        return pd.DataFrame(
+            {"class": classes * len(table)} | {n: c[:, shown].ravel() for n, c in columns.items()},
+            np.repeat(np.arange(len(table)), len(classes)),
+        )
+
+    def diagnostics(self) -> pd.DataFrame:
+        """Return each fitted row's residuals, leverage and Cook's distance."""
+        return pd.DataFrame(row_diagnostics(self.solution()))
+
+    def variance_inflation(self) -> pd.DataFrame:
+        """Return each term's generalised variance inflation factor."""
+        saved = self.tables.get("variance_inflation")
+        return pd.DataFrame(saved or variance_inflation(self.solution()))
+
+    @cached_property
+    def _effect_tables(self) -> dict[str, Any]:
+        return self.tables if "effects" in self.tables else self._effects.tables()
+
+    @cached_property
+    def _effects(self) -> Effects:
+        require_row_probabilities(self.scorer.family.likelihood, "effects")
+        solution = self.solution()
+        return Effects.of(solution, self._whole_covariance(solution))
+
+    @cached_property
+    def _named(self) -> Coefficients:
+        estimates = self.estimates
+        return Coefficients(
+            coefficient_names(estimates.classes, estimates.terms),
+            estimates.values,
+            estimates.covariance,
+            np.zeros(len(estimates.terms), bool)
+            if estimates.untested is None
+            else estimates.untested,
+        )
+
+    def _whole_covariance(self, solution: Solution) -> Array | None:
+        """Return the covariance over the whole vector, which a model keeps only in part."""
+        estimates = self.estimates
+        if estimates.covariance is None:
+            return None
+        if solution.optimum.limit:
+            return uncertainty_of(solution).covariance
+        whole, ok = np.zeros((solution.problem.basis.size,) * 2), estimates.status == "ok"
+        whole[np.ix_(estimates.entries[ok], estimates.entries[ok])] = estimates.covariance[
+            np.ix_(ok, ok)
+        ]
+        return whole

@@ -22,6 +22,16 @@ class InferenceSettings(Section):
     level: Share = Field(0.95, description="The confidence level.")
     effects: bool = Field(False, description="Write average marginal effects.")
     term_tests: bool = Field(False, description="Write a test for each term.")
+    contrasts: list[str] = Field(
+        [], description="Linear combinations of coefficients to estimate, as `g[T.b] - g[T.c]`."
+    )
+    diagnostics: bool = Field(
+        False, description="Write variance inflation and the most influential rows."
+    )
+
+    def bare(self) -> "InferenceSettings":
+        """Return settings that use the same rows and compute no inference, as a fold needs."""
+        return InferenceSettings(covariance="none").model_copy(update={"cluster": self.cluster})
 
     @model_validator(mode="after")
     def _cluster_goes_with_its_covariance(self) -> Self:
@@ -29,4 +39,11 @@ class InferenceSettings(Section):
             raise ValueError("cluster errors need the column of clusters. Add `cluster: COLUMN`")
         if self.cluster is not None and self.covariance not in ("cluster", "bootstrap"):
             raise ValueError("`cluster` applies only with `covariance: cluster` or `bootstrap`")
+        return self
+
+    @model_validator(mode="after")
+    def _draws_go_with_the_bootstrap(self) -> Self:
+        for key in ("draws", "seed") if self.covariance != "bootstrap" else ():
+            if getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(f"`{key}` applies only with `covariance: bootstrap`")
         return self

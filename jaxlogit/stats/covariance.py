@@ -1,9 +1,13 @@
 """Covariance of the estimates: the inverse information, and sandwiches around it."""
 
+from typing import Any
+
 import numpy as np
 
 from jaxlogit.core import terms
 from jaxlogit.core.kernels import Order, cluster_scores
+from jaxlogit.core.packing import Piece, power_of_two
+from jaxlogit.core.rows import Rows
 from jaxlogit.stats.optimum import Optimum
 from jaxlogit.tables.table import Array
 
@@ -26,14 +30,32 @@ def score_squares(optimum: Optimum, sampling: bool, inflated: bool = False) -> A
     return sums.matrix
 
 
-def cluster_score_squares(optimum: Optimum, n_clusters: int) -> Array:
+def group_score_squares(optimum: Optimum, n_groups: int, sampling: bool) -> Array:
+    """Return the sum of the groups' squared scores, where the rows' clusters are their groups."""
+
+    def square_roots(piece: Piece) -> dict[str, Any]:
+        weights = np.asarray(piece.chunk.weights)[: len(piece.cut.rows)]
+        return {"weights": piece.padded(np.sqrt(weights))}
+
+    # A frequency weight stands for separate groups, so it multiplies the square only once.
+    rows = optimum.problem.rows
+    return cluster_score_squares(
+        optimum, n_groups, rows if sampling else rows.changed(square_roots)
+    )
+
+
+def cluster_score_squares(optimum: Optimum, n_clusters: int, rows: Rows | None = None) -> Array:
     """Return the sum of the clusters' squared scores, taking as many at a time as memory allows."""
     objective, basis = optimum.objective, optimum.problem.basis
     arguments = objective.arguments(optimum.theta[optimum.free])
-    count = min(n_clusters, max(1, _MOST_CELLS // (basis.kernel_width * basis.family.size)))
+    # Rounding the count up lets other numbers of clusters use the same compiled kernel.
+    count = max(256, power_of_two(n_clusters))
+    count = min(count, max(1, _MOST_CELLS // (basis.kernel_width * basis.family.size)))
     middle = np.zeros((len(optimum.free),) * 2)
     for first in range(0, n_clusters, count):
-        totals = cluster_scores(objective.rows, basis.family, basis.frame, arguments, first, count)
-        scores = objective.restrict(totals)
+        totals = cluster_scores(
+            rows or objective.rows, basis.family, basis.frame, arguments, first, count
+        )
+        scores = objective.restrict(totals[: n_clusters - first])
         middle += scores.T @ scores
     return middle

@@ -1,0 +1,112 @@
+"""Residuals, influence and variance inflation."""
+
+import numpy as np
+from scipy.special import xlogy
+
+from jaxlogit.errors import InputError
+from jaxlogit.likelihoods import Likelihood
+from jaxlogit.likelihoods.family import TRIALS
+from jaxlogit.model.results import Columns
+from jaxlogit.model.solution import Solution
+from jaxlogit.model.term_tests import entries_of, term_label
+from jaxlogit.model.uncertainty import is_sampled
+from jaxlogit.stats.influence import row_influence
+from jaxlogit.stats.margins import row_inputs
+from jaxlogit.stats.probabilities import BLOCK_SIZES, differentiate
+from jaxlogit.tables.design import Observations
+from jaxlogit.tables.table import Array
+
+_MOST_INFLUENTIAL = 20
+
+
+def require_own_rows(likelihood: Likelihood, key: str | None = None) -> None:
+    if likelihood.grouped:
+        raise InputError(
+            f"the rows of a {likelihood.name} model share their group's likelihood, so none has a "
+            "residual or a leverage of its own.",
+            key,
+        )
+
+
+def row_diagnostics(solution: Solution) -> dict[str, Array]:
+    """Return each fitted row's number, residuals, leverage and Cook's distance."""
+    training, optimum = solution.training, solution.optimum
+    require_own_rows(training.family.likelihood)
+    missing = np.full(training.totals.n_rows, np.nan)
+    deviance = pearson = leverage = distance = missing
+    if training.family.n_classes:
+        size = BLOCK_SIZES[0]
+        deviance, pearson = np.hstack(
+            [
+                _residuals(solution, batch.take(slice(start, start + size)))
+                for batch in solution.problem.batches
+                for start in range(0, len(batch), size)
+            ]
+        )
+    if optimum.hessian is not None:
+        leverage, distance = row_influence(optimum, is_sampled(training.recipe.settings))
+    return {
+        "row": np.concatenate([batch.row_numbers() for batch in training.batches]),
+        "deviance_residual": deviance,
+        "pearson_residual": pearson,
+        "leverage": leverage,
+        "cooks_distance": distance,
+    }
+
+
+def _residuals(solution: Solution, rows: Observations) -> Array:
+    """Return deviance and Pearson residuals. With more than two classes they have no sign."""
+    family, optimum = solution.problem.family, solution.optimum
+    z, push = row_inputs(family, rows.design, optimum.estimates[:, None])[:, :, 0].T, None
+    if rows.offset is not None:
+        z[0] += rows.offset
+    if optimum.limit:
+        push = row_inputs(family, rows.design, optimum.limit.direction[:, None])[:, :, 0].T
+    classes = np.arange(family.n_classes)
+    expected = differentiate(family, classes, z, rows.columns, push).value
+    observed = (rows.y == classes[:, None]) * 1.0
+    if family.trials:
+        observed = np.array([rows.columns[TRIALS] - rows.y, rows.y])
+        expected = expected * rows.columns[TRIALS]
+    expected = np.maximum(expected, np.finfo(float).tiny)
+    deviance = 2 * (xlogy(observed, observed) - xlogy(observed, expected)).sum(axis=0)
+    pearson = ((observed - expected) ** 2 / expected).sum(axis=0)
+    sizes = np.sqrt(np.maximum([deviance, pearson], 0.0))
+    if family.likelihood.outcomes != "binary":
+        return sizes
+    return sizes * np.sign(observed[1] * expected[0] - observed[0] * expected[1])
+
+
+def influential_rows(solution: Solution) -> Columns:
+    """Return the diagnostics of the rows with the greatest Cook's distance."""
+    table = row_diagnostics(solution)
+    # A row of leverage 1 has no distance, and more influence than any.
+    ranks = np.argsort(-np.nan_to_num(table["cooks_distance"], nan=np.inf), kind="stable")
+    return {name: column[ranks[:_MOST_INFLUENTIAL]].tolist() for name, column in table.items()}
+
+
+def variance_inflation(solution: Solution) -> Columns:
+    """Return Fox and Monette's generalised variance inflation, from the model's own covariance."""
+    optimum, terms = solution.optimum, solution.training.encoder.terms
+    if optimum.hessian is None:
+        raise InputError(
+            "variance inflation needs the covariance of an unpenalised fit. Fit without the "
+            "penalty, with `solver.method: newton`."
+        )
+    covariance = optimum.to_user(optimum.inverse_information)
+    slopes = np.intersect1d(entries_of(solution, terms), optimum.free)
+    slopes = slopes[~optimum.limit.infinite[slopes]] if optimum.limit else slopes
+    errors = np.sqrt(covariance.diagonal()[slopes])
+    correlation = covariance[np.ix_(slopes, slopes)] / errors / errors[:, None]
+    inverse, sizes, logs = np.linalg.inv(correlation), [], []
+    for term in terms:
+        own = np.flatnonzero(np.isin(slopes, entries_of(solution, [term])))
+        log = sum(np.linalg.slogdet(m[np.ix_(own, own)])[1] for m in (correlation, inverse))
+        sizes.append(len(own))
+        logs.append(log if len(own) else np.nan)
+    return {
+        "term": list(map(term_label, terms)),
+        "df": sizes,
+        "gvif": np.exp(logs).tolist(),
+        "error_inflation": np.exp(np.array(logs) / (2 * np.maximum(sizes, 1))).tolist(),
+    }

@@ -1,0 +1,196 @@
+"""The likelihood away from its maximum: profile limits and likelihood ratios.
+
+Under Firth's penalty it is the penalised likelihood, with the penalty of the whole model.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from jaxlogit.core.kernels import Order
+from jaxlogit.core.objective import Firth, Objective, Point
+from jaxlogit.solvers.newton import newton
+from jaxlogit.solvers.result import Result, Status
+from jaxlogit.solvers.steps import Factor, SmoothStepper
+from jaxlogit.stats.optimum import Optimum
+from jaxlogit.tables.table import Array
+
+# A step is measured by its square in units of the errors, and leaves an error of about that size.
+_LAST_STEP = 1e-6
+_LAST_CHEAP_STEP = 1e-10
+_MOST_STEPS = 25
+_MOST_DOUBLINGS = 30
+
+
+@dataclass(frozen=True, eq=False)
+class _Tilted:
+    """The negative log-likelihood plus the tangent of Firth's penalty at the optimum.
+
+    It has the penalised optimum, costs a small part of the penalised objective, and comes the
+    closer to it the more rows there are. So it takes the first steps.
+    """
+
+    inner: Objective
+    theta: Array
+    penalty: float
+    slope: Array
+    true_hessian = True
+
+    @property
+    def hessian_cost(self) -> float:
+        return self.inner.hessian_cost
+
+    @property
+    def unit(self) -> float:
+        return self.inner.unit
+
+    def __call__(self, theta: Array, order: Order) -> Point:
+        point = self.inner(theta, order)
+        return point._replace(
+            value=point.value + self.penalty + float(self.slope @ (theta - self.theta)),
+            gradient=point.gradient + self.slope,
+        )
+
+
+class Profile:
+    """Holds linear functions of the free entries at given values, and maximises over the rest."""
+
+    def __init__(self, optimum: Optimum) -> None:
+        self.optimum, self.theta = optimum, optimum.theta[optimum.free]
+        self.likelihood = optimum.objective
+        self.objective: Objective = Firth(self.likelihood) if optimum.firth else self.likelihood
+        self.least = optimum.penalty - optimum.log_likelihood
+
+    @cached_property
+    def functions(self) -> Array:
+        """Each of the user's coefficients as a linear function of the free entries, one a row."""
+        basis = self.optimum.problem.basis
+        return basis.to_user(np.eye(basis.size)[:, self.optimum.free])
+
+    @cached_property
+    def _factor(self) -> Factor:
+        assert self.optimum.hessian is not None
+        return Factor(self.optimum.hessian)
+
+    @cached_property
+    def _tilted(self) -> Objective | None:
+        if not (self.optimum.firth and self.likelihood.hessian_cost):
+            return None
+        slope = -self.likelihood(self.theta, Order.GRADIENT).gradient
+        return _Tilted(self.likelihood, self.theta, self.optimum.penalty, slope)
+
+    def ratio(self, constraints: Array) -> float:
+        """Return twice the fall in log-likelihood when `constraints` are 0; NaN if no fit is found."""
+        if not len(constraints):
+            return 0.0
+        constraints = constraints / np.linalg.norm(constraints, axis=1, keepdims=True)
+        fit = self._held(constraints, np.zeros(len(constraints)), self.theta)
+        return max(0.0, 2 * (fit.point.value - self.least)) if fit else np.nan
+
+    def _held(self, constraints: Array, values: Array, near: Array) -> Result | None:
+        """Return the optimum at which `constraints` have `values`."""
+        normals = self._factor.solve(constraints.T)
+        start = near + normals @ np.linalg.solve(constraints @ normals, values - constraints @ near)
+        if self._tilted and (fit := self._minimum(self._tilted, constraints, start, 1e-4)):
+            start = fit.theta
+        enough = _LAST_STEP if self._tilted else 1e-3 * _LAST_STEP
+        if fit := self._minimum(self.objective, constraints, start, enough):
+            return fit
+        # Far from the optimum the quadratic guess may lie where the likelihood is flat or undefined.
+        plain = self.optimum.problem.start[self.optimum.free]
+        plain = plain + np.linalg.lstsq(constraints, values - constraints @ plain)[0]
+        return self._minimum(self.objective, constraints, plain, enough)
+
+    def _minimum(
+        self, objective: Objective, constraints: Array, start: Array, enough: float
+    ) -> Result | None:
+        fit = newton(
+            objective,
+            start,
+            hessian=self.optimum.hessian,
+            stepper=SmoothStepper(constraints),
+            finite=True,
+            enough=enough * min(1.0, objective.unit),
+        )
+        return fit if fit.status == Status.CONVERGED else None
+
+    def limits(self, function: Array, z: float) -> tuple[float, float]:
+        """Return the two values of `function` at which the likelihood ratio is `z` squared."""
+        return self._limit(function, -z), self._limit(function, z)
+
+    def _limit(self, function: Array, z: float) -> float:
+        toward = self._factor.solve(function)
+        error = float(np.sqrt(function @ toward))
+        theta, function = self.theta + z * toward / error, function / error
+        stepper = SmoothStepper()
+        stepper.factor = self._factor
+        if self._tilted:
+            closer = self._walk(self._tilted, stepper, function, z, theta, 1e-3)
+            theta = theta if closer is None else closer
+        last = _LAST_STEP if self.likelihood.hessian_cost else _LAST_CHEAP_STEP
+        found = self._walk(self.objective, stepper, function, z, theta, last)
+        return error * (self._search(function, z) if found is None else float(function @ found))
+
+    def _walk(
+        self,
+        objective: Objective,
+        stepper: SmoothStepper,
+        function: Array,
+        z: float,
+        theta: Array,
+        last: float,
+    ) -> Array | None:
+        """Solve for the limit and the other entries at once, as Venzon and Moolgavkar do.
+
+        Each step goes to where the quadratic model is least for its value of `function`, and has
+        the wanted height. Returns None if the steps do not settle.
+        """
+        order = Order.GRADIENT if objective.hessian_cost else Order.EXACT
+        before: tuple[Array, Array] | None = None
+        for _ in range(_MOST_STEPS):
+            point = objective(theta, order)
+            if not np.isfinite(point.value):
+                return None
+            if point.hessian is not None and (objective.true_hessian or before is None):
+                stepper.reset(point.hessian, keep_pairs=not objective.true_hessian)
+            elif before is not None:
+                stepper.learn(before[0], point.gradient - before[1])
+            downhill, along = (
+                stepper.propose(theta, point.gradient),
+                -stepper.propose(theta, function),
+            )
+            room = z * z - 2 * (point.value - self.least) - point.gradient @ downhill
+            if room <= 0 or stepper.singular:
+                return None
+            push = np.copysign(np.sqrt(room / (function @ along)), z)
+            step = downhill + push * along
+            theta, before = theta + step, (step, point.gradient)
+            # The model's own curvature may have faded, so the optimum's has a say too.
+            size = max(step @ (push * function - point.gradient), (function @ step) ** 2)
+            if size < last:
+                return theta if z * (function @ (theta - self.theta)) > 0 else None
+        return None
+
+    def _search(self, function: Array, z: float) -> float:
+        """Bracket the limit, then close in on it, with a whole fit at each trial."""
+        from scipy.optimize import brentq
+
+        centre, near = float(function @ self.theta), self.theta
+        unit = np.linalg.norm(function)
+
+        def excess(distance: float) -> float:
+            nonlocal near
+            value = np.array([(centre + distance * z) / unit])
+            if (fit := self._held(function[None] / unit, value, near)) is None:
+                return abs(z)  # the likelihood is zero there, so the limit lies before it
+            near = fit.theta
+            return float(np.sqrt(max(0.0, 2 * (fit.point.value - self.least)))) - abs(z)
+
+        inside, outside = 0.0, 0.25
+        for _ in range(_MOST_DOUBLINGS):
+            if excess(outside) > 0:
+                distance = brentq(excess, inside, outside, xtol=1e-9)
+                return centre + distance * z if abs(excess(distance)) < 1e-3 else np.nan
+            inside, outside = outside, 2 * outside
+        return float(np.copysign(np.inf, z))
