@@ -85,6 +85,19 @@ def test_numbers_as_categories_and_steps_get_changes_not_slopes():
     close(table.estimate, [changed(model, *move, data) for move in [*moves, ("flag", True, False)]])
 
 
+def test_an_interaction_without_its_margins_has_the_effects_of_the_same_model_with_them():
+    found, expected = (jl.fit(f"y ~ x + g{sign}C(s)", DATA).effects() for sign in ":*")
+    close(found[FIGURES], expected[FIGURES])
+
+
+def test_a_model_alone_gives_effects_over_any_of_its_rows():
+    model = jl.fit("apart ~ x + g", DATA)
+    curve = pd.DataFrame(model.effects_over(model.training.batches).curve("x", None))
+    pd.testing.assert_frame_equal(curve, model.effect_curve("x"))
+    some = model.effects_over([model.training.batches[0].take(np.arange(9))]).curve("x", [2])
+    close(some["estimate"], model.predict_proba(DATA[:9].assign(x=2))[:, 1].mean())
+
+
 def test_trials_are_averaged_over_rows():
     model = jl.fit("events ~ x * g", DATA, trials="m")
     close(model.effects().estimate[:2], [shifted(model, "x"), changed(model, "g", "b", "a")])

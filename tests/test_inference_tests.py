@@ -237,6 +237,11 @@ def test_variance_inflation_is_that_of_car():
     close(table[["gvif", "df", "error_inflation"]], R["plain"]["vif"])
 
 
+def test_events_per_coefficient_counts_the_rarest_class_and_the_slopes():
+    statistics = jl.fit("k ~ x + g", DATA, weights=FREQUENCY).statistics
+    close(statistics.events_per_coefficient, REPEATED.k.value_counts().min() / 6)
+
+
 def test_a_config_writes_each_table_and_the_saved_model_keeps_them(tmp_path):
     DATA.to_csv(tmp_path / "rows.csv", index=False)
     (tmp_path / "job.yaml").write_text(

@@ -37,9 +37,10 @@ class Averages(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """A fitted vector on its training rows."""
+    """A fitted vector on its training rows, or on some of them."""
 
     training: Training
+    batches: Sequence[Table]
     vector: Array
     direction: Array | None
     classes: Array
@@ -63,7 +64,7 @@ class Predictor:
     def _slices(self) -> Iterator[Table]:
         cells = len(self.classes) * self.training.family.size
         size = BLOCK_SIZES[-1] if cells * BLOCK_SIZES[-1] <= _MOST_CELLS else BLOCK_SIZES[0]
-        for batch in self.training.batches:
+        for batch in self.batches:
             yield from batch.slices(size)
 
 
@@ -131,7 +132,7 @@ class Slice:
             push_rest = self.push - self._inputs(own, direction, constant=False)
         rest, sums = _without(self.design, own), []
         moved = np.zeros((self.family.n_predictors, own.width), bool)
-        moved[:, variable.positions] = True
+        moved[:, own.dense_positions] = True
         for value in values:
             own, push = variable.design(self.table, value), None
             if direction is not None:
@@ -188,7 +189,7 @@ def _stacked(design: Design) -> Design:
 
 
 def _without(design: Design, own: Design) -> Design:
-    """Return `design` less the slots that are also in `own`, whose products would be thrown away."""
+    """Return `design` less the slots that are also in `own`."""
     slots = [
         s for s in design.slots if not any(np.array_equal(s.index, o.index) for o in own.slots)
     ]

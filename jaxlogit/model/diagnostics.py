@@ -9,7 +9,7 @@ from jaxlogit.likelihoods.family import TRIALS
 from jaxlogit.model.results import Columns
 from jaxlogit.model.solution import Solution
 from jaxlogit.model.term_tests import entries_of, term_label
-from jaxlogit.model.uncertainty import is_sampled
+from jaxlogit.model.uncertainty import is_sampled, require_information
 from jaxlogit.stats.influence import row_influence
 from jaxlogit.stats.margins import row_inputs
 from jaxlogit.stats.probabilities import BLOCK_SIZES, differentiate
@@ -88,11 +88,7 @@ def influential_rows(solution: Solution) -> Columns:
 def variance_inflation(solution: Solution) -> Columns:
     """Return Fox and Monette's generalised variance inflation, from the model's own covariance."""
     optimum, terms = solution.optimum, solution.training.encoder.terms
-    if optimum.hessian is None:
-        raise InputError(
-            "variance inflation needs the covariance of an unpenalised fit. Fit without the "
-            "penalty, with `solver.method: newton`."
-        )
+    require_information(solution)
     covariance = optimum.to_user(optimum.inverse_information)
     slopes = np.intersect1d(entries_of(solution, terms), optimum.free)
     slopes = slopes[~optimum.limit.infinite[slopes]] if optimum.limit else slopes

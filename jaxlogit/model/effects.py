@@ -9,15 +9,17 @@ import numpy as np
 
 from jaxlogit.errors import InputError, suggest
 from jaxlogit.likelihoods import Likelihood
+from jaxlogit.likelihoods.family import Family
 from jaxlogit.model.averages import Averages, Predictor, Slice, plain_slope
-from jaxlogit.model.results import Columns
+from jaxlogit.model.results import Columns, Estimates
+from jaxlogit.model.scoring import Scorer
 from jaxlogit.model.solution import Solution
 from jaxlogit.model.training import Training
 from jaxlogit.model.variables import FormulaVariable, Variable, find_variables
 from jaxlogit.settings import label_of
 from jaxlogit.stats.hypotheses import probability_columns, variances_of, wald_columns
 from jaxlogit.tables.encodings import find_level
-from jaxlogit.tables.table import Array, Column
+from jaxlogit.tables.table import Array, Column, Table
 
 _GRID_POINTS = 21
 _GRID_SAMPLE = 2**16
@@ -47,11 +49,28 @@ def require_row_probabilities(likelihood: Likelihood, what: str, key: str | None
         )
 
 
+def columns_of(entries: Array, family: Family, width: int) -> Array:
+    """Return the column of each entry of the whole vector. An extra goes with the constant."""
+    return np.where(entries < family.n_predictors * width, entries % width, 0)
+
+
+def whole_covariance(estimates: Estimates, size: int) -> Array | None:
+    """Return a model's covariance over the whole vector: 0 where it is held, NaN where unknown."""
+    if estimates.covariance is None:
+        return None
+    whole, moving = np.zeros((size, size)), np.isin(estimates.status, ["ok", "separated"])
+    entries = estimates.entries[moving]
+    whole[np.ix_(entries, entries)] = estimates.covariance[np.ix_(moving, moving)]
+    return whole
+
+
 @dataclass(frozen=True, eq=False)
 class Effects:
     """What effects need of a solution. It holds on to no packed rows."""
 
     training: Training
+    batches: Sequence[Table]
+    """The rows to average over."""
     vector: Array
     direction: Array | None
     covariance: Array | None
@@ -62,17 +81,33 @@ class Effects:
 
     @classmethod
     def of(cls, solution: Solution, covariance: Array | None) -> "Effects":
-        training, limit, basis = solution.training, solution.optimum.limit, solution.problem.basis
+        training, limit = solution.training, solution.optimum.limit
         require_row_probabilities(training.family.likelihood, "effects")
         infinite = np.flatnonzero(limit.infinite) if limit else np.zeros(0, int)
         return cls(
             training,
+            training.batches,
             solution.optimum.estimates,
             limit.direction if limit else None,
             covariance,
             list(solution.problem.aliased),
-            np.where(infinite < basis.n_coefficients, infinite % basis.width, 0),
+            columns_of(infinite, training.family, len(training.encoder.names)),
         )
+
+    @classmethod
+    def of_model(
+        cls, training: Training, batches: Sequence[Table], scorer: Scorer, estimates: Estimates
+    ) -> "Effects":
+        """Do without a new fit. What needs a separated entry's covariance then has no error."""
+        require_row_probabilities(training.family.likelihood, "effects")
+        width = len(training.encoder.names)
+        aliased, separated = (
+            columns_of(estimates.entries[estimates.status == status], scorer.family, width)
+            for status in ("aliased", "separated")
+        )
+        covariance = whole_covariance(estimates, len(scorer.estimates))
+        vector, direction = scorer.estimates, scorer.direction
+        return cls(training, batches, vector, direction, covariance, aliased.tolist(), separated)
 
     @cached_property
     def variables(self) -> dict[str, Variable]:
@@ -90,7 +125,8 @@ class Effects:
 
     def _average(self, jobs: Sequence[Callable[[Slice], Averages]]) -> list[Averages]:
         classes = np.argsort(self.training.outcome.order)[self._shown]
-        return Predictor(self.training, self.vector, self.direction, classes).average(jobs)
+        predictor = Predictor(self.training, self.batches, self.vector, self.direction, classes)
+        return predictor.average(jobs)
 
     def _judged(self, averages: Averages, fragile: bool = False) -> tuple[Array, Array]:
         """Return estimates and errors, less those that rest on a coefficient with no estimate.

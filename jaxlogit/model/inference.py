@@ -17,7 +17,7 @@ from jaxlogit.model.uncertainty import (
     COVARIANCE,
     Uncertainty,
     is_sampled,
-    is_shrunk,
+    require_information,
     trusts_likelihood,
     uncertainty_of,
 )
@@ -52,18 +52,18 @@ def check_inference(settings: Settings) -> None:
             "model.penalty",
         )
     if chosen.covariance not in ("model", "none"):
-        refuse_shrunk(settings, "standard errors", COVARIANCE)
+        _refuse_shrunk(settings, "standard errors", COVARIANCE)
     if chosen.covariance == "bootstrap":
         _refuse_bounded(settings, "the bootstrap", COVARIANCE)
     if chosen.intervals:
-        refuse_shrunk(settings, "intervals", _INTERVALS)
+        _refuse_shrunk(settings, "intervals", _INTERVALS)
         _refuse_no_errors(settings, "intervals", _INTERVALS)
     if chosen.intervals == "profile":
         _check_profile(settings)
     if chosen.term_tests:
         check_tests(settings, "inference.term_tests")
     if chosen.diagnostics:
-        refuse_shrunk(settings, "leverage or variance inflation", "inference.diagnostics")
+        _refuse_shrunk(settings, "leverage or variance inflation", "inference.diagnostics")
 
 
 def _check_likelihood(settings: Settings, likelihood: Likelihood) -> None:
@@ -80,6 +80,15 @@ def _check_likelihood(settings: Settings, likelihood: Likelihood) -> None:
         require_own_rows(likelihood, "inference.diagnostics")
 
 
+def _check_information(solution: Solution) -> None:
+    """Refuse what needs the information matrix, if the solver formed none."""
+    chosen = solution.training.recipe.settings.inference
+    wanted = [key for key in ("intervals", "term_tests", "diagnostics") if getattr(chosen, key)]
+    wanted += [] if chosen.covariance in ("model", "none") else ["covariance"]
+    if wanted:
+        require_information(solution, f"inference.{wanted[0]}")
+
+
 def _check_profile(settings: Settings) -> None:
     _refuse_bounded(settings, "a profile interval", _INTERVALS)
     if not trusts_likelihood(settings):
@@ -94,13 +103,13 @@ def _check_profile(settings: Settings) -> None:
 
 def check_tests(settings: Settings, key: str | None = None) -> None:
     """Refuse tests of terms, or between models, where no chi-squared distribution holds."""
-    refuse_shrunk(settings, "tests", key)
+    _refuse_shrunk(settings, "tests", key)
     _refuse_bounded(settings, "a chi-squared test", key)
     _refuse_no_errors(settings, "tests", key)
 
 
-def refuse_shrunk(settings: Settings, what: str, key: str | None) -> None:
-    if is_shrunk(settings):
+def _refuse_shrunk(settings: Settings, what: str, key: str | None) -> None:
+    if settings.model.shrunk:
         assert settings.model.penalty is not None
         raise InputError(
             f"the {settings.model.penalty.kind} penalty biases the estimates on purpose, so they "
@@ -110,7 +119,7 @@ def refuse_shrunk(settings: Settings, what: str, key: str | None) -> None:
 
 
 def _refuse_bounded(settings: Settings, what: str, key: str | None) -> None:
-    if getattr(settings.model, "bounds", None):
+    if settings.model.bounds:
         raise InputError(
             f"{what} is not valid where an estimate may rest on a bound. Remove `model.bounds`, or "
             "do without it.",
@@ -127,10 +136,11 @@ def infer(solution: Solution) -> Inference:
     """Return the inference that the settings ask for."""
     settings = solution.training.recipe.settings
     _check_likelihood(settings, solution.problem.family.likelihood)
+    _check_information(solution)
     uncertainty = uncertainty_of(solution)
     covariance, notes = uncertainty.covariance, uncertainty.notes
     intervals = p_values = None
-    default = "profile" if solution.optimum.firth and trusts_likelihood(settings) else "wald"
+    default = "profile" if solution.optimum.firth and _can_profile(solution) else "wald"
     if (settings.inference.intervals or default) == "profile":
         intervals, p_values = _profile(solution)
         notes = notes + _unprofiled_notes(solution, intervals)
@@ -138,6 +148,12 @@ def infer(solution: Solution) -> Inference:
     return Inference(
         covariance, intervals, p_values, overall, notes, _tables(solution, uncertainty)
     )
+
+
+def _can_profile(solution: Solution) -> bool:
+    settings = solution.training.recipe.settings
+    informed = solution.optimum.hessian is not None
+    return informed and trusts_likelihood(settings) and not settings.model.bounds
 
 
 def _finite_entries(solution: Solution) -> Array:
@@ -177,7 +193,7 @@ def _overall_test(solution: Solution, covariance: Array | None) -> tuple[str, fl
     slopes, statistic = entries_of(solution, solution.training.encoder.terms), np.nan
     if not plain:
         statistic = wald_test(solution, covariance, slopes).statistic
-    elif covariance is not None:
+    elif _can_profile(solution):
         profile = Profile(optimum)
         statistic = profile.ratio(profile.functions[slopes])
     return PENALISED_RATIO if plain else WALD, None if np.isnan(statistic) else statistic

@@ -1,5 +1,6 @@
 """The methods of a model that compute further inference."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +10,7 @@ import pandas as pd
 from jaxlogit.errors import InputError
 from jaxlogit.model.contrasts import Coefficients, Contrast, coefficient_names
 from jaxlogit.model.diagnostics import row_diagnostics, variance_inflation
-from jaxlogit.model.effects import Effects, require_row_probabilities
+from jaxlogit.model.effects import Effects, require_row_probabilities, whole_covariance
 from jaxlogit.model.inference import check_tests
 from jaxlogit.model.nested import nested_test
 from jaxlogit.model.prediction_intervals import probability_intervals
@@ -19,7 +20,7 @@ from jaxlogit.model.term_tests import term_tests
 from jaxlogit.model.uncertainty import uncertainty_of
 from jaxlogit.model.variables import find_variables, variable_names
 from jaxlogit.stats.hypotheses import HypothesisTest
-from jaxlogit.tables.table import Array
+from jaxlogit.tables.table import Array, Table
 
 
 class InferenceMethods(ModelState):
@@ -60,6 +61,11 @@ class InferenceMethods(ModelState):
         if values is not None:
             raise InputError("name the variable that these values are of.", "values")
         return pd.DataFrame(self._effect_tables["risks"])
+
+    def effects_over(self, batches: Sequence[Table]) -> Effects:
+        """Return effects that average over some of the training rows, with no new fit."""
+        assert self.training is not None
+        return Effects.of_model(self.training, batches, self.scorer, self.estimates)
 
     def term_tests(self) -> pd.DataFrame:
         """Return a type II test of each term, as in `term_tests.csv`."""
@@ -137,13 +143,6 @@ class InferenceMethods(ModelState):
 
     def _whole_covariance(self, solution: Solution) -> Array | None:
         """Return the covariance over the whole vector, which a model keeps only in part."""
-        estimates = self.estimates
-        if estimates.covariance is None:
-            return None
         if solution.optimum.limit:
             return uncertainty_of(solution).covariance
-        whole, ok = np.zeros((solution.problem.basis.size,) * 2), estimates.status == "ok"
-        whole[np.ix_(estimates.entries[ok], estimates.entries[ok])] = estimates.covariance[
-            np.ix_(ok, ok)
-        ]
-        return whole
+        return whole_covariance(self.estimates, solution.problem.basis.size)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxlogit.errors import InputError
-from jaxlogit.model.effects import require_row_probabilities
+from jaxlogit.model.effects import columns_of, require_row_probabilities, whole_covariance
 from jaxlogit.model.scoring import Scorer, class_probabilities, row_columns
 from jaxlogit.model.state import ModelState
 from jaxlogit.stats.hypotheses import normal_quantile, probability_columns
@@ -18,13 +18,12 @@ def probability_intervals(model: ModelState, table: Table, level: float) -> dict
     """Return `estimate`, `std_error`, `ci_low` and `ci_high`, each of shape (rows, classes)."""
     scorer, estimates = model.scorer, model.estimates
     require_row_probabilities(scorer.family.likelihood, "intervals on probabilities")
-    if estimates.covariance is None:
+    covariance = whole_covariance(estimates, len(scorer.estimates))
+    if covariance is None:
         raise InputError(
             "this model has no standard errors, which intervals need. Fit it with some."
         )
-    covariance = np.zeros((len(scorer.estimates),) * 2)
-    covariance[np.ix_(estimates.entries, estimates.entries)] = np.nan_to_num(estimates.covariance)
-    unknown = estimates.entries[np.isnan(estimates.std_errors) & (estimates.status != "aliased")]
+    unknown, covariance = np.flatnonzero(np.isnan(covariance.diagonal())), np.nan_to_num(covariance)
     probabilities = scorer.probabilities(table)[0]
     result = {
         name: np.full(probabilities.shape, np.nan) for name in ("std_error", "ci_low", "ci_high")
@@ -72,5 +71,5 @@ def _input_covariance(scorer: Scorer, scope: Scope, covariance: Array, unknown: 
     for a, b in zip(*np.triu_indices(family.size), strict=True):
         (left, rows), (right, columns) = parts[a], parts[b]
         spread[a, b] = spread[b, a] = (left @ covariance[rows, columns] * right).sum(axis=1)
-    spread[..., x[:, np.where(unknown < k * width, unknown % width, 0)].any(axis=1)] = np.nan
+    spread[..., x[:, columns_of(unknown, family, width)].any(axis=1)] = np.nan
     return spread

@@ -60,6 +60,7 @@ def fit_statistics(solution: Solution, inference: Inference, dropped: Dropped) -
     ratio = None if null is None else max(0.0, 2 * (fitted - null))
     test, statistic = inference.overall_test or ("likelihood ratio", ratio)
     class_weights = totals.class_weights[np.argsort(outcome.order)].tolist()
+    countable = bool(class_weights) and not sampling
     return Statistics(
         likelihood=training.family.likelihood.name,
         n_rows=totals.n_rows,
@@ -80,6 +81,7 @@ def fit_statistics(solution: Solution, inference: Inference, dropped: Dropped) -
         lr_statistic=statistic if df_model else None,
         lr_p_value=chdtrc(df_model, statistic) if df_model and statistic is not None else None,
         class_weights=dict(zip(outcome.classes, class_weights, strict=True)),
+        events_per_coefficient=min(class_weights) / df_model if countable and df_model else None,
         converged=True,
         separated=optimum.limit is not None,
         iterations=max(len(optimum.trace), 1),

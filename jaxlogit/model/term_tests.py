@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxlogit.model.results import Columns
 from jaxlogit.model.solution import Solution
-from jaxlogit.model.uncertainty import trusts_likelihood, uncertainty_of
+from jaxlogit.model.uncertainty import require_information, trusts_likelihood, uncertainty_of
 from jaxlogit.settings import SolverSettings
 from jaxlogit.solvers.result import Status
 from jaxlogit.stats.hypotheses import PENALISED_RATIO, RATIO, WALD, HypothesisTest, wald_statistic
@@ -91,6 +91,7 @@ class _Tester:
 
 def term_tests(solution: Solution, covariance: Array | None) -> Columns:
     """Return the columns of `term_tests.csv`."""
+    require_information(solution)
     encoder, tester = solution.training.encoder, _Tester(solution, covariance)
     interactions = [(term, set(term.factors)) for term in encoder.terms if len(term.factors) > 1]
     tests = []

@@ -32,10 +32,6 @@ class Uncertainty:
     """For each entry, the bootstrap draws in which it had no finite estimate."""
 
 
-def is_shrunk(settings: Settings) -> bool:
-    return settings.model.penalty is not None and not settings.model.firth
-
-
 def is_sampled(settings: Settings) -> bool:
     return settings.model.weight_kind == "sampling"
 
@@ -45,10 +41,19 @@ def trusts_likelihood(settings: Settings) -> bool:
     return settings.inference.covariance == "model" and not is_sampled(settings)
 
 
+def require_information(solution: Solution, key: str | None = None) -> None:
+    if solution.optimum.hessian is None:
+        raise InputError(
+            "this needs the information matrix, which a fit with a shrinkage penalty or a "
+            "matrix-free solver does not form. Fit with no such penalty and fewer coefficients.",
+            key,
+        )
+
+
 def uncertainty_of(solution: Solution) -> Uncertainty:
     optimum, settings = solution.optimum, solution.training.recipe.settings
     kind = settings.inference.covariance
-    if kind == "none" or is_shrunk(settings):
+    if kind == "none" or optimum.hessian is None or settings.model.shrunk:
         return Uncertainty(None)
     if trusts_likelihood(settings):
         return Uncertainty(optimum.to_user(optimum.inverse_information))
