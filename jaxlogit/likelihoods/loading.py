@@ -35,18 +35,21 @@ def _read(path: Path) -> bytes:
 
 
 @contextmanager
-def blaming(doing: str, file: str | None = None) -> Iterator[None]:
+def blaming(
+    doing: str, file: str | None = None, key: str = KEY, advice: str = "Correct the code."
+) -> Iterator[None]:
     """Turn whatever the user's code raises into one message, with its line in `file`."""
     try:
         yield
+    except InputError:
+        raise
     except (Exception, SystemExit) as error:
         frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
         where = f" at {file}:{frames[-1].lineno}" if frames else ""
         kind, reason = type(error).__name__, str(error).strip().split("\n")[0].rstrip(".")
-        advice = "Correct the code."
         if kind.startswith(("Tracer", "Concretization")):
             advice = "Use jax.numpy in place of numpy and math, and jnp.where in place of `if`."
-        raise InputError(f"{doing} failed{where} ({kind}: {reason}). {advice}", KEY) from error
+        raise InputError(f"{doing} failed{where} ({kind}: {reason}). {advice}", key) from error
 
 
 @lru_cache(maxsize=32)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxlogit.errors import InputError, counted
-from jaxlogit.model.fit_notes import amended, fit_notes
+from jaxlogit.model.fit_notes import amended, fit_notes, path_tables
 from jaxlogit.model.fitted import Model
 from jaxlogit.model.groups import with_whole_groups
 from jaxlogit.model.inference import Inference, check_inference, infer
@@ -21,7 +21,7 @@ from jaxlogit.model.notes import (
 )
 from jaxlogit.model.results import Estimates
 from jaxlogit.model.scoring import Scorer
-from jaxlogit.model.solution import Solution, solve
+from jaxlogit.model.solution import Solution, check_solver, solve
 from jaxlogit.model.statistics import fit_statistics
 from jaxlogit.model.threshold import choose_threshold
 from jaxlogit.model.training import Training, learn_training
@@ -51,6 +51,7 @@ def prepare(
 ) -> Prepared:
     """Filter `tables` and drop their incomplete rows."""
     check_inference(recipe.settings)
+    check_solver(recipe.settings)
     tables = iter(tables)
     first = next(tables)
     recipe, dropped, batches = recipe.for_table(first), Dropped(), store()
@@ -115,8 +116,8 @@ def model_of(solution: Solution, dropped: Dropped) -> Model:
         scorer,
         _estimates(solution, inference),
         amended(fit_statistics(solution, inference, dropped), solution),
-        notes + fit_notes(solution) + aliasing_notes(solution) + inference.notes,
-        {"trace": _trace(solution)} | inference.tables,
+        [*notes, *fit_notes(solution), *aliasing_notes(solution), *inference.notes],
+        {"trace": _trace(solution)} | path_tables(solution) | inference.tables,
         training,
     )
 
@@ -127,6 +128,7 @@ def _trace(solution: Solution) -> dict[str, list[Any]]:
         "iteration": list(range(len(trace))),
         "objective": [line.objective for line in trace],
         "step": [line.step for line in trace],
+        "solver": [line.solver for line in trace],
     }
 
 
@@ -146,6 +148,7 @@ def _estimates(solution: Solution, inference: Inference) -> Estimates:
     optimum, basis, entries = solution.optimum, solution.problem.basis, solution.entries
     values, status = optimum.estimates.copy(), np.full(basis.size, "aliased", object)
     status[solution.problem.free] = "ok"
+    status[optimum.at_bound] = "bound"
     values[status == "aliased"] = np.nan
     if limit := optimum.limit:
         status[limit.infinite] = "separated"
@@ -170,5 +173,6 @@ def _estimates(solution: Solution, inference: Inference) -> Estimates:
         covariance,
         None if inference.intervals is None else inference.intervals[entries],
         None if inference.p_values is None else inference.p_values[entries],
-        np.isin(entries % basis.width, solution.training.encoder.supervised_columns),
+        np.isin(entries % basis.width, solution.training.encoder.supervised_columns)
+        & (entries < basis.n_coefficients),
     )

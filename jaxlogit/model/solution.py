@@ -1,17 +1,18 @@
 """A solved problem together with the names that users know its parts by."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 
 from jaxlogit.errors import ConvergenceError, InputError, counted, listing
+from jaxlogit.model.strength import Path, cross_validated
 from jaxlogit.model.training import Training
+from jaxlogit.settings import Settings
 from jaxlogit.solvers.result import Status
 from jaxlogit.stats.aliasing import NotFiniteError
 from jaxlogit.stats.optimum import Optimum, find_optimum
 from jaxlogit.stats.problem import Problem
+from jaxlogit.stats.restraints import Restrained
 from jaxlogit.tables.table import Array
 
 
@@ -22,32 +23,16 @@ class Solution:
     training: Training
     problem: Problem
     optimum: Optimum
+    path: Path | None = None
+    """Where cross-validation chose the penalty's strength."""
 
-    @cached_property
+    @property
     def entries(self) -> Array:
-        """The entries of the whole vector that are reported."""
-        extras = np.ones(self.problem.family.n_extras, bool)
-        return np.flatnonzero(np.append(self.training.used, extras))
+        return self.training.entries
 
-    @cached_property
+    @property
     def labels(self) -> tuple[list[str], list[str]]:
-        """The class and the term of each entry of the whole vector."""
-        training = self.training
-        family, outcome, names = training.family, training.outcome, training.encoder.names
-        likelihood = family.likelihood
-        own = [outcome.classes[place] for place in outcome.order[not likelihood.symmetric :]]
-        if not likelihood.per_class:
-            own = own[:1] if likelihood.outcomes == "binary" and not likelihood.grouped else [""]
-        extras = []
-        for parameter, part in family.parameter_slices.items():
-            if part == family.cutpoints:
-                extras += ["|".join(pair) for pair in pairwise(outcome.classes)]
-            elif parameter.is_vector:
-                extras += [f"{parameter.name}[{i}]" for i in range(part.stop - part.start)]
-            else:
-                extras.append(parameter.name)
-        classes = [name for name in (*own, *likelihood.predictors) for _ in names]
-        return classes + [""] * len(extras), names * family.n_predictors + extras
+        return self.training.labels
 
     def describe(self, entries: Array) -> list[str]:
         """Return entries of the whole vector as a message names them."""
@@ -58,24 +43,47 @@ class Solution:
         ]
 
 
-def solve(training: Training, start: Array | None = None) -> Solution:
-    """Fit the training rows, from the user-scale estimates `start` if they are given."""
-    settings = training.recipe.settings
+def check_solver(settings: Settings) -> None:
+    """Refuse a solver that does not exist or cannot fit this model, before any row is packed."""
+    solver = settings.solver
+    if solver.is_optax:
+        from jaxlogit.solvers.optimisers import make_optimiser  # optax is slow to import
+
+        make_optimiser(solver.method, solver.options)
+    if solver.batch_size and settings.model.firth:
+        raise InputError(
+            "Firth's penalty depends on all rows at once, so it has no minibatches. Remove this.",
+            "solver.batch_size",
+        )
+
+
+def packed(training: Training) -> Problem:
     try:
-        problem = training.problem()
+        return training.problem()
     except NotFiniteError:
         raise NotFiniteInputError(
             "a term has values beyond 1e75, whose squares cannot be summed. Rescale it, or correct "
             "the data.",
             "model.formula",
         ) from None
+
+
+def solve(training: Training, start: Array | None = None) -> Solution:
+    """Fit the training rows, from the user-scale estimates `start` if they are given."""
+    settings, problem, path = training.recipe.settings, packed(training), None
+    if settings.model.penalty and settings.model.penalty.strength == "cv":
+        assert isinstance(problem, Restrained)
+        path = cross_validated(training, problem)
+        problem = problem.at(float(path.strengths[path.chosen]))
+        if settings.solver.name in ("auto", "newton") and not settings.model.penalty.exempt:
+            start = path.estimates[[path.chosen]].toarray()[0]
     optimum = find_optimum(
         problem,
         settings.solver,
         firth=settings.model.firth,
         start=None if start is None else problem.basis.from_user(start),
     )
-    solution = Solution(training, problem, optimum)
+    solution = Solution(training, problem, optimum, path)
     if optimum.status != Status.CONVERGED:
         raise _failure(solution)
     return solution
@@ -86,24 +94,53 @@ class NotFiniteInputError(InputError):
 
 
 def _failure(solution: Solution) -> Exception:
-    optimum = solution.optimum
+    optimum, family = solution.optimum, solution.problem.family
+    solver = solution.training.recipe.settings.solver
     if optimum.status == Status.UNDEFINED:
+        own = "" if family.concave else ", and that the likelihood takes every row's outcome"
         return NotFiniteInputError(
             "the log-likelihood or its derivatives are not finite at the starting values. Check "
-            "the offset and the terms for enormous values.",
+            f"the offset and the terms for enormous values{own}.",
             "model",
         )
-    steps = np.abs(optimum.step)
-    order = np.argsort(-steps)
-    moving = listing(solution.describe(optimum.free[order[steps[order] > 0.1 * steps.max()]]), 5)
+    flat = None if optimum.status == Status.OUT_OF_ITERATIONS else _flat_direction(optimum)
+    sizes = np.abs(optimum.step if flat is None else flat)
+    order = np.argsort(-sizes)
+    entries = optimum.free[order[sizes[order] >= 0.1 * sizes.max(initial=0.0)]]
+    terms, last = listing(solution.describe(entries), 5), optimum.trace[-1].solver
     if optimum.status == Status.OUT_OF_ITERATIONS:
+        count = sum(line.solver == last for line in optimum.trace) - 1
+        other = ", or use `method: auto`" if solver.name != "auto" else ""
         return ConvergenceError(
-            f"{optimum.method} did not converge in {counted(len(optimum.trace) - 1, 'iteration')}; "
-            f"{moving} still moved. Raise `max_iterations`.",
+            f"{last} did not converge in {counted(count, 'iteration')}; {terms} still moved. Raise "
+            f"`max_iterations`{other}.",
             "solver.max_iterations",
         )
+    if solver.is_optax and last == solver.name:
+        return ConvergenceError(
+            f"{last} stopped short of the optimum in {terms}. Change its learning rate or its "
+            "schedule, or use `method: auto`.",
+            "solver.method",
+        )
+    if optimum.status == Status.STALLED and flat is None and not family.concave:
+        return ConvergenceError(
+            f"no step in {terms} raises the likelihood, though its slope is not zero. It may have a "
+            "corner there, or end: smooth it, or add a constraint or `bounds`.",
+            "model.likelihood",
+        )
+    cause = "the estimates diverge" if flat is None else "its Hessian is singular or indefinite"
     return ConvergenceError(
-        f"the likelihood has no single finite maximum in {moving}. Leave such terms out, pool "
-        "their levels, or add a penalty.",
+        f"the likelihood has no single finite maximum in {terms}: {cause}. Leave such terms out, "
+        "pool their levels, or add a penalty" + ("." if family.concave else " or another start."),
         "model.formula",
     )
+
+
+def _flat_direction(optimum: Optimum) -> Array | None:
+    """Return each entry's part in the directions that do not curve upwards, if there are any."""
+    hessian = optimum.hessian
+    if hessian is None or not len(hessian) or not np.isfinite(hessian).all():
+        return None
+    values, vectors = np.linalg.eigh(hessian)
+    flat = values <= 1e-12 * max(values[-1], optimum.problem.unit)
+    return np.linalg.norm(vectors[:, flat], axis=1) if flat.any() else None

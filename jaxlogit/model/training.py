@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from jaxlogit.likelihoods.builtin import is_built_in
 from jaxlogit.likelihoods.family import TRIALS, Family
 from jaxlogit.model.groups import learn_groups
 from jaxlogit.model.outcome import Outcome, learn_outcome, row_weights
+from jaxlogit.model.restraints import goes_matrix_free, restrain
 from jaxlogit.model.results import GroupCounts
 from jaxlogit.model.scoring import row_columns
 from jaxlogit.stats.problem import Problem, Totals, build_problem
@@ -21,12 +23,9 @@ from jaxlogit.tables.design import Observations
 from jaxlogit.tables.encoder import Encoder, MatrixEncoder, learn_encoder
 from jaxlogit.tables.encodings import LevelCounts, match_levels
 from jaxlogit.tables.evaluate import Scope
-from jaxlogit.tables.recipe import FORMULA, Recipe
+from jaxlogit.tables.recipe import Recipe
 from jaxlogit.tables.streams import Mapped
 from jaxlogit.tables.table import Array, Table
-
-# Its Hessian then takes 1.2 GB, and a fit holds a few of those.
-MAX_COEFFICIENTS = 12_000
 
 _conforming: set[Family] = set()
 
@@ -98,24 +97,46 @@ class Training:
                 mask[term.positions] = term.predictor == predictor
         return used
 
+    @cached_property
+    def entries(self) -> Array:
+        """The entries of the whole vector that are reported."""
+        extras = np.ones(self.family.n_extras, bool)
+        return np.flatnonzero(np.append(self.used, extras))
+
+    @cached_property
+    def labels(self) -> tuple[list[str], list[str]]:
+        """The class and the term of each entry of the whole vector."""
+        family, outcome, names = self.family, self.outcome, self.encoder.names
+        likelihood = family.likelihood
+        own = [outcome.classes[place] for place in outcome.order[not likelihood.symmetric :]]
+        if not likelihood.per_class:
+            own = own[:1] if likelihood.outcomes == "binary" and not likelihood.grouped else [""]
+        extras = []
+        for parameter, part in family.parameter_slices.items():
+            if part == family.cutpoints:
+                extras += ["|".join(pair) for pair in pairwise(outcome.classes)]
+            elif parameter.is_vector:
+                extras += [f"{parameter.name}[{i}]" for i in range(part.stop - part.start)]
+            else:
+                extras.append(parameter.name)
+        classes = [name for name in (*own, *likelihood.predictors) for _ in names]
+        return classes + [""] * len(extras), names * family.n_predictors + extras
+
     def problem(self) -> Problem:
         """Pack the rows on their device."""
-        if self.used.sum() > MAX_COEFFICIENTS:
-            widest = max(self.encoder.terms, key=lambda term: len(term.positions))
-            raise InputError(
-                f"the model has {self.used.sum():,} coefficients, and at most {MAX_COEFFICIENTS:,} "
-                f"fit in a Hessian. The widest term is {widest.name!r}, with "
-                f"{len(widest.positions):,} columns. Pool rare levels, or leave terms out.",
-                FORMULA,
-            )
-        return build_problem(
+        settings = self.recipe.settings
+        matrix_free = goes_matrix_free(settings, self.encoder, int(self.used.sum()))
+        problem = build_problem(
             Mapped(self.observe, self.batches),
             self.totals,
             self.family,
             self.used,
-            device=self.recipe.settings.solver.device,
+            device=settings.solver.device,
             store=self.store,
+            shrunk=bool(settings.model.bounds),
+            examine=not (matrix_free or settings.model.shrunk),
         )
+        return restrain(problem, settings, self.encoder, matrix_free)
 
 
 def learn_training(

@@ -1,16 +1,51 @@
 """The keys under `solver`."""
 
-from typing import Literal
+from contextlib import suppress
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ByteSize, Field
+from pydantic import (
+    ByteSize,
+    Field,
+    WithJsonSchema,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import to_jsonable_python
 
-from jaxlogit.settings.base import Section
+from jaxlogit.settings.base import Section, Seed
+
+_OBJECT = "optax"
+_OWN_METHODS = ("auto", "newton", "lbfgs")
+
+
+def _typed(value: Any) -> Any:
+    """Return the text of an option as the number or the truth value that it spells."""
+    if isinstance(value, dict):
+        return {_typed(key): _typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_typed(item) for item in value]
+    for number in (int, float) if isinstance(value, str) else ():
+        with suppress(ValueError):
+            return number(value)
+    return (
+        {"true": True, "false": False}.get(value.lower(), value)
+        if isinstance(value, str)
+        else value
+    )
 
 
 class SolverSettings(Section):
     """How the optimum is found."""
 
-    method: str = Field("auto", description="`auto` or `newton`.")
+    method: Annotated[Any, WithJsonSchema({"type": "string"})] = Field(
+        "auto", description="`auto`, `newton`, `lbfgs`, or an optax optimiser such as `adam`."
+    )
+    options: dict[str, Any] = Field({}, description="An optax optimiser's own arguments.")
+    batch_size: int | None = Field(
+        None, ge=1, description="Rows in an optax optimiser's minibatch."
+    )
+    seed: Seed = Field(0, description="Fixes the minibatches.")
     device: Literal["auto", "cpu", "gpu"] = Field(
         "auto", description="`auto` takes a GPU where there is one and the job is large."
     )
@@ -24,3 +59,48 @@ class SolverSettings(Section):
         le=1e-3,
         description="The largest last step, in log-odds for a typical value of a column.",
     )
+
+    @field_validator("method")
+    @classmethod
+    def _name_or_optimiser(cls, method: Any) -> Any:
+        if not isinstance(method, str) and not all(hasattr(method, f) for f in ("init", "update")):
+            raise ValueError(
+                f"this should be a solver's name, or an optimiser such as optax.adam(0.05), not {method!r}"
+            )
+        return method
+
+    @field_validator("options")
+    @classmethod
+    def _typed_options(cls, options: dict[str, Any]) -> dict[str, Any]:
+        return {name: _typed(value) for name, value in options.items()}
+
+    @model_validator(mode="after")
+    def _keys_suit_the_method(self) -> Self:
+        for key in ("options", "batch_size") if self.name in _OWN_METHODS else ():
+            if getattr(self, key):
+                raise ValueError(
+                    f"`{key}` is for an optax optimiser, not `{self.name}`. Remove it, or set "
+                    "`method: adam`"
+                )
+        if self.options and not isinstance(self.method, str):
+            raise ValueError("an optimiser that is an object has its options already. Remove them")
+        if self.seed and not self.batch_size:
+            raise ValueError("`seed` applies only with `batch_size`. Add that, or remove it")
+        return self
+
+    @field_serializer("method", "options", when_used="json")
+    def _without_objects(self, value: Any) -> Any:
+        return to_jsonable_python(value, fallback=repr) if isinstance(value, dict) else self.name
+
+    @property
+    def name(self) -> str:
+        return self.method if isinstance(self.method, str) else _OBJECT
+
+    @property
+    def is_optax(self) -> bool:
+        return self.name not in _OWN_METHODS
+
+    @property
+    def for_refits(self) -> "SolverSettings":
+        """The settings for fits that are only a step towards an interval or a test."""
+        return SolverSettings(tolerance=self.tolerance)

@@ -24,6 +24,7 @@ class Iteration(NamedTuple):
 
     objective: float
     step: float
+    solver: str = "newton"
 
 
 @dataclass(frozen=True, eq=False)

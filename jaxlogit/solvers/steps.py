@@ -1,5 +1,6 @@
 """Turns a Hessian and a gradient into a step."""
 
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -10,6 +11,9 @@ from jaxlogit.tables.table import Array
 # Below this share of its diagonal entry, a pivot is mostly rounding.
 _SMALLEST_PIVOT = 1e-13
 _MOST_PAIRS = 30
+
+Pair = tuple[Array, Array, float]
+"""A step, the change in the gradient along it, and their product."""
 
 
 class Stepper(Protocol):
@@ -54,6 +58,18 @@ class Factor:
         return lower + np.tril(lower, -1).T
 
 
+def corrected_solve(pairs: Sequence[Pair], solve: Callable[[Array], Array], right: Array) -> Array:
+    """Apply the inverse of a Hessian, given as `solve`, with BFGS's corrections for `pairs`."""
+    shares = []
+    for step, change, curvature in reversed(pairs):
+        shares.append(step @ right / curvature)
+        right = right - np.multiply.outer(change, shares[-1])
+    result = solve(right)
+    for (step, change, curvature), share in zip(pairs, reversed(shares), strict=True):
+        result = result + np.multiply.outer(step, share - change @ result / curvature)
+    return result
+
+
 class SmoothStepper:
     """Newton steps, with BFGS corrections while one Hessian is reused.
 
@@ -62,7 +78,7 @@ class SmoothStepper:
 
     def __init__(self, constraints: Array | None = None) -> None:
         self.constraints = constraints
-        self.pairs: list[tuple[Array, Array, float]] = []
+        self.pairs: list[Pair] = []
         self.singular = False
 
     def reset(self, hessian: Array, keep_pairs: bool = False) -> None:
@@ -76,14 +92,7 @@ class SmoothStepper:
             self.pairs = [*self.pairs[1 - _MOST_PAIRS :], (step, gradient_change, curvature)]
 
     def _solve(self, right: Array) -> Array:
-        shares = []
-        for step, change, curvature in reversed(self.pairs):
-            shares.append(step @ right / curvature)
-            right = right - np.multiply.outer(change, shares[-1])
-        result = self.factor.solve(right)
-        for (step, change, curvature), share in zip(self.pairs, reversed(shares), strict=True):
-            result = result + np.multiply.outer(step, share - change @ result / curvature)
-        return result
+        return corrected_solve(self.pairs, self.factor.solve, right)
 
     def propose(self, theta: Array, gradient: Array) -> Array:
         step = -self._solve(gradient)

@@ -1,24 +1,28 @@
 """Finds a problem's optimum: on a sample, then on all rows, and in the limit if they separate."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from jaxlogit.core.kernels import Order
-from jaxlogit.core.objective import Firth, NegativeLogLikelihood, Objective, Ridged
+from jaxlogit.core.objective import NegativeLogLikelihood, Ridged
 from jaxlogit.settings import SolverSettings
 from jaxlogit.solvers.newton import newton
 from jaxlogit.solvers.result import Iteration, Status
 from jaxlogit.solvers.steps import Factor
+from jaxlogit.stats.methods import Method, stepper_for
 from jaxlogit.stats.problem import Problem
+from jaxlogit.stats.restraints import Restrained, is_matrix_free, kinks_of
 from jaxlogit.stats.separation import Attempt, Limit, resolve_separation
 from jaxlogit.tables.table import Array
 
 # A prior worth this many sampled rows keeps a level that is rare in the sample from diverging.
 _SAMPLE_PRIOR = 0.05
-# Under Firth's penalty steps shrink by a constant factor, so the last one bounds the error.
-_FIRTH_TOLERANCE = 1e-9
+# Where a Hessian costs this many gradients and no errors need it, L-BFGS is usually done sooner.
+_DEAR_HESSIAN = 40
+# A step this long, once the value is level, shows estimates that have not stopped.
+_STILL_MOVING = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,12 +36,14 @@ class Optimum:
     log_likelihood: float
     penalty: float
     hessian: Array | None
-    """The observed information, over the free entries."""
+    """The observed information, over the free entries. A shrunk or matrix-free fit has none."""
     step: Array
     trace: list[Iteration]
     method: str
     limit: Limit | None = None
     firth: bool = False
+    at_bound: Array = field(default_factory=lambda: np.zeros(0, int))
+    """The entries that a bound or a constraint holds. They are not among the free ones."""
 
     @property
     def objective(self) -> NegativeLogLikelihood:
@@ -51,7 +57,11 @@ class Optimum:
     @cached_property
     def estimates(self) -> Array:
         """On the user's columns; under separation, the finite part."""
-        return self.limit.finite_part if self.limit else self.problem.basis.to_user(self.theta)
+        problem, limit = self.problem, self.limit
+        estimates = limit.finite_part if limit else problem.basis.to_user(self.theta)
+        if isinstance(problem, Restrained):
+            return problem.tidied(estimates, limit.infinite if limit else None)
+        return estimates
 
     def to_user(self, covariance: Array) -> Array:
         """Return a covariance of the free entries as that of the user's coefficients."""
@@ -75,60 +85,137 @@ def find_optimum(
 
     The caller checks the status.
     """
-    free = problem.free
-    theta = problem.start.copy()
+    method, free, theta = Method(solver, firth), problem.free, _feasible(problem, problem.start)
+    name, earlier = "lbfgs" if is_matrix_free(problem) else "newton", list[Iteration]()
     if start is not None:
-        theta[free] = start[free]
-    elif problem.sample is not None:
-        theta[free], hessian = _from_sample(problem, theta)
+        theta[free] = _feasible(problem, start)[free]
+    if isinstance(problem, Restrained):
+        free = problem.moving
+    if solver.is_optax or solver.name not in ("auto", name):
+        attempt, name = method.approach(problem, free, theta), solver.name
+        if attempt.result.status != Status.CONVERGED:
+            return _optimum(attempt, None, name, [], firth)
+        theta, earlier, hessian = attempt.theta, attempt.result.trace, None
+    elif start is None and problem.sample is not None:
+        theta[free], hessian = _from_sample(problem, free, theta)
 
-    def solve(
-        problem: Problem, free: Array, theta: Array, finite: bool, hessian: Array | None = None
-    ) -> Attempt:
-        likelihood = problem.objective(free, theta)
-        objective: Objective = Firth(likelihood) if firth else likelihood
-        result = newton(
-            objective,
-            theta[free],
-            tolerance=solver.tolerance or (_FIRTH_TOLERANCE if firth else None),
-            max_iterations=solver.max_iterations,
-            hessian=hessian,
-            finite=finite,
+    if is_matrix_free(problem):
+        attempt = method.matrix_free(
+            problem, free, theta, None if earlier else solver.max_iterations
         )
-        return Attempt(problem, free, likelihood.whole(result.theta), result)
-
-    attempt, limit = solve(problem, free, theta, firth, hessian), None
+        return _optimum(attempt, None, name, earlier, firth)
+    held = isinstance(problem, Restrained) and _penalty_holds(problem)
+    if held and solver.name == "auto" and not solver.max_iterations:
+        cost = problem.objective(free, theta).hessian_cost
+        if cost > _DEAR_HESSIAN:
+            attempt = method.matrix_free(problem, free, theta, int(5 * cost))
+            if attempt.result.status == Status.CONVERGED:
+                return _optimum(attempt, None, "lbfgs", [], firth)
+            theta, earlier, name = attempt.theta, attempt.result.trace, "lbfgs"
+    attempt = method.newton(problem, free, theta, firth or held, hessian)
     if attempt.result.status == Status.UNDEFINED and (theta != problem.start).any():
-        attempt = solve(problem, free, problem.start, firth)
-    if problem.family.concave and not firth and attempt.result.status != Status.CONVERGED:
-        attempt, limit = resolve_separation(attempt, free, solve)
-    result = attempt.result
+        attempt = method.newton(problem, free, _feasible(problem, problem.start), firth or held)
+    if attempt.result.status == Status.CONVERGED or firth or held:
+        return _optimum(attempt, None, name, earlier, firth)
+    return _optimum(*_settled(attempt, method), name, earlier, firth)
+
+
+def _feasible(problem: Problem, theta: Array) -> Array:
+    if isinstance(problem, Restrained):
+        return np.clip(theta, problem.kinks.lower, problem.kinks.upper)
+    return theta.copy()
+
+
+def _penalty_holds(problem: Restrained) -> bool:
+    """Say whether a penalty on every slope of a concave likelihood ensures a finite optimum."""
+    slopes = problem.free[problem.free % problem.basis.width > 0]
+    slopes = slopes[slopes < problem.basis.n_coefficients]
+    return bool(problem.strength and problem.family.concave and problem.sizes[slopes].all())
+
+
+def _continued(attempt: Attempt, method: Method, theta: Array, finite: bool) -> Attempt:
+    more = method.newton(attempt.problem, attempt.free, theta, finite)
+    trace = attempt.result.trace + more.result.trace[1:]
+    return replace(more, result=replace(more.result, trace=trace))
+
+
+def _settled(attempt: Attempt, method: Method) -> tuple[Attempt, Limit | None]:
+    """Finish an attempt that did not converge: at a bound, in a limit, or not at all."""
+    problem, free = attempt.problem, attempt.free
+    kinks = kinks_of(problem, free)
+    for _ in np.flatnonzero(np.isfinite(kinks.lower) | np.isfinite(kinks.upper)):
+        # Estimates that run off towards a bound end at it.
+        step, theta = attempt.result.step, attempt.theta.copy()
+        step = step * (np.abs(step) > 0.01 * np.abs(step).max()) * ~kinks.penalised
+        room = np.where(step > 0, kinks.upper, kinks.lower) - theta[free]
+        reach = np.min(room[step != 0] / step[step != 0], initial=np.inf)
+        if (
+            attempt.result.status != Status.DIVERGING
+            or np.isinf(reach)
+            or not problem.family.concave
+        ):
+            break
+        theta[free] += reach * step
+        attempt = _continued(attempt, method, _feasible(problem, theta), finite=False)
+    if attempt.result.status == Status.CONVERGED:
+        return attempt, None
+    if problem.family.concave:
+        stopped = np.logical_or(*kinks.touching(attempt.theta[free]))
+        return resolve_separation(attempt, free[~(kinks.penalised | stopped)], method.newton)
+    if attempt.result.status == Status.DIVERGING:
+        # Slow progress may only be a flat stretch, where the likelihood is not known to be concave.
+        more = _continued(attempt, method, attempt.theta, finite=True)
+        result = more.result
+        arrived = not result.singular and np.abs(result.step).max() <= _STILL_MOVING
+        if arrived and result.status == Status.CONVERGED:
+            return more, None
+    return attempt, None
+
+
+def _optimum(
+    attempt: Attempt, limit: Limit | None, name: str, earlier: list[Iteration], firth: bool
+) -> Optimum:
+    problem, free, result = attempt.problem, attempt.free, attempt.result
+    hessian, step, at_bound = result.point.hessian, result.step, free[:0]
+    if isinstance(problem, Restrained):
+        inside = ~np.logical_or(*problem.kinks.take(free).touching(attempt.theta[free]))
+        free, at_bound, step = free[inside], free[~inside], step[inside]
+        unused = hessian is None or (problem.strength and result.status == Status.CONVERGED)
+        hessian = None if unused else np.asarray(hessian)[np.ix_(inside, inside)]
     return Optimum(
-        attempt.problem,
-        attempt.free,
+        problem,
+        free,
         attempt.theta,
         result.status,
         result.point.penalty - result.point.value,
         result.point.penalty,
-        result.point.hessian,
-        result.step,
-        result.trace,
-        "newton",
+        hessian,
+        step,
+        earlier + result.trace,
+        name,
         limit,
         firth,
+        at_bound,
     )
 
 
-def _from_sample(problem: Problem, theta: Array) -> tuple[Array, Array | None]:
+def _from_sample(problem: Problem, free: Array, theta: Array) -> tuple[Array, Array | None]:
     """Return the sample's optimum, and its Hessian as an estimate of that of all rows."""
     assert problem.sample is not None
-    free, rows_per_draw = problem.free, problem.rows.n_rows / problem.sample.n_rows
+    rows_per_draw = problem.rows.n_rows / problem.sample.n_rows
     likelihood = replace(problem.objective(free, theta), rows=problem.sample)
     slopes = (free % problem.basis.width > 0) & (free < problem.basis.n_coefficients)
     objective = Ridged(likelihood, slopes * _SAMPLE_PRIOR * rows_per_draw * problem.unit)
     # The sample's optimum is this far from the true one, so there is no point in getting closer.
     noise = len(free) * rows_per_draw * problem.unit
-    result = newton(objective, theta[free], max_iterations=40, finite=True, enough=0.3 * noise)
+    result = newton(
+        objective,
+        theta[free],
+        max_iterations=40,
+        stepper=stepper_for(problem, free),
+        finite=True,
+        enough=0.3 * noise,
+    )
     if result.status == Status.UNDEFINED:
         return theta[free], None
     order = Order.ROUGH if objective.hessian_cost else Order.EXACT

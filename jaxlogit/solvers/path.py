@@ -1,0 +1,53 @@
+"""Follows the optimum as a penalty weakens, with about one pass over the rows for each strength.
+
+One Hessian serves many strengths. It predicts the next optimum, a gradient there corrects both the
+prediction and the Hessian, and the corrected point is reported without another pass.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from jaxlogit.core.kernels import Order
+from jaxlogit.core.objective import Objective
+from jaxlogit.solvers.kinks import KinkedStepper, Kinks
+from jaxlogit.solvers.newton import MAX_ITERATIONS, _line_search
+from jaxlogit.tables.table import Array
+
+
+def follow(
+    objective: Objective, theta: Array, stages: Iterable[Kinks], accuracy: float, convex: bool
+) -> Iterator[Array]:
+    """Yield each stage's optimum, and end early at a stage that has none.
+
+    A last correction may lower the objective by at most `accuracy` of its value.
+    """
+    cost = objective.hessian_cost
+    fresh = Order.ROUGH if cost else Order.EXACT
+    point, extra_passes = objective(theta, fresh), 0
+    stepper = KinkedStepper(Kinks.none(len(theta)), convex)
+    assert point.hessian is not None
+    stepper.reset(point.hessian)
+    for kinks in stages:
+        stepper.kinks = kinks
+        for attempt in range(MAX_ITERATIONS):
+            step, value = stepper.propose(theta, point.gradient), point.value + kinks.value(theta)
+            decrement = value - point.value - kinks.value(theta + step) - point.gradient @ step
+            if decrement <= accuracy * max(abs(value), objective.unit):
+                yield theta + step
+                break
+            # A new Hessian is due once the old one has wasted as many passes as that would cost.
+            extra_passes += attempt > 0
+            order = fresh if extra_passes >= cost else Order.GRADIENT
+            searched = _line_search(objective, stepper, theta, value, step, decrement, order)
+            if searched is None:
+                return
+            taken, new_point, _ = searched
+            if new_point.hessian is None or not np.isfinite(new_point.hessian.diagonal()).all():
+                stepper.learn(taken, new_point.gradient - point.gradient)
+            else:
+                stepper.reset(new_point.hessian)
+                extra_passes = 0
+            theta, point = theta + taken, new_point
+        else:
+            return

@@ -1,0 +1,50 @@
+"""A change of coordinates that evens out curvature, for the solvers that see only gradients."""
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from jaxlogit.solvers.kinks import Kinks
+from jaxlogit.solvers.steps import Factor
+from jaxlogit.tables.table import Array
+
+# Keeps a direction that is flat at the start, and may not stay so, from getting enormous steps.
+_FLOOR = 1e-3
+
+
+class Scaling:
+    """A matrix T such that T T' is about the inverse of `curvature`: a Hessian, or its diagonal.
+
+    An entry with a kink is scaled apart from the others, so that it can be stopped on its own.
+    """
+
+    def __init__(self, curvature: Array, kinks: Kinks) -> None:
+        whole = curvature.ndim == 2
+        diagonal = np.abs(curvature.diagonal() if whole else curvature) + kinks.l2
+        self.sizes = np.sqrt(np.where(diagonal > 0, diagonal, max(diagonal.max(), 1e-300)))
+        self.joint = np.flatnonzero(~kinks.sharp & (diagonal > 0) & whole)
+        if len(self.joint):
+            block = curvature[np.ix_(self.joint, self.joint)] + np.diag(kinks.l2[self.joint])
+            factor = Factor(block)
+            self.lower = np.tril(factor.lower)
+            if factor.singular:
+                floor = np.diag(_FLOOR * diagonal[self.joint])
+                self.lower = np.linalg.cholesky(self.lower @ self.lower.T + floor)
+
+    def _apply(self, vector: Array, trans: str) -> Array:
+        result = vector / self.sizes
+        if len(self.joint):
+            result[self.joint] = solve_triangular(
+                self.lower, vector[self.joint], trans, lower=True, check_finite=False
+            )
+        return result
+
+    def of_gradient(self, gradient: Array) -> Array:
+        """Return T'g, the gradient in the even coordinates."""
+        return self._apply(gradient, "N")
+
+    def to_step(self, update: Array) -> Array:
+        """Return T u, the step that a move in the even coordinates stands for."""
+        return self._apply(update, "T")
+
+    def solve(self, gradient: Array) -> Array:
+        return self.to_step(self.of_gradient(gradient))

@@ -1,0 +1,148 @@
+"""Runs the solver that the settings choose on a problem."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from jaxlogit.core.kernels import Order
+from jaxlogit.core.objective import Firth, NegativeLogLikelihood, Objective
+from jaxlogit.core.packing import Packer
+from jaxlogit.settings import SolverSettings
+from jaxlogit.solvers.kinks import KinkedStepper, Kinks
+from jaxlogit.solvers.lbfgs import lbfgs
+from jaxlogit.solvers.newton import newton
+from jaxlogit.solvers.result import Result, Status
+from jaxlogit.solvers.scaling import Scaling
+from jaxlogit.solvers.steps import Stepper
+from jaxlogit.stats.problem import Problem
+from jaxlogit.stats.restraints import Restrained, is_matrix_free, kinks_of
+from jaxlogit.stats.separation import Attempt
+from jaxlogit.tables.table import Array
+
+# Under Firth's penalty steps shrink by a constant factor, so the last one bounds the error.
+_FIRTH_TOLERANCE = 1e-9
+# A first-order method has converged within about a hundredth of a standard error.
+_NEAR = 1e-4
+
+
+def stepper_for(problem: Problem, free: Array) -> Stepper | None:
+    """Return the stepper that Newton's method needs on this problem, unless the plain one will do."""
+    if not isinstance(problem, Restrained):
+        return None
+    kinks = problem.kinks.take(free)
+    plain = not (kinks.sharp | kinks.penalised).any()
+    return None if plain else KinkedStepper(kinks, problem.family.concave)
+
+
+def diagonal_scaling(problem: Problem, free: Array, kinks: Kinks) -> Scaling:
+    """Return a scaling from the columns' sizes, and a logit's curvature at the classes' shares."""
+    family, weights = problem.family, problem.totals.class_weights
+    shares = weights / weights.sum() if len(weights) else np.array([0.5])
+    curvatures = np.full(family.n_predictors, (shares * (1 - shares)).mean())
+    if family.likelihood.per_class:
+        own = shares[not family.likelihood.symmetric :]
+        curvatures[: len(own)] = own * (1 - own)
+    extras = np.full(family.n_extras, problem.totals.weight * curvatures[0])
+    return Scaling(np.append(np.outer(curvatures, problem.squares), extras)[free], kinks)
+
+
+@dataclass(frozen=True)
+class Method:
+    """The ways to move a problem's whole vector `theta` in its entries `free`."""
+
+    solver: SolverSettings
+    firth: bool
+
+    def _objective(self, likelihood: NegativeLogLikelihood) -> Objective:
+        return Firth(likelihood) if self.firth else likelihood
+
+    def newton(
+        self,
+        problem: Problem,
+        free: Array,
+        theta: Array,
+        finite: bool,
+        hessian: Array | None = None,
+    ) -> Attempt:
+        likelihood, solver = problem.objective(free, theta), self.solver
+        result = newton(
+            self._objective(likelihood),
+            theta[free],
+            tolerance=solver.tolerance or (_FIRTH_TOLERANCE if self.firth else None),
+            max_iterations=solver.max_iterations if solver.name in ("auto", "newton") else None,
+            hessian=hessian,
+            stepper=stepper_for(problem, free),
+            finite=finite,
+        )
+        return Attempt(problem, free, likelihood.whole(result.theta), result)
+
+    def matrix_free(self, problem: Problem, free: Array, theta: Array, most: int | None) -> Attempt:
+        likelihood, kinks = problem.objective(free, theta), kinks_of(problem, free)
+        scaling, tolerance = diagonal_scaling(problem, free, kinks), self.solver.tolerance
+        result = lbfgs(
+            likelihood, theta[free], scaling, kinks, tolerance=tolerance, max_iterations=most
+        )
+        return Attempt(problem, free, likelihood.whole(result.theta), result)
+
+    def approach(self, problem: Problem, free: Array, theta: Array) -> Attempt:
+        """Come near the optimum with L-BFGS or an optax optimiser."""
+        likelihood, kinks, solver = (
+            problem.objective(free, theta),
+            kinks_of(problem, free),
+            self.solver,
+        )
+        objective, scaling = self._objective(likelihood), diagonal_scaling(problem, free, kinks)
+        if not is_matrix_free(problem):
+            point = likelihood(theta[free], Order.EXACT)
+            assert point.hessian is not None
+            if not np.isfinite(point.value + point.hessian.trace()):
+                undefined = Result(Status.UNDEFINED, theta[free], point, np.zeros(len(free)), [])
+                return Attempt(problem, free, theta, undefined)
+            scaling = Scaling(point.hessian, kinks)
+        run = partial(lbfgs, objective, theta[free], scaling, kinks)
+        if solver.name != "lbfgs":
+            from jaxlogit.solvers.descent import descend  # optax is slow to import
+            from jaxlogit.solvers.optimisers import make_optimiser
+
+            run = partial(
+                descend,
+                *run.args,
+                make_optimiser(solver.method, solver.options),
+                name=solver.name,
+                weight=problem.totals.weight,
+                minibatches=partial(_minibatches, problem, likelihood, solver)
+                if solver.batch_size
+                else None,
+            )
+        result = run(enough=_NEAR * problem.unit, max_iterations=solver.max_iterations)
+        return Attempt(problem, free, likelihood.whole(result.theta), result)
+
+
+def _minibatches(
+    problem: Problem, likelihood: NegativeLogLikelihood, solver: SolverSettings, epoch: int
+) -> Iterator[Objective]:
+    """Yield all the rows once, in random sets of whole groups that each stand for all the rows."""
+    assert solver.batch_size is not None
+    random, rows = np.random.default_rng([solver.seed, epoch]), problem.rows
+    device = rows.placement.devices[0]
+    placement = replace(rows.placement, devices=(device,))
+    for number in random.permutation(len(problem.batches)).tolist():
+        batch = problem.batches[number]
+        units = np.arange(len(batch))
+        units = units if batch.groups is None else np.unique(batch.groups, return_inverse=True)[1]
+        n_units = units.max() + 1
+        sets = random.permutation(n_units)[units] % min(
+            n_units, -(-len(batch) // solver.batch_size)
+        )
+        order = np.argsort(sets, kind="stable")
+        for members in np.split(order, np.flatnonzero(np.diff(sets[order])) + 1):
+            part, factor = batch.take(members), np.full(len(members), rows.n_rows / len(members))
+            if problem.multiplicity is not None:
+                factor *= problem.multiplicity[problem.totals.first_rows[number] + members]
+            part = replace(part, weights=factor if part.weights is None else factor * part.weights)
+            packer = Packer.suited_to(placement, part.design, len(part))
+            pieces = [packer.piece(part, cut, 0, device) for cut in packer.cuts(part)]
+            few = replace(rows, pieces=pieces, placement=placement, n_rows=len(part), changes=())
+            yield replace(likelihood, rows=few)
