@@ -75,7 +75,11 @@ def _conditional(eta: Array, y: Array, present: Array, most_events: int = 1) -> 
 
     def add_member(log_sums: Array, score: Array) -> tuple[Array, None]:
         # log_sums[k] sums exp(total score) over the ways to choose k of the members so far.
-        return log_sums.at[1:].set(jnp.logaddexp(log_sums[1:], log_sums[:-1] + score)), None
+        # Not logaddexp: inside a scan, its second derivative is wrong where the two terms tie.
+        without, within = log_sums[1:], log_sums[:-1] + score
+        top = jax.lax.stop_gradient(jnp.maximum(without, within))
+        either = top + jnp.log(jnp.exp(without - top) + jnp.exp(within - top))
+        return log_sums.at[1:].set(either), None
 
     if most_events == 1:
         log_sums = jnp.stack([0.0, jax.nn.logsumexp(scores)])

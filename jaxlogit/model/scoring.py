@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from scipy.special import xlogy
 
 from jaxlogit.core.devices import in_threads, place
@@ -110,7 +111,10 @@ class Scorer:
         if self.family.likelihood.relative:
             groups, chances = self.groups(table.take(known)), probabilities[known, 1]
             n_events = np.round(np.bincount(groups, chances))
-            codes[known] = within_groups.ranks(groups, chances) < n_events[groups]
+            # Ties go by lot, since files often list the event first.
+            lots = np.argsort(pd.util.hash_array(table.row_numbers()[known]))
+            ranks = within_groups.ranks(groups[lots], chances[lots].round(12))
+            codes[np.flatnonzero(known)[lots]] = ranks < n_events[groups[lots]]
         codes[~known] = -1
         return codes
 

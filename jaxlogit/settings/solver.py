@@ -65,7 +65,7 @@ class SolverSettings(Section):
     def _name_or_optimiser(cls, method: Any) -> Any:
         if not isinstance(method, str) and not all(hasattr(method, f) for f in ("init", "update")):
             raise ValueError(
-                f"this should be a solver's name, or an optimiser such as optax.adam(0.05), not {method!r}"
+                f"this should be a solver's name, or an optax optimiser, not {method!r}"
             )
         return method
 
