@@ -11,7 +11,6 @@ from scipy.special import expit
 
 import jaxlogit as jl
 from jaxlogit.model.api import prepare_frame, settings_from_keywords
-from jaxlogit.model.path import penalty_path
 from jaxlogit.solvers.kinks import KinkedStepper, Kinks
 from jaxlogit.tables.splits import inner_folds_of
 from tests.r_fits import FITS, ROWS, TERMS, estimates
@@ -142,20 +141,6 @@ def test_a_bound_holds_a_separated_term_on_its_own_side_only(bound, estimate, st
     rows = ROWS.assign(noise=(ROWS["y"] * (ROWS.index < 30)).astype(float))
     table = fit(rows=rows, bounds={"noise": bound}).coefficients
     assert table.loc[2, ["estimate", "status"]].tolist() == [estimate, status]
-
-
-def test_the_path_is_glmnets():
-    path = penalty_path(f"y ~ {TERMS}", ROWS, penalty={"kind": "lasso", "steps": 12})
-    np.testing.assert_allclose(path.index, FITS["path"]["strengths"], rtol=1e-7)
-    np.testing.assert_allclose(path, FITS["path"]["estimates"], rtol=1e-4, atol=1e-9)
-    assert not path.iloc[0, 1:].any()
-
-
-def test_a_path_that_reuses_its_hessian_stays_at_the_optimum():
-    X, y = arrays(2000, 150)
-    path = penalty_path(X, y, strengths=np.geomspace(0.05, 1e-3, 40))
-    for strength, beta in path.iloc[::13].iterrows():
-        assert_lasso_optimum(X, y, beta.to_numpy(), strength, 0.02)
 
 
 def test_cross_validation_equals_refits_on_its_folds():

@@ -45,7 +45,10 @@ class Factor:
         )
         if self.singular:
             # Away from a maximum, a step against negative curvature still goes downhill.
-            size = np.sqrt(np.maximum(diagonal, 1e-30 * diagonal.max() + 1e-200))
+            # No diagonal entry of a convex function is under `least`, but a saddle's may be 0.
+            largest = np.abs(hessian).max(axis=0)
+            least = largest * (largest / max(largest.max(), 1e-200))
+            size = np.sqrt(np.maximum(np.maximum(diagonal, least), 1e-30 * largest.max() + 1e-200))
             values, vectors = np.linalg.eigh(hessian / size / size[:, None])
             repaired = (vectors * np.maximum(np.abs(values), 1e-10 * len(size))) @ vectors.T
             self.lower = lapack.dpotrf(repaired, lower=True)[0] * size[:, None]

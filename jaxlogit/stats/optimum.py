@@ -13,7 +13,7 @@ from jaxlogit.solvers.result import Iteration, Status
 from jaxlogit.solvers.steps import Factor
 from jaxlogit.stats.methods import Method, stepper_for
 from jaxlogit.stats.problem import Problem
-from jaxlogit.stats.restraints import Restrained, is_matrix_free, kinks_of
+from jaxlogit.stats.restraints import Restrained, feasible, is_matrix_free, kinks_of
 from jaxlogit.stats.separation import Attempt, Limit, resolve_separation
 from jaxlogit.tables.table import Array
 
@@ -85,10 +85,10 @@ def find_optimum(
 
     The caller checks the status.
     """
-    method, free, theta = Method(solver, firth), problem.free, _feasible(problem, problem.start)
+    method, free, theta = Method(solver, firth), problem.free, feasible(problem, problem.start)
     name, earlier = "lbfgs" if is_matrix_free(problem) else "newton", list[Iteration]()
     if start is not None:
-        theta[free] = _feasible(problem, start)[free]
+        theta[free] = feasible(problem, start)[free]
     if isinstance(problem, Restrained):
         free = problem.moving
     if solver.is_optax or solver.name not in ("auto", name):
@@ -114,16 +114,10 @@ def find_optimum(
             theta, earlier, name = attempt.theta, attempt.result.trace, "lbfgs"
     attempt = method.newton(problem, free, theta, firth or held, hessian)
     if attempt.result.status == Status.UNDEFINED and (theta != problem.start).any():
-        attempt = method.newton(problem, free, _feasible(problem, problem.start), firth or held)
+        attempt = method.newton(problem, free, feasible(problem, problem.start), firth or held)
     if attempt.result.status == Status.CONVERGED or firth or held:
         return _optimum(attempt, None, name, earlier, firth)
     return _optimum(*_settled(attempt, method), name, earlier, firth)
-
-
-def _feasible(problem: Problem, theta: Array) -> Array:
-    if isinstance(problem, Restrained):
-        return np.clip(theta, problem.kinks.lower, problem.kinks.upper)
-    return theta.copy()
 
 
 def _penalty_holds(problem: Restrained) -> bool:
@@ -156,7 +150,7 @@ def _settled(attempt: Attempt, method: Method) -> tuple[Attempt, Limit | None]:
         ):
             break
         theta[free] += reach * step
-        attempt = _continued(attempt, method, _feasible(problem, theta), finite=False)
+        attempt = _continued(attempt, method, feasible(problem, theta), finite=False)
     if attempt.result.status == Status.CONVERGED:
         return attempt, None
     if problem.family.concave:

@@ -64,6 +64,13 @@ class Restrained(Problem):
         return estimates + 0.0  # no -0
 
 
+def feasible(problem: Problem, theta: Array) -> Array:
+    """Return a copy of a whole vector, brought within the problem's limits."""
+    if isinstance(problem, Restrained):
+        return np.clip(theta, problem.kinks.lower, problem.kinks.upper)
+    return theta.copy()
+
+
 def kinks_of(problem: Problem, free: Array) -> Kinks:
     return problem.kinks.take(free) if isinstance(problem, Restrained) else Kinks.none(len(free))
 
