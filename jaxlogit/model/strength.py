@@ -62,7 +62,8 @@ def cross_validated(training: Training, problem: Restrained) -> Path:
     sides = np.empty((folds.n_folds, 2, training.totals.n_rows), bool)
     weights = np.zeros((folds.n_folds, 2))
     for first, batch in zip(training.totals.first_rows, training.batches, strict=True):
-        masks, own = np.array(folds.masks(batch)), row_weights(recipe, Scope(batch))
+        masks: Array = np.array(folds.masks(batch))
+        own = row_weights(recipe, Scope(batch))
         sides[:, :, first : first + len(batch)] = masks
         weights += masks.sum(axis=2) if own is None else masks @ own
     totals = np.full((folds.n_folds, len(path.strengths)), np.nan)

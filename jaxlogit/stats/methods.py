@@ -1,6 +1,6 @@
 """Runs the solver that the settings choose on a problem."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -101,22 +101,21 @@ class Method:
                 undefined = Result(Status.UNDEFINED, theta[free], point, np.zeros(len(free)), [])
                 return Attempt(problem, free, theta, undefined)
             scaling = Scaling(point.hessian, kinks)
-        run = partial(lbfgs, objective, theta[free], scaling, kinks)
-        if solver.name != "lbfgs":
+        run: Callable[..., Result] = lbfgs
+        if solver.is_optax:
             from jaxlogit.solvers.descent import descend  # optax is slow to import
             from jaxlogit.solvers.optimisers import make_optimiser
 
+            minibatches = partial(_minibatches, problem, likelihood, solver)
             run = partial(
                 descend,
-                *run.args,
-                make_optimiser(solver.method, solver.options),
+                optimiser=make_optimiser(solver.method, solver.options),
                 name=solver.name,
                 weight=problem.totals.weight,
-                minibatches=partial(_minibatches, problem, likelihood, solver)
-                if solver.batch_size
-                else None,
+                minibatches=minibatches if solver.batch_size else None,
             )
-        result = run(enough=_NEAR * problem.unit, max_iterations=solver.max_iterations)
+        near, most = _NEAR * problem.unit, solver.max_iterations
+        result = run(objective, theta[free], scaling, kinks, enough=near, max_iterations=most)
         return Attempt(problem, free, likelihood.whole(result.theta), result)
 
 
