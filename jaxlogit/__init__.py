@@ -14,13 +14,16 @@ if TYPE_CHECKING:
     from jaxlogit.app.run import run
     from jaxlogit.model.api import fit, fit_arrays
     from jaxlogit.model.fitted import Model, load
+    from jaxlogit.model.validation import CrossValidation, cross_validate
 
 __all__ = [
     "ConvergenceError",
+    "CrossValidation",
     "InputError",
     "JaxlogitError",
     "Model",
     "__version__",
+    "cross_validate",
     "fit",
     "fit_arrays",
     "load",
@@ -29,6 +32,8 @@ __all__ = [
 ]
 
 _HOMES = {
+    "CrossValidation": "model.validation",
+    "cross_validate": "model.validation",
     "Model": "model.fitted",
     "fit": "model.api",
     "fit_arrays": "model.api",

@@ -48,6 +48,8 @@ def report(text: str) -> None:
 
 def report_rows(done: int, total: int | None, started: float) -> None:
     """Add how far a pass over the rows has come. `started` is its `time.monotonic()`."""
+    if time.monotonic() < _line.due:
+        return
     rows = f"{done:,} rows"
     if total and done:
         left = (time.monotonic() - started) * (total / done - 1)

@@ -18,7 +18,8 @@ from jaxlogit import progress
 from jaxlogit.app.config import dump_config
 from jaxlogit.app.folder import SUMMARY, write_json
 from jaxlogit.settings import Settings
-from jaxlogit.tables.read import read_tables, source_files
+from jaxlogit.tables.memory import open_source
+from jaxlogit.tables.read import source_files
 from jaxlogit.tables.recipe import Recipe
 from jaxlogit.version import __version__
 
@@ -63,15 +64,17 @@ def write_run(settings: Settings, folder: Path) -> "Study":
         timings[name], clock = round(time.perf_counter() - clock, 3), time.perf_counter()
 
     recipe, files = Recipe(settings), source_files(settings.data)
+    formats: dict[str, str] = {}
     with ThreadPoolExecutor(1) as background:  # parsing and hashing leave the interpreter free
-        reading = background.submit(list, read_tables(settings.data, recipe.training_needs()))
+        reading = background.submit(open_source, settings, recipe.training_needs(), formats)
         hashing = background.submit(_data_hash, files)
         from jaxlogit.app.output import write_csv
         from jaxlogit.model.fit import prepare
         from jaxlogit.model.store import MODEL_FILE
         from jaxlogit.model.study import run_study
 
-        prepared = prepare(recipe, reading.result())
+        source = reading.result()
+        prepared = prepare(recipe, source.tables, store=source.store)
         lap("read")
         with _parquet_sink(folder / "predictions.parquet") as write:
             study = run_study(prepared, write)

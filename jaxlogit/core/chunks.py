@@ -70,7 +70,7 @@ def _centred(chunk: Chunk, centre: Array, first: Array | int, size: int) -> Arra
     return (stored.reshape(size, -1).astype(jnp.float64) - centre).T
 
 
-def read_block(chunk: Chunk, frame: Frame, number: Array | int, size: int) -> Rowset:
+def read_block(chunk: Chunk, frame: Frame, number: Array | int, size: int, on_cpu: bool) -> Rowset:
     """Return the block at position `number`, centred and in float64."""
     first = number * size
 
@@ -83,10 +83,10 @@ def read_block(chunk: Chunk, frame: Frame, number: Array | int, size: int) -> Ro
     values = rows(chunk.values)
     if index is not None and values is not None:
         values = jnp.concatenate([jnp.ones((len(index) - len(values), size)), values])
-    block = Block(dense, frame.positions[: n_stored + 1], index, values)
+    block = Block(dense, frame.positions[: n_stored + 1], index, values, on_cpu)
     if frame.combinations is not None:
         dense = jnp.concatenate([dense, block.times(frame.combinations)])
-        block = Block(dense, frame.positions, index, values)
+        block = Block(dense, frame.positions, index, values, on_cpu)
     y = rows(chunk.y)
     return Rowset(
         block,

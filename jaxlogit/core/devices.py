@@ -2,22 +2,20 @@
 
 import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 
 from jaxlogit.errors import InputError
+from jaxlogit.threads import n_cores, parallel_map
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 # Below this many multiply-adds for one Hessian, a GPU's longer compilation is never won back.
 _GPU_WORTH = 2e9
-# Transfers from pageable memory reach the bus's rate only with about this many threads.
-_MOST_THREADS = 16
 
 
 @dataclass(frozen=True)
@@ -77,27 +75,19 @@ def _gpus() -> tuple[Any, ...]:
         return ()
 
 
-@cache
-def n_cores() -> int:
-    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(available or 1, _MOST_THREADS)
-
-
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """Return this process's pool. A forked child has none of its parent's threads."""
-    return ThreadPoolExecutor(n_cores(), thread_name_prefix="jaxlogit")
-
-
 def in_threads(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Map over `items` on all cores, in float64 mode, which JAX keeps for each thread apart.
-
-    `function` must not call this again with several items, or the pool would wait on itself.
-    """
+    """Map over `items` on all cores, in float64 mode, which JAX keeps for each thread apart."""
 
     def call(item: T) -> R:
         with jax.enable_x64():
             return function(item)
 
     items = list(items)
-    return [call(items[0])] if len(items) == 1 else list(_pool(os.getpid()).map(call, items))
+    return list(parallel_map(call, items, ahead=len(items)))
+
+
+def to_host(array: Any) -> np.ndarray:
+    """Return an array as NumPy. From a GPU, pinned memory is several times quicker."""
+    if on_accelerator(array) and array.nbytes > 2**20:
+        array = jax.device_put(array, array.sharding.with_memory_kind("pinned_host"))
+    return np.asarray(array)

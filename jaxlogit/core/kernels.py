@@ -21,7 +21,6 @@ from jaxlogit.likelihoods import logit
 from jaxlogit.likelihoods.family import Family
 
 TermsOfRows = Callable[[Family, Rowset, Arguments, int], Terms]
-_GPU_COPIES = 32
 
 
 class Order(IntEnum):
@@ -102,15 +101,12 @@ class _Job(NamedTuple):
 def _job(
     rows: Rows, frame: Frame, width: int, of: TermsOfRows, family: Family, order: Order
 ) -> _Job:
-    on_cpu = rows.placement.on_cpu
-    copies = 1 if on_cpu or width > 2**13 else _GPU_COPIES
-    return _Job(
-        of, family, order, Layout(width, len(frame.positions), rows.n_slots, copies), on_cpu
-    )
+    layout = Layout(width, len(frame.positions), rows.n_slots)
+    return _Job(of, family, order, layout, rows.placement.on_cpu)
 
 
 def _block(job: _Job, chunk: Chunk, frame: Frame, number: Any) -> Rowset:
-    rows = read_block(chunk, frame, number, job.block_size(chunk))
+    rows = read_block(chunk, frame, number, job.block_size(chunk), job.on_cpu)
     relative = job.family.likelihood.relative
     return terms.relative_to_first(rows, chunk.group_size) if relative else rows
 

@@ -3,7 +3,7 @@
 Rows run along the last axis of every array, which is the layout that vectorises.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 _UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+_CELLS_IN_COPIES = 2**22
 
 
 class Layout(NamedTuple):
@@ -22,21 +23,19 @@ class Layout(NamedTuple):
     n_dense: int
     """Dense columns, with the constant."""
     n_slots: int
-    copies: int
-    """Separate totals that rows take turns at, so that a GPU's threads seldom wait on one cell."""
 
     def product_shapes(self, n_vectors: int) -> dict[str, tuple[int, ...]]:
         shapes: dict[str, tuple[int, ...]] = {"dense": (n_vectors, self.n_dense)}
-        return shapes | ({"coded": (self.copies, self.width, n_vectors)} if self.n_slots else {})
+        return shapes | ({"coded": (self.width, n_vectors)} if self.n_slots else {})
 
     def gram_shapes(self, n_weights: int) -> dict[str, tuple[int, ...]]:
         shapes: dict[str, tuple[int, ...]] = {"dense": (n_weights, self.n_dense, self.n_dense)}
         if self.n_slots:
-            shapes["cross"] = (self.copies, self.width, n_weights * self.n_dense)
+            shapes["cross"] = (self.width, n_weights * self.n_dense)
         if self.n_slots > 1:
             shapes["coded"] = (self.width**2, n_weights)
         if self.n_slots:
-            shapes["diagonal"] = (self.copies, self.width, n_weights)
+            shapes["diagonal"] = (self.width, n_weights)
         return shapes
 
 
@@ -48,6 +47,7 @@ class Block:
     positions: Array
     index: Array | None
     values: Array | None
+    on_cpu: bool = True
 
     @property
     def dense(self) -> Array:
@@ -56,7 +56,7 @@ class Block:
 
     def power(self, exponent: int) -> "Block":
         values = None if self.values is None else self.values**exponent
-        return Block(self.varying**exponent, self.positions, self.index, values)
+        return replace(self, varying=self.varying**exponent, values=values)
 
     def _by_slot(self, vectors: Array) -> Array:
         """Return each entry times its row of `vectors`, of shape (slots, rows, k)."""
@@ -65,11 +65,18 @@ class Block:
             return jnp.broadcast_to(vectors.T, (*self.index.shape, len(vectors)))
         return self.values[:, :, None] * vectors.T
 
-    def _scatter(self, total: Array, updates: Array) -> Array:
-        if len(total) == 1:
-            return total[0].at[self.index].add(updates, **_UNCHECKED)[None]
-        turn = jnp.arange(updates.shape[1], dtype=jnp.int32) % len(total)
-        return total.at[turn, self.index].add(updates, **_UNCHECKED)
+    def _scatter(self, total: Array, updates: Array, cells: Array | None = None) -> Array:
+        """Add `updates`, of shape (slots, rows, k), at `cells`: by default, the entries' columns."""
+        cells = self.index if cells is None else cells
+        assert cells is not None
+        if self.on_cpu:
+            return total.at[cells].add(updates, **_UNCHECKED)
+        # A GPU's threads queue at a common cell, so rows take turns at copies of the total, and
+        # neighbouring threads take different slots.
+        copies = int(np.clip(_CELLS_IN_COPIES // total.size, 1, 128))
+        turn = jnp.arange(cells.shape[1], dtype=jnp.int32)[:, None] % copies
+        parts = jnp.zeros((copies, *total.shape)).at[turn, cells.T]
+        return total + parts.add(updates.swapaxes(0, 1), **_UNCHECKED).sum(0)
 
     def times(self, coefficients: Array) -> Array:
         """Return X B, of shape (k, rows), for B of shape (width, k)."""
@@ -102,7 +109,10 @@ class Block:
         dense = total["dense"].at[:, 0].add(self._dense_product(weights))
         edges = np.linspace(0, len(x), min(len(x), max(1, round(len(x) / panel))) + 1).astype(int)
         for start, stop in pairwise(edges):
-            weighted = (w[:, None] * x[start:stop]).reshape(-1, x.shape[1])
+            if self.on_cpu:
+                weighted = (w[:, None] * x[start:stop]).reshape(-1, x.shape[1])
+            else:  # the same, laid out by rows
+                weighted = (w.T[:, :, None] * x.T[:, None, start:stop]).reshape(x.shape[1], -1).T
             part = (weighted @ x[start:].T).reshape(len(w), stop - start, -1)
             dense = dense.at[:, 1 + start : 1 + stop, 1 + start :].add(part.astype(dense.dtype))
         result = {"dense": dense}
@@ -112,11 +122,11 @@ class Block:
         result["cross"] = self._scatter(total["cross"], self._by_slot(weighted))
         entries = self._by_slot(weights)
         if self.values is None:  # an indicator is its own square, so `cross` has the diagonal
-            result["diagonal"] = result["cross"][:, :, :: 1 + len(x)]
+            result["diagonal"] = result["cross"][:, :: 1 + len(x)]
         else:
             result["diagonal"] = self._scatter(total["diagonal"], entries * self.values[..., None])
         if len(self.index) > 1:
-            result["coded"] = self._add_slot_pairs(total["coded"], weights, total["cross"].shape[1])
+            result["coded"] = self._add_slot_pairs(total["coded"], weights, len(total["cross"]))
         return result
 
     def _add_slot_pairs(self, total: Array, weights: Array, width: int) -> Array:
@@ -131,7 +141,7 @@ class Block:
                 lambda a: jax.lax.dynamic_slice_in_dim(a, shift, count), twice
             )
             pairs = entries[:count] if factor is None else entries[:count] * factor[..., None]
-            return total.at[index[:count] * width + other].add(pairs, **_UNCHECKED)
+            return self._scatter(total, pairs, index[:count] * width + other)
 
         total = jax.lax.fori_loop(1, (n_slots + 1) // 2, add, total)
         return total if n_slots % 2 else add(n_slots // 2, total, n_slots // 2)
@@ -166,7 +176,7 @@ class Block:
 def finish_product(total: dict[str, np.ndarray], positions: np.ndarray, width: int) -> np.ndarray:
     """Return X'V, of shape (k, width), from the sums of `add_product`."""
     n_vectors = len(total["dense"])
-    product = total["coded"].sum(0).T if "coded" in total else np.zeros((n_vectors, width))
+    product = total["coded"].T.copy() if "coded" in total else np.zeros((n_vectors, width))
     product[:, positions] = total["dense"]
     return product
 
@@ -185,8 +195,8 @@ def finish_gram(total: dict[str, np.ndarray], positions: np.ndarray, width: int)
     else:
         gram = np.zeros((n_weights, width, width))
     if "cross" in total:
-        gram[:, np.arange(width), np.arange(width)] += total["diagonal"].sum(0).T
-        cross = total["cross"].sum(0).reshape(width, n_weights, n_dense)
+        gram[:, np.arange(width), np.arange(width)] += total["diagonal"].T
+        cross = total["cross"].reshape(width, n_weights, n_dense)
         gram[:, :, positions] = cross.transpose(1, 0, 2)
         gram[:, positions, :] = cross.transpose(1, 2, 0)
     gram[:, positions[:, None], positions] = dense

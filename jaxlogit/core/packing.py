@@ -13,10 +13,8 @@ import numpy as np
 from jaxlogit.core.chunks import LARGEST_CPU_BLOCK, Chunk
 from jaxlogit.core.devices import Placement, on_accelerator
 from jaxlogit.tables.design import Design, Observations, Slot
+from jaxlogit.tables.streams import ALIGNMENT
 from jaxlogit.tables.table import Array
-
-# On the CPU, JAX shares a buffer with this alignment, and copies any other.
-_ALIGNMENT = 64
 
 
 def power_of_two(at_least: float) -> int:
@@ -82,8 +80,8 @@ def _last_rows(matrix: jax.Array, start: Any, capacity: int) -> jax.Array:
 
 def _aligned(shape: tuple[int, ...], dtype: Any) -> Array:
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + _ALIGNMENT, np.uint8)
-    skip = -raw.ctypes.data % _ALIGNMENT
+    raw = np.empty(size + ALIGNMENT, np.uint8)
+    skip = -raw.ctypes.data % ALIGNMENT
     return raw[skip : skip + size].view(dtype).reshape(shape)
 
 
@@ -114,9 +112,13 @@ class Packer:
     placement: Placement
     capacity: int
     row_major: bool
+    shares: int = 1
+    """A batch makes a multiple of this many equal chunks, which keeps the lanes equally busy."""
 
     @classmethod
-    def suited_to(cls, placement: Placement, design: Design, n_rows: int) -> "Packer":
+    def suited_to(
+        cls, placement: Placement, design: Design, n_rows: int, streamed: bool
+    ) -> "Packer":
         """Return a packer for `n_rows` rows in batches like `design`."""
         cells = 4 + len(stored_positions(design)) + len(design.slots)
         if not placement.on_cpu:
@@ -127,12 +129,15 @@ class Packer:
                     2**20,
                 )
             )
-            capacity = min(capacity, power_of_two(max(design.n_rows, 2**12)))
         elif n_rows <= LARGEST_CPU_BLOCK:
             capacity = LARGEST_CPU_BLOCK
         else:
             capacity = int(np.clip(power_of_two(2**20 / cells), 2 * LARGEST_CPU_BLOCK, 2**16))
-        return cls(placement, capacity, _is_row_major(design.dense))
+        if streamed or not placement.on_cpu:  # there, a chunk's unused part is moved too
+            capacity = min(capacity, power_of_two(max(design.n_rows, 2**12)))
+        return cls(
+            placement, capacity, _is_row_major(design.dense), 1 if streamed else placement.lanes
+        )
 
     def bytes_for(self, batch: Observations) -> int:
         """Return about how much of a device's memory one chunk takes."""
@@ -150,13 +155,13 @@ class Packer:
         start, stop, edges = 0, len(batch), []
         if self._can_share(batch.design.dense):
             # No aligned buffer inside the array covers its two ends, so these are copied.
-            start = _ALIGNMENT
-            stop = start + (stop - 2 * _ALIGNMENT) // LARGEST_CPU_BLOCK * LARGEST_CPU_BLOCK
+            start = ALIGNMENT
+            stop = start + (stop - 2 * ALIGNMENT) // LARGEST_CPU_BLOCK * LARGEST_CPU_BLOCK
             edges = [Cut(np.r_[:start, stop : len(batch)])]
         size = self.capacity
-        if self.placement.on_cpu:  # equal shares keep the lanes equally busy
-            lanes = self.placement.lanes if stop - start > 4 * LARGEST_CPU_BLOCK else 1
-            n_chunks = -(-(stop - start) // (size * lanes)) * lanes
+        if self.placement.on_cpu:
+            shares = self.shares if stop - start > 4 * LARGEST_CPU_BLOCK else 1
+            n_chunks = -(-(stop - start) // (size * shares)) * shares
             size = -(-(stop - start) // (n_chunks * LARGEST_CPU_BLOCK)) * LARGEST_CPU_BLOCK
         return [Cut(range(row, min(row + size, stop))) for row in range(start, stop, size)] + edges
 
@@ -193,7 +198,7 @@ class Packer:
             and self.row_major
             and matrix.flags.c_contiguous
             and matrix.flags.aligned
-            and len(matrix) > self.capacity + 4 * _ALIGNMENT
+            and len(matrix) > self.capacity + 4 * ALIGNMENT
         )
 
     def piece(self, batch: Observations, cut: Cut, first_row: int, device: Any) -> Piece:
@@ -250,7 +255,7 @@ class Packer:
         return self._row_major_copy(np.asarray(matrix[rows]), pad), 0
 
     def _flat_size(self, n_columns: int, itemsize: int) -> int:
-        slack = _ALIGNMENT // itemsize if self.placement.on_cpu else 0
+        slack = ALIGNMENT // itemsize if self.placement.on_cpu else 0
         return self.capacity * n_columns + slack
 
     def _window(self, matrix: Array, row: int) -> tuple[Array, int]:
@@ -259,7 +264,7 @@ class Packer:
         size = self._flat_size(matrix.shape[1], itemsize)
         first = row * matrix.shape[1]
         begin = min(first, len(flat) - size)
-        begin -= (flat.ctypes.data + begin * itemsize) % _ALIGNMENT // itemsize
+        begin -= (flat.ctypes.data + begin * itemsize) % ALIGNMENT // itemsize
         return flat[begin : begin + size], first - begin
 
     def _row_major_copy(self, rows: Array, pad: "_Padder") -> Array:

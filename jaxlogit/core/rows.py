@@ -1,5 +1,6 @@
 """The one sum over rows. Cores, devices and streams from disk all go through it."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,8 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxlogit import progress
 from jaxlogit.core.chunks import Chunk
-from jaxlogit.core.devices import Placement, in_threads
+from jaxlogit.core.devices import Placement, in_threads, to_host
 from jaxlogit.core.packing import Piece
 
 Change = Callable[[Piece], dict[str, Any]]
@@ -52,7 +54,7 @@ class Rows:
 
         Each lane takes a fixed share of the chunks, so the same fit gives the same bits.
         """
-        n_pieces = len(self.pieces)
+        n_pieces, started = len(self.pieces), time.monotonic()
         n_lanes = min(self.placement.lanes, n_pieces)
 
         def run(lane: int) -> Any:
@@ -62,13 +64,17 @@ class Rows:
             for number in range(lane, n_pieces, n_lanes):
                 piece = self._piece(number)
                 chunk = piece.load(device)
-                if chunk.y is not piece.chunk.y:
+                if chunk is not piece.chunk:
                     # This chunk was read while the last was summed. Waiting keeps two in memory.
                     jax.block_until_ready(total)
                 total = add(total, chunk, sent)
-            return jax.tree.map(np.asarray, total)
+                if not lane:
+                    progress.report_rows(self.n_rows * number // n_pieces, self.n_rows, started)
+            return jax.tree.map(to_host, total)
 
         totals = in_threads(run, range(n_lanes))
+        if n_lanes == 1:
+            return totals[0]
         return jax.tree.map(lambda *parts: sum(parts[1:], parts[0]), *totals)
 
     def map(self, function: Callable[[Chunk], Any]) -> Iterator[tuple[np.ndarray, Any]]:

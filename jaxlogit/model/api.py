@@ -1,8 +1,8 @@
 """Fitting from Python."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,10 +15,13 @@ from jaxlogit.model.solution import NotFiniteInputError
 from jaxlogit.settings import Settings, validated
 from jaxlogit.tables.encoder import MATRIX
 from jaxlogit.tables.frames import table_from_frame
+from jaxlogit.tables.memory import source_in_memory
 from jaxlogit.tables.recipe import Recipe
 
+T = TypeVar("T")
+
 _SECTIONS = ("encodings", "solver", "inference", "evaluation")
-_DATA_KEYS = ("derive", "filter", "missing")
+_DATA_KEYS = ("derive", "filter", "missing", "letter_case")
 
 
 def settings_from_keywords(formula: str, keywords: Mapping[str, Any], **sections: Any) -> Settings:
@@ -32,9 +35,9 @@ def settings_from_keywords(formula: str, keywords: Mapping[str, Any], **sections
 
 def prepare_frame(settings: Settings, frame: Any) -> Prepared:
     recipe = Recipe(settings)
-    return prepare(
-        recipe, [table_from_frame(frame, recipe.training_needs(), settings.data.missing)]
-    )
+    table = table_from_frame(frame, recipe.training_needs(), settings.data.missing)
+    source = source_in_memory(table, settings)
+    return prepare(recipe, source.tables, store=source.store)
 
 
 @progress.showing()
@@ -56,6 +59,11 @@ def fit_arrays(
     The keywords are those of `fit`, with an array wherever that takes a column's name. Columns are
     called `names`, or as in a DataFrame, or x1, x2 and so on.
     """
+    return on_arrays(fit_prepared, X, y, names, intercept, keywords)
+
+
+def _arrays_named(keywords: dict[str, Any], y: Any) -> dict[str, Any]:
+    """Put a name in the place of each array among `keywords`, and return the arrays by name."""
     for key in ("encodings", *_DATA_KEYS, "predictors"):
         if keywords.get(key):
             raise InputError("this needs named columns. Use `fit` with a formula.", key)
@@ -81,7 +89,19 @@ def fit_arrays(
     ):
         if isinstance(inner := keywords.get(section), Mapping) and inner.get(key) is not None:
             keywords[section] = {**inner, key: named(inner[key], name)}
+    return vectors
 
+
+def on_arrays(
+    action: Callable[[Prepared], T],
+    X: Any,
+    y: Any,
+    names: Sequence[str] | None,
+    intercept: bool,
+    keywords: dict[str, Any],
+) -> T:
+    """Return `action` of the arrays' usable rows."""
+    vectors = _arrays_named(keywords, y)
     recipe = Recipe(settings_from_keywords(f"{OUTCOME} ~ {int(intercept)}", keywords))
     table = table_from_arrays(X, vectors)
     width = table[MATRIX].shape[1]
@@ -91,7 +111,7 @@ def fit_arrays(
         raise InputError(f"X has {width} columns. Give as many different names.", "names")
     prepared = prepare(recipe, [table], labels)
     try:
-        return fit_prepared(prepared)
+        return action(prepared)
     except NotFiniteInputError:  # searching X beforehand would cost every fit a pass
         rows = prepared.batches[0]
         missing = rows.missing_in_matrix(MATRIX)
@@ -102,4 +122,4 @@ def fit_arrays(
     count = int(np.count_nonzero(missing))
     prepared.dropped.missing += count
     prepared.dropped.by_column["X"] = count
-    return fit_prepared(replace(prepared, batches=[rows.take(~missing).compact()]))
+    return action(replace(prepared, batches=[rows.take(~missing).compact()]))

@@ -6,7 +6,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from jaxlogit.errors import InputError
@@ -17,7 +16,6 @@ from jaxlogit.model.inference_methods import InferenceMethods
 from jaxlogit.model.notebook import notebook_html
 from jaxlogit.model.store import read_model, write_model
 from jaxlogit.model.summary import write_summary
-from jaxlogit.stats.metrics import predicted_classes
 from jaxlogit.tables.encoder import MATRIX
 from jaxlogit.tables.recipe import Dropped
 from jaxlogit.tables.table import Array
@@ -80,13 +78,18 @@ class Model(InferenceMethods):
 
     def predict(self, rows: Any, **vectors: Any) -> Array:
         """Return each row's predicted class; None where an input is missing."""
-        probabilities = self.predict_proba(rows, **vectors)
-        predicted = self.classes[predicted_classes(probabilities, self.scorer.threshold)]
-        missing = np.isnan(probabilities[:, 0])
+        table = self.table_of(rows, self.scorer.needs, vectors)
+        codes = self.scorer.predicted(table, self.scorer.probabilities(table)[0])
+        predicted, missing = self.classes[codes], codes < 0
         if missing.any():
             predicted = predicted.astype(object)
             predicted[missing] = None
         return predicted
+
+    def linear_predictors(self, rows: Any, **vectors: Any) -> pd.DataFrame:
+        """Return each row's linear predictors, with any offset: for a logit, its log-odds."""
+        table = self.table_of(rows, self.scorer.needs, vectors)
+        return pd.DataFrame(self.scorer.linear_predictors(table))
 
     def evaluate(self, rows: Any, y: Any = None, **vectors: Any) -> dict[str, Any]:
         """Return the metrics of the rows that pass the filter and miss no value."""
@@ -120,6 +123,9 @@ class Model(InferenceMethods):
         )
 
 
-def load(path: str | PathLike[str], *, trust_code: bool = False) -> Model:
-    """Open a saved model, or the model in a run folder."""
-    return Model(**vars(read_model(Path(path), trust_code)))
+def load(path: str | PathLike[str], *, trust_code: bool = False, likelihood: Any = None) -> Model:
+    """Open a saved model, or the model in a run folder.
+
+    One with a likelihood of the user's own needs that `likelihood`, or `trust_code` to import it.
+    """
+    return Model(**vars(read_model(Path(path), trust_code, likelihood)))

@@ -15,9 +15,9 @@ from jaxlogit.solvers.steps import SmoothStepper, Stepper
 from jaxlogit.tables.table import Array
 
 MAX_ITERATIONS = 200
-# The errors come from the Hessian before the last step, so their relative error is about the size
+# The errors come from the Hessian before the last step, so their relative error is at most about half
 # of that step, and the estimates' is its square.
-TOLERANCE = 1e-6
+TOLERANCE = 4e-6
 _TOLERANCE_WHEN_CHEAP = 1e-8
 _ROUNDING = 1e-12
 _LONGEST_STEP = 10.0

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlogit.core.devices import Placement, in_threads, n_cores
+from jaxlogit.core.devices import Placement, in_threads
 from jaxlogit.core.packing import Packer, Piece, stored_positions
 from jaxlogit.core.rows import Rows
 from jaxlogit.stats.sampling import draw_sample
 from jaxlogit.tables.design import Design, Observations, concatenate
 from jaxlogit.tables.table import Array
+from jaxlogit.threads import n_cores
 
 _ROWS_FOR_A_CENTRE = 127
 
@@ -33,7 +34,7 @@ def load_rows(
 ) -> Loaded:
     """Pack `batches`, of which `first` is already in hand, into the empty sequence `pieces`."""
     n_rows, design = sum(batch_rows), first.design
-    packer = Packer.suited_to(placement, design, n_rows)
+    packer = Packer.suited_to(placement, design, n_rows, streamed=not isinstance(pieces, list))
     n_slots = len(design.slots)
     if hasattr(design.dense, "tocsr"):
         n_slots = max(2, round(design.dense.nnz / design.n_rows))
@@ -64,7 +65,7 @@ def _pack(
     devices, samples, first_row = packer.placement.devices, [], 0
     in_memory = isinstance(pieces, list)
     room = packer.placement.room() if in_memory else 0.0
-    numbers, together = range(len(batch_rows)), n_cores() if in_memory else 1
+    numbers, together = range(len(batch_rows)), n_cores() if in_memory else 2
     for start in numbers[::together]:
         some, draws, jobs = numbers[start : start + together], [], list[Callable[[], Any]]()
         for number, batch in zip(some, in_threads(batch_at, some), strict=True):

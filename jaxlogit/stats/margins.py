@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from jaxlogit.core.packing import Piece
 from jaxlogit.likelihoods.family import TRIALS, Family
@@ -151,25 +152,27 @@ class Suspects:
     def __init__(self, problem: Problem, closed: Closed) -> None:
         self.problem, self.closed = problem, closed
         self.other: Array | None = None
-        parts = []
+        parts, positions = [], []
         for first, batch in zip(problem.totals.first_rows, problem.batches, strict=True):
             rows = closed.within(first, len(batch))[1]
-            if batch.groups is not None:  # grouped rows come as one batch
-                self._pair(batch, rows, _counted(problem, first, len(batch)))
-                return
+            if batch.groups is not None:  # a batch holds whole groups
+                fellows = np.isin(batch.groups, batch.groups[rows])
+                rows = np.flatnonzero(fellows & _counted(problem, first, len(batch)))
             parts.append(batch if len(rows) == len(batch) else batch.take(rows))
-        self.design = concatenate(parts).design
-        self.row, self.margin = np.nonzero(closed.mask)
-        self.outcome = closed.outcomes[self.row]
-
-    def _pair(self, batch: Observations, rows: Array, counted: Array) -> None:
-        import pandas as pd
-
-        members = pd.DataFrame({"group": batch.groups, "y": batch.y}).reset_index()[counted]
-        pairs = members.loc[rows].merge(members, on="group").query("y_x != y_y")
-        self.design, self.outcome = batch.design, pairs["y_x"].to_numpy()
-        self.row, self.other = pairs["index_x"].to_numpy(), pairs["index_y"].to_numpy()
-        self.margin = np.zeros(len(pairs), int)
+            positions.append(rows + first)
+        involved = concatenate(parts)
+        self.design = involved.design
+        self.closed_row, self.margin = np.nonzero(closed.mask)
+        self.row = np.searchsorted(np.concatenate(positions), closed.positions)[self.closed_row]
+        if involved.groups is not None:
+            members = pd.DataFrame({"group": involved.groups, "y": involved.y}).reset_index()
+            own = members.iloc[self.row].assign(closed_row=self.closed_row)
+            pairs = own.merge(members, on="group").query("y_x != y_y")
+            self.row, self.other, self.closed_row = (
+                pairs[["index_x", "index_y", "closed_row"]].to_numpy().T
+            )
+            self.margin = np.zeros(len(pairs), int)
+        self.outcome = closed.outcomes[self.closed_row]
 
     def __len__(self) -> int:
         return len(self.row)
@@ -194,7 +197,6 @@ class Suspects:
 
     def confirmed(self, strict: Array) -> Closed:
         """Return the closed margins, less those that are not `strict`."""
-        rows = self.row if self.other is None else np.searchsorted(self.closed.positions, self.row)
         mask = self.closed.mask.copy()
-        mask[rows[~strict], self.margin[~strict]] = False
+        mask[self.closed_row[~strict], self.margin[~strict]] = False
         return self.closed.where(mask)

@@ -57,6 +57,7 @@ class Problem:
     """Each column's weighted sum of squares in the basis, which a sample may have estimated."""
     multiplicity: Array | None = None
     """Further weights on the rows, as a bootstrap draw or a fold gives them."""
+    shrunk: bool = False
 
     @property
     def family(self) -> Family:
@@ -90,7 +91,9 @@ class Problem:
         """Return the problem of a model with fewer columns, on the same packed rows."""
         basis = self.basis
         loaded = Loaded(self.rows, self.sample, basis.centre[basis.dense_positions])
-        columns = _examined(loaded, self.family, used, basis.dense_positions, self.totals.weight)
+        columns = _examined(
+            loaded, self.family, used, basis.dense_positions, self.totals.weight, self.shrunk
+        )
         return replace(self, used=used, **columns._asdict())
 
     def reweighted(self, multiplicity: Array) -> "Problem":
@@ -140,7 +143,9 @@ def build_problem(
         columns = _examined(loaded, family, used, positions, totals.weight, shrunk)
     else:
         columns = scale_columns(loaded.rows, _centred(family, used, positions, loaded.centres))
-    return Problem(batches, totals, loaded.rows, loaded.sample, used=used, **columns._asdict())
+    return Problem(
+        batches, totals, loaded.rows, loaded.sample, used=used, shrunk=shrunk, **columns._asdict()
+    )
 
 
 def _centred(family: Family, used: Array, positions: Array, centres: Array) -> Basis:

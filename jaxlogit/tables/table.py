@@ -102,6 +102,12 @@ class Needs:
     everything: bool = False
     """Read the other columns too, but for those in `ignored`."""
     ignored: frozenset[str] = frozenset()
+    outcome: str | None = None
+    """The column that holds the classes, where a stray spelling would become one more class."""
+    levels: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The levels that training found, so that a few new rows are read as its many were."""
+    letter_case: Mapping[str, str] = field(default_factory=dict)
+    """As `data.letter_case`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,4 +192,13 @@ class Table:
         if self.selection is None:
             return self
         columns = {name: self[name] for name in self.columns}
-        return Table(columns, len(self), self.source, origins=self.row_numbers())
+        return Table(
+            columns, len(self), self.source, origins=self.row_numbers(), unread=self.unread
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self.compact())  # a spool then writes only the selected rows
+
+    def n_bytes(self) -> int:
+        """Return about the size of the columns, each as wide as a fit packs it."""
+        return len(self) * sum(4 if isinstance(c, Labels) else 8 for c in self.columns.values())
