@@ -14,11 +14,13 @@ import numpy as np
 
 from jaxlogit.errors import InputError, counted, listing
 from jaxlogit.tables.design import Design, Slot
-from jaxlogit.tables.encodings import Category, Encoding, Numeric, learn_category
+from jaxlogit.tables.encodings import MISSING, Category, Encoding, Supervised
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.formula import code_terms
+from jaxlogit.tables.learning import learn_encodings
 from jaxlogit.tables.recipe import FORMULA, Recipe
-from jaxlogit.tables.table import Array, Table, as_labels, is_text
+from jaxlogit.tables.supervised import CrossFitted
+from jaxlogit.tables.table import Array, Column, Table
 
 INTERCEPT = "Intercept"
 MAX_COLUMNS = 200_000
@@ -56,9 +58,17 @@ class _Product:
 class FormulaEncoder:
     """The design of a recipe's formulas, given what its factors learned."""
 
-    def __init__(self, recipe: Recipe, encodings: Mapping[str, Encoding], intercept: bool) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        encodings: Mapping[str, Encoding],
+        intercept: bool,
+        cross_fitted: CrossFitted | None = None,
+    ) -> None:
         """Without `intercept`, categories are coded as if there were one, which something replaces."""
-        self.recipe, self.encodings, self._intercept = recipe, dict(encodings), intercept
+        self._given, self._intercept, self._cross_fitted = recipe, intercept, cross_fitted
+        self.encodings = dict(encodings)
+        self.recipe = recipe = recipe.as_learned({n: e.fills for n, e in encodings.items()})
         self.names, self.terms = [INTERCEPT], list[Term]()
         self.intercepts = {name: formula.intercept for name, formula in recipe.formulas.items()}
         self.intercepts[""] &= intercept
@@ -75,11 +85,15 @@ class FormulaEncoder:
                 self.terms.append(Term(":".join(factors), predictor, factors, positions))
 
     def with_encodings(self, encodings: Mapping[str, Encoding]) -> "FormulaEncoder":
-        return FormulaEncoder(self.recipe, encodings, self._intercept)
+        return FormulaEncoder(self._given, encodings, self._intercept)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_cross_fitted": None}  # it tells of single training rows
 
     def only(self, factors: Collection[str]) -> "FormulaEncoder":
         """Return an encoder of the same columns whose design is zero but in terms of `factors`."""
         part = copy(self)
+        part._cross_fitted = self._cross_fitted
         part._products = [p for p in self._products if not p.factors.isdisjoint(factors)]
         needed = set().union(*(p.factors for p in part._products))
         part.encodings = {name: e for name, e in self.encodings.items() if name in needed}
@@ -89,7 +103,7 @@ class FormulaEncoder:
     @property
     def fixed(self) -> bool:
         """Whether any part of the training rows that has every level gives the same columns."""
-        return True
+        return all(chosen.fixed for chosen in self.recipe.settings.encodings.values())
 
     @cached_property
     def categories(self) -> dict[str, Category]:
@@ -99,7 +113,7 @@ class FormulaEncoder:
         labels, kept = [], []
         for name, reduced in coding:
             encoding = self.encodings[name]
-            if isinstance(encoding, Category):
+            if isinstance(encoding, Category) and not isinstance(encoding, Supervised):
                 places = [
                     p for p in range(len(encoding.levels)) if not reduced or p != encoding.reference
                 ]
@@ -120,7 +134,7 @@ class FormulaEncoder:
         positions = len(self.names) + np.arange(math.prod(shape)).reshape(shape, order="F")
         self.names += [":".join(reversed(parts)) for parts in product(*reversed(labels))]
         names = [name for name, _ in coding]
-        categories = tuple(name for name in names if name in self.categories)
+        categories = tuple(n for n in names if self.encodings[n].kind in ("dummy", "onehot"))
         axes: list[Any] = [
             [slice(None)] if n in categories else p for n, p in zip(names, kept, strict=True)
         ]
@@ -136,31 +150,43 @@ class FormulaEncoder:
                 table[np.ix_(*levels)] = positions[choice]
             self._products.append(_Product(numeric, categories, table))
 
+    def _input(self, scope: Scope, name: str) -> Column:
+        expression = self.recipe.factors[name].expression
+        by_text = name in self.categories and self.categories[name].edges is None
+        return scope.column(expression) if by_text else scope.numbers(expression)
+
     def codes(self, scope: Scope, name: str, unseen: Unseen = "error") -> Array:
         """Return a category's codes, with its policy for unseen levels, or else `unseen`, applied."""
         encoding = self.categories[name]
-        column = scope.column(self.recipe.factors[name].expression)
+        column = self._input(scope, name)
         codes, policy = encoding.codes(column), encoding.unseen or unseen
         if policy == "average" or not len(codes) or codes.max() < len(encoding.levels):
             return codes
         new = codes == len(encoding.levels)
         if policy == "reference":
             return np.where(new, encoding.reference, codes)
-        labels = as_labels(column[new])
-        source = self.recipe.factors[name].expression.column or name
+        labels = encoding.labels(column[new])
+        unknown = ([*labels.levels, MISSING][code] for code in np.unique(labels.codes))
+        source = self._given.factors[name].expression.column or name
         raise InputError(
             f"{scope.table.locate(int(new.argmax()))}: {source!r} has a level that training did not "
-            f"see: {listing(labels.levels[code] for code in np.unique(labels.codes))}, in "
+            f"see: {listing(unknown)}, in "
             f"{counted(new.sum(), 'row')}. It saw {listing(encoding.levels)}. Correct the data, or "
             f"fit with `encodings: {{{source}: {{unseen: average}}}}`."
         )
 
-    def _numeric(self, scope: Scope) -> dict[str, list[Any]]:
-        return {
-            name: encoding.columns(scope.numbers(self.recipe.factors[name].expression), scope.xp)
-            for name, encoding in self.encodings.items()
-            if not isinstance(encoding, Category)
-        }
+    def _numeric(
+        self, scope: Scope, codes: Mapping[str, Array], cross_fitted: CrossFitted | None = None
+    ) -> dict[str, list[Any]]:
+        numeric, parts = {}, cross_fitted and cross_fitted.parts(scope.table)
+        for name, encoding in self.encodings.items():
+            if not isinstance(encoding, Category):
+                numeric[name] = encoding.columns(self._input(scope, name), scope.xp)
+            elif isinstance(encoding, Supervised) and cross_fitted:
+                numeric[name] = [t[parts, codes[name]] for t in cross_fitted.tables[name]]
+            elif isinstance(encoding, Supervised):
+                numeric[name] = encoding.columns(codes[name])
+        return numeric
 
     @staticmethod
     def _values(part: _Product, numeric: Mapping[str, list[Any]]) -> Any:
@@ -172,16 +198,21 @@ class FormulaEncoder:
     @property
     def supervised_columns(self) -> list[int]:
         """The columns whose values were learned from the outcome."""
-        return []
+        learned = {name for name, e in self.encodings.items() if isinstance(e, Supervised)}
+        terms = [term for term in self.terms if not learned.isdisjoint(term.factors)]
+        return [position for term in terms for position in term.positions.tolist()]
 
     def training_design(self, scope: Scope) -> Design:
-        """Return the design of training rows."""
-        return self.design(scope)
+        """Return the design of training rows, in which no row's values know its own outcome."""
+        return self._design(scope, "error", self._cross_fitted)
 
     def design(self, scope: Scope, unseen: Unseen = "error") -> Design:
         """Return the design of complete rows. An averaged level is zero here: see `averaged`."""
-        numeric = self._numeric(scope)
+        return self._design(scope, unseen, None)
+
+    def _design(self, scope: Scope, unseen: Unseen, cross_fitted: CrossFitted | None) -> Design:
         codes = {name: self.codes(scope, name, unseen) for name in self.categories}
+        numeric = self._numeric(scope, codes, cross_fitted)
         dense, positions, slots = [], [], []
         for part in self._products:
             values = self._values(part, numeric)
@@ -205,7 +236,8 @@ class FormulaEncoder:
         counts = +Counter({name: int(np.count_nonzero(rows)) for name, rows in new.items()})
         if not counts:
             return 0.0, counts
-        added, numeric = np.zeros((len(scope.table), coefficients.shape[1])), self._numeric(scope)
+        added = np.zeros((len(scope.table), coefficients.shape[1]))
+        numeric = self._numeric(scope, codes)
         for part in self._products:
             if counts.keys().isdisjoint(part.categories):
                 continue
@@ -260,17 +292,5 @@ def learn_encoder(
     class_codes: Callable[[Table], Array],
 ) -> FormulaEncoder:
     """Learn every factor's encoding from the training rows. Of two classes the event is the last."""
-    weights = recipe.roles.get("weights")
-    head = Scope(next(batches[0].slices(1)))
-    encodings: dict[str, Encoding] = {}
-    for name, factor in recipe.factors.items():
-        settings = recipe.encoding_of(factor)
-        if factor.categorical or settings.categorical or is_text(head.column(factor.expression)):
-            columns = (
-                (scope.column(factor.expression), scope.numbers(weights) if weights else None)
-                for scope in map(Scope, batches)
-            )
-            encodings[name] = learn_category(factor.expression.column or name, columns, settings)
-        else:
-            encodings[name] = Numeric()
-    return FormulaEncoder(recipe, encodings, intercept)
+    encodings, cross_fitted = learn_encodings(recipe, batches, classes, class_codes)
+    return FormulaEncoder(recipe, encodings, intercept, cross_fitted)

@@ -1,16 +1,17 @@
 """A recipe: the settings' expressions, parsed, and the rows that they leave for a fit."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from jaxlogit.errors import InputError, suggest
 from jaxlogit.settings import EncodingSettings, EvaluationSettings, InferenceSettings, Settings
-from jaxlogit.tables.encodings import LevelCounts
+from jaxlogit.tables.encodings import Category, LevelCounts
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.expressions import (
     Expression,
@@ -19,7 +20,8 @@ from jaxlogit.tables.expressions import (
     parse_expression,
 )
 from jaxlogit.tables.formula import Factor, Formula, parse_factor, parse_formula, split_sides
-from jaxlogit.tables.table import Array, Needs, Table, is_missing
+from jaxlogit.tables.missing import Filler, Guarded, incomplete_rows, indicator_of, wholly_filled
+from jaxlogit.tables.table import Needs, Table, is_missing
 
 _DEFAULT_ENCODING = EncodingSettings()
 _LABEL_ROLES = ("group", "cluster")
@@ -117,11 +119,7 @@ class Recipe:
                 f"the outcome {self.outcome.text!r} is also among the terms. Remove it there.",
                 FORMULA,
             )
-        encodable = {f.expression.column or name for name, f in self.factors.items()}
-        for name in self.settings.encodings.keys() - encodable:
-            raise InputError(
-                f"the formula has no term {name!r}. {suggest(name, encodable)}", f"encodings.{name}"
-            )
+        self._check_encodings()
         known = [*(self.available or ()), *self.derived]
         for formula in self.formulas.values():
             for name in formula.removed - set(known) if formula.has_dot else ():
@@ -129,15 +127,103 @@ class Recipe:
                     f"the table has no column {name!r}. {suggest(name, known)}", FORMULA
                 )
 
+    def _check_encodings(self) -> None:
+        whole = {factor.expression.column or name for name, factor in self.factors.items()}
+        for name, chosen in self.settings.encodings.items():
+            if name in whole:
+                continue
+            key = f"encodings.{name}"
+            users = [n for n, factor in self.factors.items() if name in _columns(factor.expression)]
+            if not users:
+                raise InputError(f"the formula has no term {name!r}. {suggest(name, whole)}", key)
+            if not chosen.only_missing or chosen.missing == "level":
+                raise InputError(
+                    f"the formula has {name!r} only inside {users[0]!r}, where it can take no more "
+                    f"than a `missing:` policy for numbers. Encode {users[0]!r} under that name.",
+                    key,
+                )
+
     def encoding_of(self, factor: Factor) -> EncodingSettings:
         return self.settings.encodings.get(
             factor.expression.column or factor.name, _DEFAULT_ENCODING
         )
 
+    def encoded(self, name: str) -> Expression:
+        """Return the column or the factor that a key under `encodings` names."""
+        if name in self.factors:
+            return self.factors[name].expression
+        return column_expression(name, f"encodings.{name}", self.derived)
+
+    def fills_of(self, factor: Factor) -> list[str]:
+        """Return the keys under `encodings` whose missing values may be filled in a factor."""
+        filler = self._trial_filler()
+        filler(factor.expression)
+        own = not factor.expression.column and self.encoding_of(factor).fills
+        return [*filler.filled, *[factor.name] * own]
+
+    def _trial_filler(self) -> Filler:
+        names = [name for name, chosen in self.settings.encodings.items() if chosen.fills]
+        return Filler(dict.fromkeys(names, 1.0), self.derived)
+
+    def filled(self, factor: Factor, fills: Mapping[str, float]) -> Factor:
+        """Return a factor with the values of `fills` where those columns are missing."""
+        if not fills:
+            return factor
+        expression = Filler(fills, self.derived)(factor.expression)
+        if not factor.expression.column and factor.name in fills:
+            expression = wholly_filled(expression, fills[factor.name])
+        return replace(factor, expression=expression)
+
+    def indicators(self) -> dict[str, str]:
+        """Return the name of each term that `missing: indicator` may add, with its column."""
+        chosen = self.settings.encodings
+        terms = {f"isnull({name})": name for name in chosen if chosen[name].missing == "indicator"}
+        return {term: name for term, name in terms.items() if term not in self.factors}
+
+    def as_learned(self, fills: Mapping[str, Mapping[str, float]]) -> "Recipe":
+        """Return this recipe with each factor's fills, and with the indicators that `fills` lists."""
+        if fills.keys() == self.factors.keys() and not any(fills.values()):
+            return self
+        learned, possible = copy(self), self.indicators()
+        added = {
+            term: Factor(term, indicator_of(self.encoded(possible[term])), categorical=False)
+            for term in fills
+            if term not in self.factors
+        }
+        learned.factors = {n: self.filled(f, fills[n]) for n, f in self.factors.items()} | added
+        learned.formulas = {}
+        for predictor, formula in self.formulas.items():
+            keys = {key for name in formula.factors for key in fills[name]}
+            mains = [term for term in formula.terms if len(term) == 1]
+            mains += [(term,) for term in added if possible[term] in keys]
+            terms = (*mains, *(term for term in formula.terms if len(term) > 1))
+            learned.formulas[predictor] = replace(formula, terms=terms)
+        return learned
+
+    def _guarded(self, factor: Factor) -> Expression:
+        """Return a factor's expression with the policies that decide which rows it costs."""
+        policies = {name: chosen.missing for name, chosen in self.settings.encodings.items()}
+        names = (factor.name, *_columns(factor.expression)) if policies else ()
+        if all(policies.get(name, "drop") == "drop" for name in names):
+            return factor.expression
+        filler = self._trial_filler()
+        trial = filler(factor.expression)
+        return Guarded(
+            **{f.name: getattr(factor.expression, f.name) for f in fields(Expression)},
+            required={name: self.encoded(name) for name in names if policies.get(name) == "error"},
+            kept=self.encoding_of(factor).missing not in ("drop", "error"),
+            trial=trial if filler.filled else None,
+            unfilled=filler.unfilled,
+        )
+
+    @cached_property
+    def _term_expressions(self) -> list[Expression]:
+        return [self._guarded(factor) for factor in self.factors.values()]
+
     def scoring_expressions(self) -> list[Expression]:
         """Return what a prediction depends on."""
         roles = [e for r, e in self.roles.items() if r not in ("weights", "trials", "cluster")]
-        return [*(factor.expression for factor in self.factors.values()), *roles]
+        return [*self._term_expressions, *roles]
 
     def fitting_expressions(self, training: bool = True) -> list[Expression]:
         """Return what a row needs in order to be fitted, or else only to be evaluated."""
@@ -145,16 +231,19 @@ class Recipe:
         split = self._split_expressions() if training else []
         return list(dict.fromkeys([self.outcome, *self.scoring_expressions(), *roles, *split]))
 
-    def needs(self, expressions: Iterable[Expression], categories: Iterable[str] = ()) -> Needs:
-        """Return the columns behind `expressions`. The factors in `categories` keep their text."""
+    def needs(
+        self, expressions: Iterable[Expression], categories: Mapping[str, Category] | None = None
+    ) -> Needs:
+        """Return the columns behind `expressions`. Learned `categories` keep their text."""
         expressions = list(expressions)
+        by_text = {name for name, learned in (categories or {}).items() if learned.edges is None}
         as_text = [self.roles[role] for role in _LABEL_ROLES if role in self.roles]
         as_text += [self.split_group] if self.split_group else []
         as_text += [] if self.settings.model.trials else [self.outcome]
         as_text += [
             factor.expression
             for name, factor in self.factors.items()
-            if factor.categorical or self.encoding_of(factor).categorical or name in categories
+            if factor.categorical or self.encoding_of(factor).categorical or name in by_text
         ]
         labels = {e.source_column for e in as_text if e.source_column}
         # Before `.` is expanded, a column that only it names may already have an encoding.
@@ -219,24 +308,6 @@ class Recipe:
         return table.take(~incomplete)
 
 
-def incomplete_rows(
-    table: Table, expressions: Iterable[Expression]
-) -> tuple[Array | None, dict[str, int]]:
-    """Return the rows where any expression is missing, if any, and how many each column costs."""
-    scope = Scope(table)
-    blamed: dict[str, Array] = {}
-    for expression in expressions:
-        missing = scope.missing(expression)
-        if missing is None:
-            continue
-        causes = {name: missing & is_missing(table[name]) for name in expression.sources}
-        causes[expression.text] = causes.get(expression.text, False) | (
-            missing & ~np.any(list(causes.values()), axis=0)
-        )
-        for name, rows in causes.items():
-            if rows.any():
-                blamed[name] = rows | blamed.get(name, False)
-    if not blamed:
-        return None, {}
-    counts = {name: int(np.count_nonzero(rows)) for name, rows in blamed.items()}
-    return np.any(list(blamed.values()), axis=0), counts
+def _columns(expression: Expression) -> list[str]:
+    """Return the columns behind an expression, derived or not."""
+    return [*expression.sources, *expression.all_derived()]

@@ -285,8 +285,3 @@ def inner_folds_of(
     if group:
         return Folds(_by_groups(keys, counts, group, shares, seed), n_folds)
     return Folds(_by_rows(batches, shares, seed, strata), n_folds)
-
-
-def inner_folds(recipe: Recipe, rows: Table, n_folds: int) -> list[tuple[Array, Array]]:
-    """Return which of `rows` train and test in each inner fold, where they are the only batch."""
-    return inner_folds_of(recipe, [rows], n_folds).masks(rows)

@@ -1,0 +1,74 @@
+"""One column of the training rows, and its summaries in bounded memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxlogit.errors import InputError
+from jaxlogit.tables.evaluate import Scope
+from jaxlogit.tables.expressions import Expression
+from jaxlogit.tables.quantiles import Weighted, quantiles
+from jaxlogit.tables.recipe import Recipe
+from jaxlogit.tables.streams import Mapped
+from jaxlogit.tables.table import Array, Table, is_missing, is_text
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """One expression over the training rows. `name` is its key under `encodings`."""
+
+    recipe: Recipe
+    batches: Sequence[Table]
+    expression: Expression
+    name: str
+
+    @property
+    def repeated(self) -> bool:
+        """Whether a weight counts equal rows."""
+        return self.recipe.settings.model.weight_kind != "sampling"
+
+    def fault(self, message: str, key: str = "") -> InputError:
+        return InputError(message, f"encodings.{self.name}{key and '.'}{key}")
+
+    def weights(self, scope: Scope) -> Array | None:
+        expression = self.recipe.roles.get("weights")
+        return scope.numbers(expression).astype(np.float64, copy=False) if expression else None
+
+    def is_text(self) -> bool:
+        return is_text(Scope(next(self.batches[0].slices(1))).column(self.expression))
+
+    def has_missing(self) -> bool:
+        return any(is_missing(Scope(batch).column(self.expression)).any() for batch in self.batches)
+
+    def numbers(self) -> Sequence[Weighted]:
+        """Return the values that are not missing, with their weights. There is at least one."""
+
+        def present(batch: Table) -> Weighted:
+            scope = Scope(batch)
+            values, weights = scope.numbers(self.expression).astype(np.float64), self.weights(scope)
+            known = ~np.isnan(values)
+            return values[known], None if weights is None else weights[known]
+
+        parts: Sequence[Weighted] = Mapped(present, self.batches)
+        if not any(len(values) for values, _ in parts):
+            raise self.fault(f"{self.name!r} is missing in every training row. Leave it out.")
+        return parts
+
+    def quantiles(self, shares: Any) -> Array:
+        return quantiles(self.numbers(), np.asarray(shares), self.repeated)
+
+    def moments(self) -> tuple[float, float]:
+        """Return the mean, and the standard deviation as R's `sd` has it."""
+        n_rows, total, mean, squares = 0, 0.0, 0.0, 0.0
+        for values, weights in self.numbers():
+            if len(values):  # the batch's own moments are merged, so that no digits cancel
+                weight = len(values) if weights is None else weights.sum()
+                own = values[0] + np.average(values - values[0], weights=weights)
+                shift, share = own - mean, weight / (total + weight)
+                squares += weight * np.average((values - own) ** 2, weights=weights)
+                squares += shift**2 * total * share
+                n_rows, total, mean = n_rows + len(values), total + weight, mean + shift * share
+        count = total if self.repeated and total > 1 else n_rows
+        return float(mean), float(np.sqrt(squares / total * count / ((count - 1) or 1)))
