@@ -1,5 +1,6 @@
 """Encodings against the same columns made by hand, by pandas or by R."""
 
+import io
 import json
 import pickle
 from dataclasses import replace
@@ -17,6 +18,7 @@ from jaxlogit.model.study import run_study
 from jaxlogit.model.training import learn_training
 from jaxlogit.tables import quantiles
 from jaxlogit.tables.evaluate import Scope
+from tests.conftest import command
 
 
 def rows(n_rows=400, seed=0):
@@ -293,7 +295,7 @@ def test_changing_the_test_rows_changes_no_fitted_state(tmp_path):
     for rows_ in (frame, other):
         study = run_study(prepare_frame(settings, rows_), None)
         study.model.save(tmp_path / "model.json")
-        saved.append(json.loads((tmp_path / "model.json").read_text()) | {"notes": None})
+        saved.append(json.loads((tmp_path / "model.json").read_text()))
     assert saved[0] == saved[1]
     assert study.metrics["test"]["unseen_levels"] == {"g": 100}
 
@@ -352,3 +354,28 @@ def test_a_damaged_encoding_is_refused(model, tmp_path, name, damage):
 def test_faults(formula, encodings, message):
     with pytest.raises(jl.InputError, match=message):
         training(formula, rows().assign(none=np.nan), encodings)
+
+
+def test_effects_pass_through_splines_and_fills():
+    frame = wide_rows()
+    model = jl.fit(FORMULA, frame, encodings=EVERYTHING)
+    effects = model.effects()
+    assert set(effects.variable) == set(EVERYTHING)
+    for name in ("x", "z", "m"):
+        up, down = (
+            model.predict_proba(frame.assign(**{name: frame[name] + step}))[:, 1]
+            for step in (1e-6, -1e-6)
+        )
+        (got,) = effects.estimate[effects.variable == name]
+        assert got == pytest.approx((up - down).mean() / 2e-6, rel=1e-5)
+
+
+def test_the_command_line_fits_and_scores_every_encoding(model, tmp_path):
+    wide_rows().to_csv(tmp_path / "rows.csv", index=False)
+    config = {"data": {"path": "rows.csv"}, "model": {"formula": FORMULA}, "encodings": EVERYTHING}
+    (tmp_path / "study.yaml").write_text(json.dumps(config | {"report": False}))
+    done = command("run", tmp_path / "study.yaml", "--out", tmp_path / "run")
+    assert done.returncode == 0, done.stderr
+    scored = command("predict", tmp_path / "run", tmp_path / "rows.csv")
+    got = pd.read_csv(io.StringIO(scored.stdout)).p_1
+    np.testing.assert_allclose(got, model.predict_proba(wide_rows())[:, 1], atol=1e-9)

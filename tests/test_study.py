@@ -72,8 +72,8 @@ def test_what_only_test_rows_show_does_not_leak(column):
     encodings = {"g": {"unseen": "average"}}
     result = cross_validate(FORMULA, frame, 3, encodings=encodings)
     assert_folds_equal_own_fits(result, frame, encodings=encodings)
-    unseen = [note.n_rows for note in result.model.notes if note.kind == "unseen_level"]
-    assert unseen == ([(frame.g == "a").sum()] if column == "g" else [])
+    unseen = {"g": (frame.g == "a").sum()} if column == "g" else {}
+    assert result.metrics["unseen_levels"] == unseen
 
 
 def test_a_fold_that_separates_is_fitted_in_the_limit():

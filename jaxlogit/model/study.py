@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxlogit.errors import InputError, counted, listing
+from jaxlogit.errors import InputError, counted
 from jaxlogit.model.evaluation import Curves, Evaluation, Write, curve_tables, threshold_entry
 from jaxlogit.model.fit import Prepared, fit_prepared, model_of
 from jaxlogit.model.fitted import Model
@@ -49,7 +49,9 @@ def run_study(prepared: Prepared, write: Write | None) -> Study:
             for name, batches in parts.items()
         }
         if split:
-            model.notes += _notes({"the test rows": results["test"][0]}, results["test"][0])
+            model.notes += _notes(
+                {"the test rows": results["test"][0]}, model.scorer.outcome.classes
+            )
     metrics = {name: part | {"in_sample": name == "train"} for name, (part, _) in results.items()}
     tables = curve_tables({name: curves for name, (_, curves) in results.items()})
     if "cv" in metrics:
@@ -124,7 +126,7 @@ def cross_validated(prepared: Prepared, write: Write | None) -> tuple[Model, Res
                 }
             pooled.merge(evaluation)
     metrics, curves = pooled.results(repeats)
-    model.notes += _notes(folds, metrics)
+    model.notes += _notes(folds, metrics["classes"])
     over_folds = _over_folds(list(folds.values()))
     return model, (metrics | threshold_entry(model.scorer) | over_folds, curves)
 
@@ -152,10 +154,10 @@ def fold_table(folds: list[dict[str, Any]]) -> Columns:
     return {name: [fold[name] for fold in folds] for name in names if name in folds[0]}
 
 
-def _notes(parts: dict[str, dict[str, Any]], overall: dict[str, Any]) -> list[Note]:
-    """Name the classes that test rows lack, and the levels that only they have."""
+def _notes(parts: dict[str, dict[str, Any]], classes: list[str]) -> list[Note]:
+    """Name the classes that test rows lack."""
     notes = []
-    for label in overall["classes"]:
+    for label in classes:
         if lacking := [name for name, part in parts.items() if label in part["missing_classes"]]:
             more = len(lacking) - _MOST_FOLDS_NAMED
             where = ", ".join(lacking[:_MOST_FOLDS_NAMED]) + (
@@ -163,10 +165,4 @@ def _notes(parts: dict[str, dict[str, Any]], overall: dict[str, Any]) -> list[No
             )
             message = f"The class {label!r} is missing from {where}, so it has no AUC there."
             notes.append(Note(kind="missing_class", message=message))
-    for term, count in overall["unseen_levels"].items():
-        message = (
-            f"In {counted(count, 'test row')}, {listing([term])} has a level that training did not "
-            "see. It was given the average effect of the training rows."
-        )
-        notes.append(Note(kind="unseen_level", message=message, terms=[term], n_rows=count))
     return notes

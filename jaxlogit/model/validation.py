@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from jaxlogit import progress
 from jaxlogit.errors import InputError
 from jaxlogit.model.api import prepare_frame, settings_from_keywords
 from jaxlogit.model.evaluation import curve_tables
@@ -56,6 +57,7 @@ class CrossValidation:
         return "\n".join([head, table.to_string(float_format="{:.4f}".format), *notes])
 
 
+@progress.showing()
 def cross_validate(
     formula: str,
     frame: Any,
