@@ -1,6 +1,7 @@
 """The `jaxlogit` command. Commands import what they need late, so that help and faults are quick."""
 
 import io
+import re
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,6 +19,14 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+ReadingOverrides = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[data.KEY=VALUE]...", help="How to read the file: data.encoding=cp1252."
+    ),
+]
 
 
 def _print_version(asked: bool) -> None:
@@ -60,7 +69,9 @@ def run(
 def predict(
     model: Annotated[Path, typer.Argument(metavar="RUN_OR_MODEL", help="A run folder or model.")],
     data: Annotated[Path, typer.Argument(help="The rows to score.")],
-    out: Annotated[Path | None, typer.Option(help="A file; standard output by default.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A CSV or .parquet file; standard output by default.")
+    ] = None,
     keep: Annotated[
         list[str] | None, typer.Option(metavar="COL ...", help="Columns to copy to the output.")
     ] = None,
@@ -74,6 +85,16 @@ def predict(
 
     _stdout_is_a_document()
     predict_file(model, data, out, keep or (), trust_code)
+
+
+@app.command()
+def compare(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN RUN...", help="Run folders.")],
+) -> None:
+    """Show the metrics and coefficients of runs side by side."""
+    from jaxlogit.app.compare import compare_runs
+
+    print(compare_runs(runs))
 
 
 @app.command()
@@ -113,7 +134,7 @@ def _one_keep_for_each_column(arguments: list[str]) -> list[str]:
     for place, word in enumerate(arguments[1:], 1):
         if word.startswith("-"):
             option = word.partition("=")[0]
-        elif arguments[place - 1] not in ("--keep", "--out"):
+        elif arguments[place - 1] not in ("--keep", "--out") and not re.match(r"data\..*=", word):
             if option == "--keep":
                 further.append(place)
             else:

@@ -1,12 +1,14 @@
 """The summary of a fit, as plain text."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import numpy as np
 import pandas as pd
 
 from jaxlogit.errors import counted
-from jaxlogit.model.results import Note
+from jaxlogit.model.results import Note, Statistics
 from jaxlogit.model.state import ModelState
 from jaxlogit.model.text import (
     Grid,
@@ -19,70 +21,105 @@ from jaxlogit.model.text import (
     ratio,
 )
 
-_MOST_NOTES = 12
+_MOST_NOTES_OF_A_KIND = 8
 FURTHER_TABLES = {"term_tests": "Tests of terms", "effects": "Average marginal effects"}
 
 
-def facts(model: ModelState) -> dict[str, str]:
-    """Return what was fitted to what, as labelled phrases."""
-    statistics, settings, outcome = model.statistics, model.settings, model.scorer.outcome
-    likelihood, dropped = model.scorer.family.likelihood, statistics.dropped
-    shares = statistics.class_weights
-    result = {"Model": f"{statistics.likelihood} of {outcome.name}"}
-    if penalty := settings.model.penalty:
-        result["Model"] += f", penalty {penalty.kind}"
-    if model.scorer.recipe.factors:
-        result["Formula"] = " ".join(settings.model.formula.split())
+def _penalty(model: ModelState) -> str:
+    penalty, statistics = model.settings.model.penalty, model.statistics
+    if penalty is None:
+        return ""
+    parts = [penalty.kind.replace("_", " ")]
+    if penalty.kind == "elastic_net":
+        parts.append(f"l1_ratio {number(penalty.l1_share)}")
+    if statistics.strength is not None:
+        how = " (chosen by cross-validation)" * ("path" in model.tables)
+        parts.append(f"strength {number(statistics.strength)}{how}")
+    if statistics.n_nonzero is not None and penalty.kind != "ridge":
+        parts.append(f"{counted(statistics.n_nonzero, 'slope')} not zero")
+    return ", ".join(parts)
+
+
+def _classes(model: ModelState) -> dict[str, str]:
+    outcome, likelihood = model.scorer.outcome, model.scorer.family.likelihood
     if likelihood.outcomes == "binary":
-        other, event = outcome.classes
-        result["Event"] = f"{event} ({shares[event] / sum(shares.values()):.1%}), against {other}"
-    elif likelihood.outcomes == "ordered":
-        result["Classes"] = " < ".join(outcome.classes)
-    elif likelihood.outcomes == "classes":
-        result["Classes"] = ", ".join(outcome.classes)
-        if not likelihood.symmetric:
-            result["Classes"] += f"; the baseline is {outcome.classes[outcome.baseline]}"
-    categories = model.scorer.encoder.categories.items()
-    if references := [f"{n} = {c.levels[c.reference]}" for n, c in categories if c.kind == "dummy"]:
-        result["Reference levels"] = "; ".join(references)
-    causes = ", ".join(f"{name} {count:,}" for name, count in dropped.by_column.items())
-    unfitted = (
-        dropped.n_read
-        - dropped.filtered
-        - dropped.missing
-        - dropped.zero_weight
-        - statistics.n_rows
-    )
+        (other, event), shares = outcome.classes, model.statistics.class_weights
+        return {"Event": f"{event} ({shares[event] / sum(shares.values()):.1%}), against {other}"}
+    if likelihood.outcomes == "classes" and not likelihood.symmetric:
+        baseline = outcome.classes[outcome.baseline]
+        return {"Classes": f"{', '.join(outcome.classes)}; the baseline is {baseline}"}
+    return {"Classes": (" < " if likelihood.outcomes == "ordered" else ", ").join(outcome.classes)}
+
+
+def _rows_left_out(model: ModelState) -> dict[str, int]:
+    """Return how many of the rows that were read were not fitted, by cause."""
+    statistics, dropped = model.statistics, model.statistics.dropped
+    causes = ", ".join(f"{name} {n:,}" for name, n in dropped.by_column.items())
     left_out = {
         "filtered out": dropped.filtered,
         f"dropped as missing ({causes})": dropped.missing,
         "with no weight": dropped.zero_weight,
-        "held out or uninformative": unfitted,
+        "dropped in groups of one outcome": statistics.groups.dropped_rows
+        if statistics.groups
+        else 0,
     }
-    result["Rows"] = "; ".join(
-        [f"{statistics.n_rows:,} fitted of {dropped.n_read:,}"]
-        + [f"{count:,} {why}" for why, count in left_out.items() if count]
-    )
-    if weights := settings.model.weights:
-        result["Weights"] = (
-            f"{weights.column} ({weights.kind}), total {number(sum(shares.values()), 8)}"
-        )
-    for key in ("trials", "offset", "group"):
-        if column := getattr(settings.model, key):
-            result[key.title()] = column
-    inference = settings.inference
-    errors = {"model": "sandwich" if settings.model.weight_kind == "sampling" else "model-based"}
-    result["Errors"] = errors.get(inference.covariance, inference.covariance)
-    result["Errors"] += f" by {inference.cluster}" if inference.cluster else ""
-    result["Errors"] += (
-        "; Wald intervals" if model.estimates.intervals is None else "; profile intervals"
-    )
+    left_out["held out"] = dropped.n_read - statistics.n_rows - sum(left_out.values())
+    return {why: n for why, n in left_out.items() if n > 0}
+
+
+def row_grid(model: ModelState) -> Grid:
+    """Return what became of the rows that were read."""
+    n_read = model.statistics.dropped.n_read
+    counts = {"read": n_read, **_rows_left_out(model), "fitted": model.statistics.n_rows}
+    rows = [[why, f"{n:,}", f"{n / n_read:.1%}"] for why, n in counts.items()]
+    return Grid(["Rows", "number", "share"], rows)
+
+
+def _errors(model: ModelState) -> str:
+    inference, estimates = model.settings.inference, model.estimates
+    if estimates.covariance is None:
+        return "none" + "; profile intervals" * (estimates.intervals is not None)
+    kind: str = inference.covariance
+    if kind == "model":
+        kind = "sandwich" if model.settings.model.weight_kind == "sampling" else "model-based"
+    by = f" by {inference.cluster}" if inference.cluster else ""
+    return f"{kind}{by}; {'Wald' if estimates.intervals is None else 'profile'} intervals"
+
+
+def _solver(statistics: Statistics) -> str:
     verdict = "reached the limit of a separated fit" if statistics.separated else "converged"
-    result["Solver"] = (
-        f"{statistics.method} {verdict} in {counted(statistics.iterations, 'iteration')} on "
-        f"{statistics.device}{', streamed' * statistics.streamed}"
-    )
-    return result
+    steps = counted(statistics.iterations, "iteration")
+    if statistics.finishing_steps:
+        steps += f" and {counted(statistics.finishing_steps, 'finishing Newton step')}"
+    streamed = ", streamed" * statistics.streamed
+    return f"{statistics.method} {verdict} in {steps} on {statistics.device}{streamed}"
+
+
+def facts(model: ModelState) -> dict[str, str]:
+    """Return what was fitted to what, as labelled phrases."""
+    statistics, settings, scorer = model.statistics, model.settings.model, model.scorer
+    categories = scorer.encoder.categories.items()
+    references = [f"{n} = {c.levels[c.reference]}" for n, c in categories if c.kind == "dummy"]
+    rows = [f"{statistics.n_rows:,} fitted of {statistics.dropped.n_read:,}"]
+    rows += [f"{n:,} {why}" for why, n in _rows_left_out(model).items()]
+    weights, groups = settings.weights, statistics.groups
+    total = sum(statistics.class_weights.values()) or statistics.n_observations
+    phrases = {
+        "Model": f"{statistics.likelihood} of {scorer.outcome.name}",
+        "Formula": " ".join(settings.formula.split()) if scorer.recipe.factors else "",
+        **_classes(model),
+        "Reference levels": "; ".join(references),
+        "Rows": "; ".join(rows),
+        "Weights": weights and f"{weights.column} ({weights.kind}), total {number(total, 8)}",
+        "Trials": settings.trials,
+        "Offset": settings.offset,
+        "Group": groups
+        and f"{settings.group} ({groups.fitted:,} fitted, {groups.dropped:,} dropped)",
+        "Penalty": _penalty(model),
+        "Errors": _errors(model),
+        "Solver": _solver(statistics),
+    }
+    return {label: text for label, text in phrases.items() if text}
 
 
 def fit_figures(model: ModelState) -> dict[str, str]:
@@ -108,11 +145,26 @@ def fit_figures(model: ModelState) -> dict[str, str]:
     return {label: text for label, text in figures.items() if text}
 
 
-def note_messages(notes: Sequence[Note], most: int = _MOST_NOTES) -> list[str]:
-    messages = [note.message for note in notes[:most]]
-    if len(notes) > most:
-        messages.append(f"There are {len(notes) - most:,} more: see `notes`, or summary.json.")
+def note_messages(notes: Sequence[Note]) -> list[str]:
+    """Return the first notes of each kind, so that many of one kind hide no other."""
+    seen, messages = Counter[str](), []
+    for note in notes:
+        seen[note.kind] += 1
+        messages += [note.message] if seen[note.kind] <= _MOST_NOTES_OF_A_KIND else []
+    if hidden := len(notes) - len(messages):
+        messages.append(f"{counted(hidden, 'more note')} like these: see `notes`, or summary.json.")
     return messages
+
+
+def strengths(table: pd.DataFrame) -> pd.Series:
+    """Return each estimate's size in standard errors, or as it is where none has an error."""
+    errors, sizes = table["std_error"], table["estimate"].abs()
+    return sizes.div(errors if errors.notna().any() else 1).mask(sizes == np.inf, np.inf).fillna(-1)
+
+
+def strongest(table: pd.DataFrame, most: int) -> pd.DataFrame:
+    """Return the `most` strongest rows of a table of estimates, in the table's order."""
+    return table.loc[strengths(table).nlargest(most).index].sort_index()
 
 
 def coefficient_grid(table: pd.DataFrame, level: float) -> Grid:

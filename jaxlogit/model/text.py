@@ -21,7 +21,7 @@ def number(value: float | None, digits: int = 5) -> str:
 
 def fixed(value: float | None, decimals: int = 3) -> str:
     """Return a number to `decimals` places, and nothing for none."""
-    return "" if value is None or math.isnan(value) else f"{value:.{decimals}f}"
+    return "" if value is None or math.isnan(value) else f"{value:z.{decimals}f}"
 
 
 def count(value: float) -> str:

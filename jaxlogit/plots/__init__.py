@@ -1,0 +1,130 @@
+"""The report's charts on matplotlib's axes. Each function draws on `ax`, or a new one, and returns it.
+
+Those that take `rows` evaluate the model on that table, and by default on its training rows.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxlogit.errors import InputError
+from jaxlogit.model.evaluation import curves, evaluate_batches
+from jaxlogit.model.fitted import Model
+from jaxlogit.plots import effect_charts, fit_charts, metric_charts, row_charts
+from jaxlogit.plots.chart import Chart
+from jaxlogit.tables.table import Table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+__all__ = [
+    "calibration",
+    "coefficient_path",
+    "confusion",
+    "convergence",
+    "effect",
+    "forest",
+    "lift",
+    "logistic_curve",
+    "penalty_path",
+    "precision_recall",
+    "roc",
+]
+
+_NO_PATH = (
+    "this model has no penalty path. Fit it with `penalty={'kind': 'lasso', 'strength': 'cv'}`."
+)
+
+
+def _drawn(chart: Chart | None, ax: "Axes | None", otherwise: str = "") -> "Axes":
+    from jaxlogit.plots.axes import draw  # the report imports this package, and not matplotlib
+
+    if chart is None:
+        raise InputError(otherwise or "these rows give nothing to draw. Give rows of every class.")
+    return draw(chart, ax)
+
+
+def _batches(model: Model, rows: Any, vectors: dict[str, Any]) -> Sequence[Table]:
+    if not model.scorer.outcome.classes:
+        raise InputError("this model's likelihood lists no classes. Plot its `forest`.")
+    if rows is not None:
+        return list(model.rows_to_evaluate(rows, **vectors)[0].slices())
+    if model.training is None:
+        raise InputError("a saved model or a finished run keeps no training rows. Give `rows`.")
+    return model.training.batches
+
+
+def _curves(model: Model, rows: Any, vectors: dict[str, Any]) -> metric_charts.Tables:
+    return curves(model.scorer, _batches(model, rows, vectors))
+
+
+def forest(model: Model, *, most: int = 40, ax: "Axes | None" = None) -> "Axes":
+    """Draw the `most` strongest slopes and their intervals: as odds ratios, for logit models."""
+    return _drawn(
+        fit_charts.forest_chart(model, most), ax, "the model has no finite slope to draw."
+    )
+
+
+def logistic_curve(
+    model: Model, rows: Any = None, *, ax: "Axes | None" = None, **vectors: Any
+) -> "Axes":
+    """Draw the probability against the only predictor, or else the log-odds, with the data."""
+    batches = _batches(model, rows, vectors)
+    n_rows, tables = sum(map(len, batches)), curves(model.scorer, batches)
+    return _drawn(row_charts.logistic_chart(model.scorer, batches, n_rows, tables), ax)
+
+
+def roc(model: Model, rows: Any = None, *, ax: "Axes | None" = None, **vectors: Any) -> "Axes":
+    """Draw the ROC curve; of more than two classes, each against the rest."""
+    return _drawn(metric_charts.roc_chart(_curves(model, rows, vectors)), ax)
+
+
+def precision_recall(
+    model: Model, rows: Any = None, *, ax: "Axes | None" = None, **vectors: Any
+) -> "Axes":
+    """Draw precision against recall."""
+    return _drawn(metric_charts.precision_recall_chart(_curves(model, rows, vectors)), ax)
+
+
+def calibration(
+    model: Model, rows: Any = None, *, ax: "Axes | None" = None, **vectors: Any
+) -> "Axes":
+    """Draw the observed share against the mean prediction, in groups of similar predictions."""
+    return _drawn(metric_charts.calibration_chart(_curves(model, rows, vectors)), ax)
+
+
+def lift(model: Model, rows: Any = None, *, ax: "Axes | None" = None, **vectors: Any) -> "Axes":
+    """Draw each decile's event rate as a multiple of the overall rate."""
+    return _drawn(metric_charts.lift_chart(_curves(model, rows, vectors)), ax)
+
+
+def confusion(
+    model: Model, rows: Any = None, *, ax: "Axes | None" = None, **vectors: Any
+) -> "Axes":
+    """Draw the confusion matrix, shaded by each cell's share of its true class."""
+    from jaxlogit.plots.axes import draw_confusion
+
+    metrics = evaluate_batches(model.scorer, _batches(model, rows, vectors))
+    return draw_confusion(model.scorer.outcome.classes, np.array(metrics["confusion"], float), ax)
+
+
+def effect(model: Model, variable: str, values: Any = None, *, ax: "Axes | None" = None) -> "Axes":
+    """Draw `model.effect_curve(variable, values)`."""
+    curve = model.effect_curve(variable, values)
+    return _drawn(effect_charts.effect_chart(curve, variable, model.scorer.outcome.name), ax)
+
+
+def penalty_path(model: Model, *, ax: "Axes | None" = None) -> "Axes":
+    """Draw the cross-validated loss against the penalty's strength."""
+    return _drawn(fit_charts.path_chart(model), ax, _NO_PATH)
+
+
+def coefficient_path(model: Model, *, ax: "Axes | None" = None) -> "Axes":
+    """Draw the slopes against the penalty's strength."""
+    return _drawn(fit_charts.coefficient_path_chart(model), ax, _NO_PATH)
+
+
+def convergence(model: Model, *, ax: "Axes | None" = None) -> "Axes":
+    """Draw the solver's objective at each iteration."""
+    return _drawn(fit_charts.convergence_chart(model), ax, "this fit took no iterations.")
