@@ -10,9 +10,10 @@ from scipy.special import expit
 from sklearn import metrics as sk
 
 import jaxlogit as jl
+from jaxlogit.core.objective import NegativeLogLikelihood
 from jaxlogit.likelihoods import Likelihood
+from jaxlogit.model import study as study_module
 from jaxlogit.model.api import prepare_frame, settings_from_keywords
-from jaxlogit.model.folds import FoldFitter
 from jaxlogit.model.study import run_study
 from jaxlogit.model.validation import cross_validate
 from tests.conftest import command
@@ -52,18 +53,23 @@ def test_each_fold_is_the_fit_of_its_training_rows(keywords):
     assert_folds_equal_own_fits(cross_validate(FORMULA, frame, 3, **keywords), frame, **keywords)
 
 
-def test_plain_folds_reuse_the_packed_rows(monkeypatch):
-    results, original = [], FoldFitter._reweighted
-    monkeypatch.setattr(
-        FoldFitter, "_reweighted", lambda *a: results.append(original(*a)) or results[-1]
-    )
-    cross_validate(FORMULA, rows(), 3)
-    assert [scorer is not None for scorer in results] == [True] * 3
+@pytest.fixture(params=[300, 30_000], ids=["small", "large"])
+def n_rows(request, monkeypatch):
+    """Large problems take the test rows' part out of the Hessian, and small ones compute their own."""
+    if request.param > 300:
+        monkeypatch.setattr(NegativeLogLikelihood, "hessian_cost", 3.0)
+    return request.param
+
+
+def test_plain_folds_reuse_the_packed_rows(monkeypatch, n_rows):
+    monkeypatch.delattr(study_module, "fit_fold")
+    frame, keywords = rows(n_rows), {"weights": {"column": "w", "kind": "frequency"}}
+    assert_folds_equal_own_fits(cross_validate(FORMULA, frame, 3, **keywords), frame, **keywords)
 
 
 @pytest.mark.parametrize("column", ["z", "g"])
-def test_what_only_test_rows_show_does_not_leak(column):
-    frame = rows()
+def test_what_only_test_rows_show_does_not_leak(column, n_rows):
+    frame = rows(n_rows)
     test = cross_validate(FORMULA, frame, 3).predictions.fold == 2
     if column == "z":
         frame["z"] = frame.z.where(test, 2 * frame.x)
@@ -76,8 +82,8 @@ def test_what_only_test_rows_show_does_not_leak(column):
     assert result.metrics["unseen_levels"] == unseen
 
 
-def test_a_fold_that_separates_is_fitted_in_the_limit():
-    frame = rows()
+def test_a_fold_that_separates_is_fitted_in_the_limit(n_rows):
+    frame = rows(n_rows)
     frame.loc[frame.g == "c", "y"] = 0
     frame.loc[(frame.g == "c").idxmax(), "y"] = 1
     result = cross_validate(FORMULA, frame, 3)

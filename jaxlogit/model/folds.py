@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -12,18 +12,10 @@ from jaxlogit.model.fit import Prepared, fit_prepared
 from jaxlogit.model.fitted import Model
 from jaxlogit.model.outcome import Outcome
 from jaxlogit.model.scoring import Scorer
-from jaxlogit.model.solution import Solution
-from jaxlogit.solvers.newton import newton
-from jaxlogit.solvers.result import Status
-from jaxlogit.solvers.steps import Factor
 from jaxlogit.tables.recipe import Dropped, Recipe
 from jaxlogit.tables.splits import Folds, OfRows
 from jaxlogit.tables.streams import Mapped
 from jaxlogit.tables.table import Array, Table
-
-# A column that keeps less of its information than this in a fold's training rows is in doubt there.
-_LEAST_INFORMATION = 1e-4
-_MOST_WARM_STEPS = 25
 
 
 def strata_of(recipe: Recipe, outcome: Outcome) -> OfRows | None:
@@ -94,68 +86,23 @@ class Division:
         return np.concatenate([self.folds.sides(parts, fold)[0] for parts in self._parts])
 
 
-@dataclass(frozen=True, eq=False)
-class FoldFitter:
-    """Fits the training rows of folds, with what a fit of all the rows can safely lend."""
+def one_optimum(model: Model) -> bool:
+    """Say whether such a fit ends at one place from any start, so that a warm one leaks nothing."""
+    exact = model.statistics.method == "newton"
+    return exact and model.scorer.family.concave and model.scorer.direction is None
 
-    whole: Model | None = None
-    solution: Solution | None = None
 
-    def scorer(self, division: Division, fold: int) -> Scorer:
-        division.check_training(fold)
-        if self._pivots is not None and (scorer := self._reweighted(division, fold)):
-            return scorer
-        prepared = division.prepared
-        rows = replace(
-            prepared,
-            recipe=prepared.recipe.for_folds(),
-            batches=division.rows(fold, test=False),
-            dropped=Dropped(),
-        )
-        warm = self.whole if self._one_optimum else None
-        scorer = fit_prepared(rows, warm).scorer
-        if warm and warm.scorer.direction is None and scorer.direction is not None:
-            return fit_prepared(rows).scorer  # what separated rows leave open keeps its start
-        return scorer
-
-    @cached_property
-    def _one_optimum(self) -> bool:
-        """Whether a fit ends at the same place from any start, so that a warm one leaks nothing."""
-        whole = self.whole
-        return bool(whole and whole.scorer.family.concave and whole.statistics.method == "newton")
-
-    @cached_property
-    def _pivots(self) -> Array | None:
-        """Each column's own information in all rows, if folds can use those rows as packed."""
-        if self.solution is None or not self._one_optimum:
-            return None
-        training, optimum = self.solution.training, self.solution.optimum
-        model = training.recipe.settings.model
-        plain = not (model.penalty or model.bounds or model.group or optimum.limit)
-        if plain and training.encoder.fixed and optimum.hessian is not None and len(optimum.free):
-            return Factor(optimum.hessian).lower.diagonal() ** 2
-        return None
-
-    def _reweighted(self, division: Division, fold: int) -> Scorer | None:
-        """Fit with the test rows' weights at zero, unless that leaves any estimate in doubt."""
-        assert self.whole and self.solution and self._pivots is not None
-        optimum, trains = self.solution.optimum, division.trains(fold)
-        assert optimum.hessian is not None
-        share = division.n_rows(fold, test=False) / len(trains)
-        objective = optimum.problem.reweighted(trains).objective(optimum.free, optimum.theta)
-        result = newton(
-            objective,
-            optimum.theta[optimum.free],
-            tolerance=self.whole.settings.solver.tolerance,
-            max_iterations=_MOST_WARM_STEPS,
-            hessian=share * optimum.hessian,
-        )
-        if result.status != Status.CONVERGED or result.point.hessian is None:
-            return None
-        # A column that only test rows inform would keep the estimate that they gave it.
-        factor = Factor(result.point.hessian)
-        least = _LEAST_INFORMATION * share * self._pivots
-        if factor.singular or (factor.lower.diagonal() ** 2 < least).any():
-            return None
-        estimates = optimum.problem.basis.to_user(objective.whole(result.theta))
-        return replace(self.whole.scorer, estimates=estimates)
+def fit_fold(division: Division, fold: int, whole: Model | None = None) -> Scorer:
+    """Fit a fold's training rows, with no inference. `whole` is the fit of all the rows."""
+    division.check_training(fold)
+    rows = replace(
+        division.prepared,
+        recipe=division.prepared.recipe.for_folds(),
+        batches=division.rows(fold, test=False),
+        dropped=Dropped(),
+    )
+    warm = whole if whole and one_optimum(whole) else None
+    scorer = fit_prepared(rows, warm).scorer
+    if warm and scorer.direction is not None:
+        return fit_prepared(rows).scorer  # what separated rows leave open keeps its start
+    return scorer

@@ -2,25 +2,29 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from jaxlogit import progress
 from jaxlogit.errors import InputError, counted
 from jaxlogit.model.evaluation import Curves, Evaluation, Write, curve_tables, threshold_entry
 from jaxlogit.model.fit import Prepared, fit_prepared, model_of
 from jaxlogit.model.fitted import Model
-from jaxlogit.model.folds import Division, FoldFitter, naming, strata_of
+from jaxlogit.model.folds import Division, fit_fold, naming, strata_of
 from jaxlogit.model.outcome import Outcome, learn_outcome
 from jaxlogit.model.results import Columns, Note
 from jaxlogit.model.scoring import Scorer
+from jaxlogit.model.shortcut import Shortcut
 from jaxlogit.model.solution import solve
 from jaxlogit.model.threshold import choose_threshold, threshold_for
 from jaxlogit.model.training import learn_training
 from jaxlogit.stats.metrics import SCALAR_METRICS
 from jaxlogit.tables.splits import outer_folds
 from jaxlogit.tables.table import Table
+from jaxlogit.threads import n_cores, parallel_map
 
 Results = tuple[dict[str, Any], Curves]
 _MOST_FOLDS_NAMED = 8
@@ -105,25 +109,14 @@ def cross_validated(prepared: Prepared, write: Write | None) -> tuple[Model, Res
     solution = solve(training)
     model = model_of(solution, prepared.dropped)
     model.scorer = replace(model.scorer, threshold=choose_threshold(model.scorer, training))
-    fitter, pooled = FoldFitter(model, solution), Evaluation(model.scorer, bounded)
+    shortcut, pooled = Shortcut.of(model, solution), Evaluation(model.scorer, bounded)
+    del solution  # without a shortcut, its packed rows need not be held
     repeats = (recipe.settings.split and recipe.settings.split.repeats) or 1
     folds: dict[str, dict[str, Any]] = {}
     for repeat, division in enumerate(_divisions(prepared, training.outcome), 1):
-        for fold in range(division.folds.n_folds):
-            labels = {"repeat": repeat, "fold": fold + 1}
-            name = f"fold {fold + 1}" + (f" of repeat {repeat}" if repeats > 1 else "")
-            with naming(name):
-                scorer = _fold_scorer(fitter, division, fold)
-                evaluation = Evaluation(scorer, bounded).add(
-                    scorer, division.rows(fold, test=True), _labelling(write, split="cv", **labels)
-                )
-                folds[name] = {
-                    **labels,
-                    "n_train": division.n_rows(fold, test=False),
-                    **evaluation.results(curves=False)[0],
-                    **threshold_entry(scorer),
-                    "separated": scorer.direction is not None,
-                }
+        run = _Repeat(division, repeat, repeats, model, write)
+        for name, metrics, evaluation in run.results(shortcut):
+            folds[name] = metrics
             pooled.merge(evaluation)
     metrics, curves = pooled.results(repeats)
     model.notes += _notes(folds, metrics["classes"])
@@ -131,14 +124,80 @@ def cross_validated(prepared: Prepared, write: Write | None) -> tuple[Model, Res
     return model, (metrics | threshold_entry(model.scorer) | over_folds, curves)
 
 
-def _fold_scorer(fitter: FoldFitter, division: Division, fold: int) -> Scorer:
-    scorer, prepared = fitter.scorer(division, fold), division.prepared
-    threshold = prepared.recipe.settings.evaluation.threshold
-    if not isinstance(threshold, float):
-        threshold = threshold_for(
-            scorer, replace(prepared, batches=division.rows(fold, test=False))
-        )
-    return replace(scorer, threshold=threshold)
+class _Fold(NamedTuple):
+    name: str
+    metrics: dict[str, Any]
+    evaluation: Evaluation
+
+
+@dataclass(frozen=True, eq=False)
+class _Repeat:
+    """The folds of one division of the rows."""
+
+    division: Division
+    number: int
+    n_repeats: int
+    whole: Model
+    write: Write | None
+
+    def results(self, shortcut: Shortcut | None) -> Iterator[_Fold]:
+        division, folds = self.division, range(self.division.folds.n_folds)
+        in_memory = division.prepared.store is list
+        # Shortcuts hold little memory and keep a core busy each, so several run at once.
+        fixed = isinstance(self.whole.settings.evaluation.threshold, float)
+        side_by_side = shortcut if in_memory and fixed and len(folds) >= n_cores() else None
+        early = parallel_map(partial(self._ahead, side_by_side), folds, n_cores())
+        for fold, (done, frames) in enumerate(early):
+            progress.report(self._name(fold))
+            if self.write:
+                for frame in frames:
+                    self.write(frame)
+            if not done and shortcut and not side_by_side:
+                done = self._by_shortcut(shortcut, fold, self.write)
+            if not done:
+                with naming(self._name(fold)):
+                    scorer = fit_fold(division, fold, self.whole)
+                done = self._tested(scorer, fold, division.rows(fold, test=True), self.write)
+            yield done
+
+    def _name(self, fold: int) -> str:
+        return f"fold {fold + 1}" + (f" of repeat {self.number}" if self.n_repeats > 1 else "")
+
+    def _ahead(
+        self, shortcut: Shortcut | None, fold: int
+    ) -> tuple[_Fold | None, list[pd.DataFrame]]:
+        frames: list[pd.DataFrame] = []
+        write = frames.append if self.write else None
+        return self._by_shortcut(shortcut, fold, write) if shortcut else None, frames
+
+    def _by_shortcut(self, shortcut: Shortcut, fold: int, write: Write | None) -> _Fold | None:
+        test = self.division.rows(fold, test=True)
+        if self.division.prepared.store is list:  # they are read several times
+            test = list(parallel_map(Table.compact, test))
+        scorer = shortcut.scorer(self.division, fold, test)
+        return self._tested(scorer, fold, test, write) if scorer else None
+
+    def _tested(
+        self, scorer: Scorer, fold: int, test: Sequence[Table], write: Write | None
+    ) -> _Fold:
+        division, prepared = self.division, self.division.prepared
+        labels = {"repeat": self.number, "fold": fold + 1}
+        with naming(self._name(fold)):
+            threshold = prepared.recipe.settings.evaluation.threshold
+            if not isinstance(threshold, float):
+                training = replace(prepared, batches=division.rows(fold, test=False))
+                threshold = threshold_for(scorer, training)
+            scorer = replace(scorer, threshold=threshold)
+            evaluation = Evaluation(scorer, prepared.store is not list)
+            evaluation.add(scorer, test, _labelling(write, split="cv", **labels))
+            metrics = {
+                **labels,
+                "n_train": division.n_rows(fold, test=False),
+                **evaluation.results(curves=False)[0],
+                **threshold_entry(scorer),
+                "separated": scorer.direction is not None,
+            }
+        return _Fold(self._name(fold), metrics, evaluation)
 
 
 def _over_folds(folds: list[dict[str, Any]]) -> dict[str, Any]:

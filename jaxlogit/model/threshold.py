@@ -38,7 +38,7 @@ def choose_threshold(scorer: Scorer, training: Training) -> float:
 
 def threshold_for(scorer: Scorer, rows: "Prepared") -> float:
     """Return the threshold for a model of `rows`, judged by predictions that did not see a row."""
-    from jaxlogit.model.folds import Division, FoldFitter, naming, strata_of
+    from jaxlogit.model.folds import Division, fit_fold, naming, strata_of
 
     recipe, outcome = rows.recipe, scorer.outcome
     wanted = recipe.settings.evaluation.threshold
@@ -51,7 +51,7 @@ def threshold_for(scorer: Scorer, rows: "Prepared") -> float:
     )
     for fold in range(folds.n_folds):
         with naming(f"inner fold {fold + 1} of `evaluation.threshold`"):
-            evaluation.add(FoldFitter().scorer(division, fold), division.rows(fold, test=True))
+            evaluation.add(fit_fold(division, fold), division.rows(fold, test=True))
     return best_threshold(evaluation.tally.ranking(), wanted)
 
 
