@@ -259,13 +259,7 @@ class Recipe:
     def training_needs(self) -> Needs:
         needs = self.needs([*self.fitting_expressions(), *filter(None, [self.filter])])
         removed = frozenset().union(*(formula.removed for formula in self.formulas.values()))
-        return Needs(
-            needs.names,
-            needs.labels,
-            dates=needs.dates,
-            everything=self.has_dot,
-            ignored=removed - needs.names.keys(),
-        )
+        return replace(needs, everything=self.has_dot, ignored=removed - needs.names.keys())
 
     def for_table(self, table: Table) -> "Recipe":
         """Return this recipe with `.` expanded over the table's columns."""

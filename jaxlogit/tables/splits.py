@@ -118,8 +118,14 @@ def _group_counts(
 ) -> tuple[Array, Array]:
     """Return the sorted keys of the groups, and each one's rows in each stratum."""
     keys, counts = np.zeros(0, np.uint64), np.zeros((0, 1), np.int64)
-    for batch in batches:
-        new, codes = group_keys(batch, group), strata(batch)
+    waiting: list[tuple[Array, Array]] = []
+    for number, batch in enumerate(batches, 1):
+        waiting.append((group_keys(batch, group), strata(batch)))
+        # A merge sorts all the groups so far, so it waits for as many new rows.
+        if number < len(batches) and sum(len(new) for new, _ in waiting) < len(keys):
+            continue
+        new, codes = map(np.concatenate, zip(*waiting, strict=True))
+        waiting.clear()
         merged, place = np.unique(np.concatenate([keys, new]), return_inverse=True)
         width = max(counts.shape[1], int(codes.max()) + 1)
         grown = np.bincount(place[len(keys) :] * width + codes, minlength=len(merged) * width)
@@ -268,6 +274,8 @@ def inner_folds_of(
     seed = ((split and split.seed) or 0) + (1 << 52)
     if recipe.split_time:
         folds = _by_time(batches, recipe.split_time, n_folds + 1)
+        if matched := recipe.roles.get("group"):
+            _check_whole(batches, matched, folds)
         if folds.n_folds:
             return folds
         # Rows of a single time have no order to keep.
