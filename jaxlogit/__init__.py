@@ -10,7 +10,7 @@ from jaxlogit.errors import ConvergenceError, InputError, JaxlogitError
 from jaxlogit.version import __version__
 
 if TYPE_CHECKING:
-    from jaxlogit import odds
+    from jaxlogit import odds, plots, pure
     from jaxlogit.app.run import run
     from jaxlogit.model.api import fit, fit_arrays
     from jaxlogit.model.fitted import Model, load
@@ -28,6 +28,8 @@ __all__ = [
     "fit_arrays",
     "load",
     "odds",
+    "plots",
+    "pure",
     "run",
 ]
 

@@ -111,7 +111,7 @@ class NegativeLogLikelihood:
 
     def __call__(self, theta: Array, order: Order) -> Point:
         sums = self.total(terms.log_likelihood, self.arguments(theta), order)
-        defined = np.isfinite(sums.value + sums.vector.sum())
+        defined = np.isfinite(sums.value) and np.isfinite(sums.vector).all()
         reach = None
         if sums.fourth_powers is not None:
             # The fourth root of a sum of fourth powers is at least the largest of them.

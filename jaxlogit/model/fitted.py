@@ -18,7 +18,7 @@ from jaxlogit.model.store import read_model, write_model
 from jaxlogit.model.summary import write_summary
 from jaxlogit.tables.encoder import MATRIX
 from jaxlogit.tables.recipe import Dropped
-from jaxlogit.tables.table import Array
+from jaxlogit.tables.table import Array, Table
 
 
 class Text(str):
@@ -91,8 +91,8 @@ class Model(InferenceMethods):
         table = self.table_of(rows, self.scorer.needs, vectors)
         return pd.DataFrame(self.scorer.linear_predictors(table))
 
-    def evaluate(self, rows: Any, y: Any = None, **vectors: Any) -> dict[str, Any]:
-        """Return the metrics of the rows that pass the filter and miss no value."""
+    def rows_to_evaluate(self, rows: Any, y: Any = None, **vectors: Any) -> tuple[Table, int]:
+        """Return the rows that pass the filter and miss no value, and how many others there are."""
         vectors |= {} if y is None else {OUTCOME: y}
         table, dropped = self.table_of(rows, self.scorer.evaluation_needs, vectors), Dropped()
         usable = self.scorer.recipe.usable_rows(table, dropped, training=False)
@@ -100,9 +100,12 @@ class Model(InferenceMethods):
             usable = usable.take(~usable.missing_in_matrix(MATRIX))
         if not len(usable):
             raise InputError("no row passes the filter and has every value. Check the rows.")
-        return evaluate_batches(self.scorer, usable.slices()) | {
-            "n_dropped": len(table) - len(usable)
-        }
+        return usable, len(table) - len(usable)
+
+    def evaluate(self, rows: Any, y: Any = None, **vectors: Any) -> dict[str, Any]:
+        """Return the metrics of the rows that pass the filter and miss no value."""
+        usable, n_dropped = self.rows_to_evaluate(rows, y, **vectors)
+        return evaluate_batches(self.scorer, usable.slices()) | {"n_dropped": n_dropped}
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write all that scoring and the summary need, as JSON. No training rows are in it."""

@@ -6,7 +6,7 @@ from jaxlogit import progress
 from jaxlogit.core.kernels import Order
 from jaxlogit.core.objective import Objective
 from jaxlogit.solvers.kinks import Kinks
-from jaxlogit.solvers.newton import _line_search
+from jaxlogit.solvers.newton import line_search
 from jaxlogit.solvers.result import Iteration, Result, Status
 from jaxlogit.solvers.scaling import Scaling
 from jaxlogit.solvers.steps import Pair, corrected_solve
@@ -98,7 +98,7 @@ def lbfgs(
             return Result(Status.CONVERGED, theta, point, step, trace)
         if len(trace) > (max_iterations or MAX_ITERATIONS):
             return Result(Status.OUT_OF_ITERATIONS, theta, point, step, trace)
-        searched = _line_search(objective, stepper, theta, value, step, decrement, Order.GRADIENT)
+        searched = line_search(objective, stepper, theta, value, step, decrement, Order.GRADIENT)
         if searched is None:
             if not stepper.pairs:
                 return Result(Status.STALLED, theta, point, step, trace)

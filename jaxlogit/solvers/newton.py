@@ -82,8 +82,10 @@ def newton(
         if enough and decrement < enough:
             status = Status.CONVERGED
         elif order == Order.EXACT and (size <= tolerance or level):
-            # A Newton step that moves no row's predictor by as much as 1 proves a finite optimum.
-            certain = finite or (point.reach is not None and np.abs(step) @ point.reach < 0.25)
+            # A Newton step that moves no row's predictor by as much as 1 proves a finite optimum
+            # of a logit. Thinner tails take shorter steps, though never as short as a tolerance.
+            moved = np.inf if point.reach is None else np.abs(step) @ point.reach
+            certain = finite or moved < (0.25 if size <= tolerance else 1e-4)
             if stepper.singular and not finite:
                 status = Status.DIVERGING
             elif certain:
@@ -104,7 +106,7 @@ def newton(
             next_order = Order.EXACT
         else:
             next_order = pace.next_order(before, cost, tolerance, enough)
-        searched = _line_search(objective, stepper, theta, value, step, decrement, next_order)
+        searched = line_search(objective, stepper, theta, value, step, decrement, next_order)
         if searched is None:
             if order == Order.EXACT:
                 return Result(Status.STALLED, theta, point, step, trace, stepper.singular)
@@ -148,7 +150,7 @@ class _Pace:
         return Order.ROUGH if stale else Order.GRADIENT
 
 
-def _line_search(
+def line_search(
     objective: Objective,
     stepper: Stepper,
     theta: Array,

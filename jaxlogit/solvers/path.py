@@ -11,7 +11,7 @@ import numpy as np
 from jaxlogit.core.kernels import Order
 from jaxlogit.core.objective import Objective
 from jaxlogit.solvers.kinks import KinkedStepper, Kinks
-from jaxlogit.solvers.newton import MAX_ITERATIONS, _line_search
+from jaxlogit.solvers.newton import MAX_ITERATIONS, line_search
 from jaxlogit.tables.table import Array
 
 
@@ -39,7 +39,7 @@ def follow(
             # A new Hessian is due once the old one has wasted as many passes as that would cost.
             extra_passes += attempt > 0
             order = fresh if extra_passes >= cost else Order.GRADIENT
-            searched = _line_search(objective, stepper, theta, value, step, decrement, order)
+            searched = line_search(objective, stepper, theta, value, step, decrement, order)
             if searched is None:
                 return
             taken, new_point, _ = searched
