@@ -1,12 +1,56 @@
 """Writing a file so that it appears whole or not at all."""
 
+import io
+import os
 import shutil
+import signal
+import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 from jaxlogit.errors import InputError
+
+
+@contextmanager
+def stopping_cleanly() -> Iterator[None]:
+    """Let a request to terminate unwind as Ctrl-C does, so that drafts are removed."""
+    in_main = threading.current_thread() is threading.main_thread()
+    requests = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    unclaimed = [r for r in requests if in_main and signal.getsignal(r) == signal.SIG_DFL]
+    for request in unclaimed:
+        signal.signal(request, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for request in unclaimed:
+            signal.signal(request, signal.SIG_DFL)
+
+
+class _Spool(io.TextIOWrapper):
+    def isatty(self) -> bool:
+        """Answer for the stream that the text is bound for."""
+        return sys.stdout.isatty()
+
+
+@contextmanager
+def spooled_stdout() -> Iterator[TextIO]:
+    """Yield a file that is copied to standard output if no error is raised."""
+    try:
+        with _Spool(tempfile.SpooledTemporaryFile(2**25), encoding="utf-8", newline="") as spool:
+            yield spool
+            spool.seek(0)
+            shutil.copyfileobj(spool, sys.stdout)
+            sys.stdout.flush()
+    except BrokenPipeError:  # the reader has seen enough; Python would complain again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        raise InputError(
+            f"the output cannot be written ({error.strerror}). Free some space, or use --out."
+        ) from None
 
 
 @contextmanager

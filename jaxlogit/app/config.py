@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 import yaml
 
@@ -14,6 +14,9 @@ from jaxlogit.settings import Settings, validated
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000
 _COMMAND_LINE = "command line:"
+_NULLS = ("", "~", "null", "Null", "NULL")
+# Their values name a level, which may be spelt `null`.
+_LABEL_KEYS = ("event", "baseline", "reference")
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,8 @@ class _Reader:
         except yaml.MarkedYAMLError as error:
             raise self.fail(
                 f"this is not valid YAML ({error.problem}). Indent with spaces, and put quotes "
-                "around a value that starts with a sign or a backtick or contains ': '.",
+                "around a value that starts with a sign or a backtick or contains ': '. Write a "
+                "Windows path in single quotes, or with forward slashes.",
                 key,
                 error.problem_mark.line if error.problem_mark else 0,
             ) from None
@@ -79,38 +83,86 @@ class _Reader:
             return node.value
         if isinstance(node, yaml.SequenceNode):
             return [self.value(item, key) for item in node.value]
-        result, seen = {}, set()
+        return self.mapping(node, key)
+
+    def mapping(self, node: yaml.Node, key: str) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        result: dict[str, Any] = {}
+        lines: dict[str, int] = {}
         for name_node, item in node.value:
             line = name_node.start_mark.line
             if not isinstance(name_node, yaml.ScalarNode):
                 raise self.fail("a key must be a plain name.", key, line)
             name = name_node.value
             inner = f"{key}.{name}" if key else name
-            if name in seen:
-                raise self.fail(f"this key is also at {self.places[inner]}. Keep one.", inner, line)
-            seen.add(name)
-            self.places[inner] = self.place(line)
-            if not _is_null(item):
-                result[name] = self.value(item, inner)
-        return result
+            if name in lines:
+                message = f"this key is also at {self.place(lines[name])}. Keep one."
+                raise self.fail(message, inner, line)
+            lines[name] = line
+            if name == "<<" and not name_node.style:
+                merged = self.merged(item, key)
+                continue
+            is_label = name in _LABEL_KEYS and str(item.value).lower() == "null"
+            result[name] = None if _is_null(item) and not is_label else self.value(item, inner)
+        self.places.update({f"{key}.{n}" if key else n: self.place(at) for n, at in lines.items()})
+        return merged | result
+
+    def merged(self, node: yaml.Node, key: str) -> dict[str, Any]:
+        """Return the keys that `<<` brings in. Of several sources, the first wins."""
+        values: dict[str, Any] = {}
+        for source in node.value if isinstance(node, yaml.SequenceNode) else [node]:
+            if not isinstance(source, yaml.MappingNode):
+                message = "`<<` takes an alias of keys with values, as in `<<: *defaults`."
+                raise self.fail(message, key, source.start_mark.line)
+            values = self.value(source, key) | values
+        return values
 
 
 def _is_null(node: yaml.Node) -> bool:
-    return isinstance(node, yaml.ScalarNode) and not node.style and node.value in ("", "~", "null")
+    return isinstance(node, yaml.ScalarNode) and not node.style and node.value in _NULLS
+
+
+def _without_empty(values: Any, schema: Any) -> Any:
+    """Leave out the known keys that have no value. A misspelt one stays, to be refused."""
+    if not isinstance(values, dict):
+        return values
+    options = (schema, *get_args(schema))
+    section = next((option for option in options if hasattr(option, "model_fields")), None)
+    if section is None:
+        return {name: "" if value is None else value for name, value in values.items()}
+    if get_origin(schema) is dict:
+        return {name: _without_empty(value or {}, section) for name, value in values.items()}
+    known = section.model_fields
+    return {
+        name: _without_empty(value, known[name].annotation) if name in known else value
+        for name, value in values.items()
+        if value is not None or name not in known
+    }
+
+
+def _absolute(text: str, folder: Path, key: str) -> str:
+    try:
+        path = folder / Path(text).expanduser()
+        if "\\" in text and not path.exists():  # a config that was written on Windows
+            path = folder / Path(text.replace("\\", "/")).expanduser()
+        return str(path.resolve())
+    except (OSError, ValueError, RuntimeError) as error:
+        raise InputError(f"{text!r} is not a path ({error}). Correct it.", key) from None
 
 
 def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
     """Make the paths among `values` absolute."""
     data, model = values.get("data"), values.get("model")
     if isinstance(data, dict) and isinstance(data.get("path"), str):
-        data["path"] = str((folder / Path(data["path"]).expanduser()).resolve())
+        data["path"] = _absolute(data["path"], folder, "data.path")
     if isinstance(model, dict) and isinstance(model.get("likelihood"), str):
         file, _, name = model["likelihood"].rpartition(":")
         if file.endswith(".py"):
-            model["likelihood"] = f"{(folder / Path(file).expanduser()).resolve()}:{name}"
+            model["likelihood"] = f"{_absolute(file, folder, 'model.likelihood')}:{name}"
 
 
-def _override(values: dict[str, Any], override: str, places: dict[str, str]) -> None:
+def apply_override(values: dict[str, Any], override: str, places: dict[str, str]) -> None:
+    """Set one KEY=VALUE in `values`, and note in `places` that the command line gave it."""
     key, equals, text = override.partition("=")
     if not equals or not key:
         raise InputError(f"{override!r} is not an override. Write KEY=VALUE, as in report=false.")
@@ -122,7 +174,7 @@ def _override(values: dict[str, Any], override: str, places: dict[str, str]) -> 
         values[section] = inner if isinstance(inner, dict) else {"kind": inner} if inner else {}
         values = values[section]
     if text in ("", "null"):
-        values.pop(last, None)
+        values[last] = None
     else:  # formulas and expressions are taken as typed, since they are seldom valid YAML
         values[last] = _Reader(_COMMAND_LINE, places).read(text, key) if text[0] in "[{" else text
 
@@ -143,11 +195,12 @@ def load_config(path: Path, overrides: Sequence[str] = ()) -> Config:
             f"{path} is not a config. That is a YAML file of under {MAX_BYTES:,} bytes, with at "
             "least `data: {path: ...}` and `model: {formula: ...}`."
         )
-    _anchor_paths(values, path.parent)
-    for override in overrides:
-        _override(values, override, places)
-    _anchor_paths(values, Path.cwd())
     with _explaining(path, places):
+        _anchor_paths(values, path.parent)
+        for override in overrides:
+            apply_override(values, override, places)
+        _anchor_paths(values, Path.cwd())
+        values = _without_empty(values, Settings)
         settings = validated(Settings, {"model": {}} | values)
         if settings.data.path is None:
             raise InputError("this key is required. Give the data file's path.", "data.path")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxlogit.errors import InputError, listing
-from jaxlogit.files import scratch_beside
+from jaxlogit.files import scratch_beside, stopping_cleanly
 
 SUMMARY = "summary.json"
 
@@ -23,9 +23,9 @@ def new_folder_name(config: Path) -> Path:
 
 def check_destination(folder: Path, overwrite: bool) -> None:
     """Raise unless a run may be written at `folder` with nothing lost that was not asked for."""
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
-        return
     try:
+        if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+            return
         written = set(json.loads((folder / SUMMARY).read_bytes())["files"])
     except (OSError, ValueError, LookupError, TypeError):
         raise InputError(
@@ -47,9 +47,11 @@ def drafting(folder: Path, overwrite: bool) -> Iterator[Path]:
     """Yield an empty folder, which becomes `folder` if no error is raised."""
     check_destination(folder, overwrite)
     folder = folder.resolve()
+    if folder == Path.cwd():
+        raise InputError(f"{folder} is the working folder, which stays. Choose another --out.")
     # The draft lies in the nearest folder that exists, so that a failed run makes no new ones.
     top = next(path for path in (folder, *folder.parents) if path.parent.exists())
-    with scratch_beside(top) as scratch:
+    with stopping_cleanly(), scratch_beside(top) as scratch:
         draft, earlier = scratch / "new", scratch / "earlier"
         draft.mkdir()
         yield draft

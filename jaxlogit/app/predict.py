@@ -1,41 +1,179 @@
 """Scores a file with a saved model."""
 
-import sys
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
+from typing import Any, TextIO
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 
+from jaxlogit.app.config import apply_override
 from jaxlogit.app.output import write_csv
-from jaxlogit.files import replacing
+from jaxlogit.errors import InputError, listing
+from jaxlogit.files import replacing, spooled_stdout, stopping_cleanly
 from jaxlogit.model.evaluation import prediction_frame
 from jaxlogit.model.fitted import load
-from jaxlogit.tables.read import read_tables
-from jaxlogit.tables.table import as_labels
+from jaxlogit.model.scoring import Scorer
+from jaxlogit.model.store import MODEL_FILE
+from jaxlogit.settings import DataSettings, Settings, validated
+from jaxlogit.tables.delimited import OPENERS
+from jaxlogit.tables.encoder import MATRIX, MatrixEncoder
+from jaxlogit.tables.layout import Request
+from jaxlogit.tables.numerals import FORMATS
+from jaxlogit.tables.read import read_batches, source_files
+from jaxlogit.tables.table import Needs, Table
+from jaxlogit.tables.trained import as_trained
+
+BATCH_BYTES = 2**25
+_FILE_KEYS = DataSettings.model_fields.keys() - {
+    "path",
+    "derive",
+    "filter",
+    "formats",
+    "letter_case",
+}
 
 
 def predict_file(
-    model_path: Path, data: Path, out: Path | None, keep: Sequence[str], trust_code: bool
+    model_path: Path,
+    data: Path,
+    out: Path | None,
+    keep: Sequence[str],
+    trust_code: bool,
+    overrides: Sequence[str] = (),
 ) -> None:
-    """Write one row of predictions for each row of `data`, to `out` or to standard output."""
+    """Write one row of predictions for each row of `data`, to `out` or to standard output.
+
+    Each override, such as `data.decimal=,`, says how to read this file.
+    """
     scorer = load(model_path, trust_code=trust_code).scorer
+    request = _request(scorer, data, list(dict.fromkeys(keep)), overrides)
+    model_file = model_path / MODEL_FILE if model_path.is_dir() else model_path
+    for path in (model_file, *source_files(request.data)):
+        if out and out.is_file() and out.samefile(path):
+            raise InputError(f"{out} is an input, and would be lost. Choose another file.", "--out")
+    with stopping_cleanly(), _writer(out) as write:
+        for table, kept in _batches(scorer, request):
+            write(_with_kept(_predictions(scorer, table), kept))
+
+
+def _request(scorer: Scorer, path: Path, keep: list[str], overrides: Sequence[str]) -> Request:
+    """Return how to read new rows: training's formats only settle what the file leaves open."""
+    recipe, trained = scorer.recipe, scorer.recipe.settings.data
     needs = replace(
-        scorer.needs,
-        names={**dict.fromkeys(keep, "--keep"), **scorer.needs.names},
-        labels=scorer.needs.labels | set(keep),
+        as_trained(scorer.needs, recipe, scorer.encoder), outcome=recipe.outcome.source_column
     )
-    settings = scorer.recipe.settings.data.model_copy(update={"path": str(data)})
+    if isinstance(scorer.encoder, MatrixEncoder):
+        columns = scorer.encoder.names[1:]
+        names = {**needs.names, **dict.fromkeys(columns, "")}
+        needs = Needs(names, needs.labels, numbers=frozenset(names.keys() - needs.labels))
+    usual = {
+        name: trained.dates if name in needs.dates else FORMATS.get(trained.decimal_mark or "")
+        for name in needs.names
+    }
+    formats = {name: form for name, form in usual.items() if form} | trained.formats
+    carried = {"names", "missing", "separator", "encoding", "sheet", "skip", "letter_case"}
+    given: dict[str, Any] = {"data": {}}
+    for override in overrides:
+        key = override.partition("=")[0]
+        if key not in {f"data.{name}" for name in _FILE_KEYS}:
+            choices = listing((f"data.{name}" for name in sorted(_FILE_KEYS)), 20)
+            raise InputError(f"this cannot be set for scoring. These can: {choices}.", key)
+        carried.discard(key.removeprefix("data."))
+        apply_override(given, override, {})
+    stated = {key: value for key, value in given["data"].items() if value is not None}
+    values = trained.model_dump(include=carried) | {"path": str(path), "formats": formats}
+    model = {"formula": recipe.settings.model.formula}
+    settings = validated(Settings, {"data": values | stated, "model": model})
+    return Request(settings.data, needs, BATCH_BYTES, True, keep, frozenset(carried))
+
+
+def _batches(scorer: Scorer, request: Request) -> Iterator[tuple[Table, dict[str, Any]]]:
+    batches = read_batches(request)
+    if not scorer.family.likelihood.relative:
+        yield from batches
+        return
+    tables, kept = zip(*batches, strict=True)  # a group's rows may lie anywhere in the file
+    (whole,) = scorer.scorable(tables)
+    yield whole, {n: pd.concat([_series(part[n]) for part in kept]) for n in request.kept}
+
+
+def _predictions(scorer: Scorer, table: Table) -> pd.DataFrame:
+    if isinstance(scorer.encoder, MatrixEncoder):
+        columns = [table[name] for name in scorer.encoder.names[1:]]
+        matrix = np.array(columns, np.float64).reshape(len(columns), len(table)).T
+        table = replace(table, columns={**table.columns, MATRIX: matrix})
+    if not scorer.outcome.classes:
+        return pd.DataFrame(scorer.linear_predictors(table))
+    probabilities = scorer.probabilities(table)[0]
+    return prediction_frame(scorer, probabilities, scorer.predicted(table, probabilities))
+
+
+def _series(cells: Any) -> pd.Series:
+    """Return a file's column in its own type, so that whole numbers with a gap stay whole."""
+    if isinstance(cells, pd.Series):
+        return cells
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.cast(cells.type.value_type)
+    if pa.types.is_nested(cells.type):
+        raise InputError(f"a column of type {cells.type} cannot be copied. Leave it out.", "--keep")
+    return pd.Series(pd.arrays.ArrowExtensionArray(cells))
+
+
+def _with_kept(predictions: pd.DataFrame, kept: dict[str, Any]) -> pd.DataFrame:
+    for place, (name, cells) in enumerate(kept.items()):
+        heading = name
+        while heading in predictions.columns or (heading != name and heading in kept):
+            heading += "_input"
+        predictions.insert(place, heading, _series(cells).array)
+    return predictions
+
+
+@contextmanager
+def _writer(out: Path | None) -> Iterator[Callable[[pd.DataFrame], None]]:
+    """Yield a function that appends rows. They reach their reader only if no error is raised."""
+    suffix = out.suffix.lower() if out else ""
+    if out and (out.is_dir() or suffix in (".xlsx", ".xls", ".feather", ".dta", ".json", ".zip")):
+        raise InputError(
+            f"{out} cannot be written. Name a .csv, .csv.gz or .parquet file.", "--out"
+        )
     with ExitStack() as stack:
-        target = sys.stdout
-        if out:
-            target = stack.enter_context(
-                stack.enter_context(replacing(out)).open("w", encoding="utf-8")
+        if out is None:
+            yield _csv_writer(stack.enter_context(spooled_stdout()))
+            return
+        draft = stack.enter_context(replacing(out))
+        if suffix in (".parquet", ".pq"):
+            yield _parquet_writer(draft, stack)
+        else:
+            opener = OPENERS.get(suffix, open)
+            yield _csv_writer(
+                stack.enter_context(opener(draft, "wt", encoding="utf-8", newline=""))
             )
-        for number, table in enumerate(read_tables(settings, needs)):
-            frame = prediction_frame(scorer, scorer.probabilities(table)[0])
-            for place, name in enumerate(keep):
-                labels = as_labels(table[name])
-                frame.insert(place, name, labels.lookup(np.array(labels.levels, object), None))
-            write_csv(frame, target, header=not number)
+
+
+def _csv_writer(file: TextIO) -> Callable[[pd.DataFrame], None]:
+    batches = count()
+    return lambda frame: write_csv(frame, file, header=not next(batches))
+
+
+def _parquet_writer(path: Path, stack: ExitStack) -> Callable[[pd.DataFrame], None]:
+    from pyarrow.parquet import ParquetWriter
+
+    writers: list[Any] = []
+
+    def write(frame: pd.DataFrame) -> None:
+        table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
+        if not writers:
+            writers.append(stack.enter_context(ParquetWriter(path, table.schema)))
+        try:
+            writers[0].write_table(table.cast(writers[0].schema))
+        except pa.ArrowInvalid as error:
+            raise InputError(
+                f"a column's type differs between files ({error}).", "--keep"
+            ) from None
+
+    return write

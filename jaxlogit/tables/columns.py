@@ -302,7 +302,7 @@ class ColumnReader:
             self._lead_of_numbers += 2 * cells.counts[cells.numeric].sum() - cells.counts.sum()
 
     def _stray(self, cells: _Cells, stray: Array, kind: Kind) -> InputError:
-        row, text = cells.first(stray)
+        row, _text = cells.first(stray)
         advice = "Correct it, or list it under `data.missing` if it means no value."
         if kind == "dates":
             advice = f"Write dates as 2020-12-31. {advice}"

@@ -120,8 +120,7 @@ class _TextFile:
     def _find_table(self) -> str:
         """Settle the separator and the columns, and return the rows that were read to do so."""
         data, lines = self.request.data, iter(self._read_line, "")
-        if not self.request.scoring:
-            self.line = sum(1 for _ in islice(lines, data.skip or 0))
+        self.line = sum(1 for _ in islice(lines, self.request.stated("skip") or 0))
         head = list(islice(lines, HEAD_ROWS)) or [""]
         head[0] = head[0].removeprefix("\ufeff")
         self._encoded("".join(head))
@@ -130,7 +129,7 @@ class _TextFile:
         separators = tuple(dict.fromkeys(filter(None, (data.separator, *_SEPARATORS))))
         if hint := _EXCEL_HINT.fullmatch(head[0]):
             head[0], separators = "\n", (hint[1],) if hint[1].isascii() else separators
-        if data.separator and not self.request.scoring:
+        if data.separator and "separator" not in self.request.hints:
             separators = (data.separator,)
         splits = {mark: [_split(line, mark) for line in head] for mark in separators}
         self.separator = max(splits, key=lambda mark: self._merit(splits[mark]))
@@ -174,7 +173,7 @@ class _TextFile:
     def _blocks(self, text: str) -> Iterator[tuple[str, bool]]:
         """Yield blocks of whole rows, each with whether it is the last. There is at least one."""
         size = min(_BLOCK, max((self.request.batch_bytes or _BLOCK * 8) // 8, 256))
-        footer = 0 if self.request.scoring else self.request.data.footer or 0
+        footer = self.request.data.footer or 0
         text = self._to_row_end(text + self.file.read(size))
         while more := self._to_row_end(self.file.read(size)):
             if (
@@ -231,9 +230,9 @@ class _TextFile:
         suspect = b'"' in content and (
             content.count(b'"') % 2 or content.count(b"\n", 0, -1) >= len(table)
         )
-        if suspect or any(table[str(place)].null_count < len(table) for place in self.spare):
-            if fault := self._find_fault(content):
-                raise fault
+        surplus = any(table[str(place)].null_count < len(table) for place in self.spare)
+        if (suspect or surplus) and (fault := self._find_fault(content)):
+            raise fault
         return table
 
     def _table(self, content: bytes, careful: bool) -> pa.Table | None:

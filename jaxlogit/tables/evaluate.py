@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxlogit.errors import InputError
 from jaxlogit.tables.expressions import ISO_DATE, Expression, constant_of
+from jaxlogit.tables.numerals import TRUTHS, read_numerals
 from jaxlogit.tables.table import Array, Column, Labels, Table, as_labels, is_missing
 
 _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
@@ -38,6 +39,16 @@ def _is_date(value: Any) -> bool:
     return getattr(getattr(value, "dtype", None), "kind", None) == "M"
 
 
+def _is_truth(value: Any) -> bool:
+    """Say whether a column is a file's way of writing booleans."""
+    return isinstance(value, Labels) and all(level.lower() in TRUTHS for level in value.levels)
+
+
+def _is_empty(value: Any) -> bool:
+    """Say whether a column has no value at all, so that nothing shows what kind it is."""
+    return isinstance(value, np.ndarray) and value.dtype.kind == "f" and bool(np.isnan(value).all())
+
+
 class Scope:
     """The values of expressions on one table.
 
@@ -58,7 +69,7 @@ class Scope:
             value = self._value(expression.tree, expression)
         if isinstance(value, str):
             return Labels(np.zeros(len(self.table), np.int8), (value,))
-        if isinstance(value, Labels) or value.ndim:
+        if isinstance(value, Labels) or np.ndim(value):
             return value
         return self.xp.full(len(self.table), value)
 
@@ -121,16 +132,27 @@ class Scope:
     def _number(self, value: Any, node: ast.expr, within: Expression) -> Any:
         if isinstance(value, Labels) and value.numbers is not None:
             return value.lookup(value.numbers, np.nan)
+        if _is_truth(value):
+            return value.lookup([TRUTHS[level.lower()] for level in value.levels], np.nan)
         if isinstance(value, Labels | str) or _is_date(value):
             advice = (
                 "dates, not numbers. Use year() or month() of it, or a difference of dates"
                 if _is_date(value)
-                else "text, not numbers. Compare it with text in quotes, or use a numeric column"
+                else f"text{self._example(value)}, not numbers. Compare it with text in quotes, or "
+                "use a numeric column"
             )
             raise InputError(
                 f"in {within.text!r}, {ast.unparse(node)!r} holds {advice}.", within.key
             )
         return value.astype(np.float64, copy=False)
+
+    def _example(self, value: Labels | str) -> str:
+        if isinstance(value, str):
+            return ""
+        rows = np.flatnonzero(value.lookup(np.isnan(read_numerals(value.levels)["."]), False))
+        if not len(rows):
+            return ""
+        return f" ({value.levels[value.codes[rows[0]]]!r} in {self.table.locate(rows[0])})"
 
     def _value(self, node: ast.expr, within: Expression) -> Any:
         xp = self.xp
@@ -147,8 +169,13 @@ class Scope:
                 return np.float64(np.nan if value is None else value)  # type: ignore[arg-type]
             case ast.BinOp(left, op, right):
                 a, b = self._value(left, within), self._value(right, within)
-                if isinstance(op, ast.Sub) and _is_date(a) and _is_date(b):
-                    return (a - b) / np.timedelta64(1, "D")
+                dated = [_is_date(side) or isinstance(side, str) for side in (a, b)]
+                if (
+                    isinstance(op, ast.Sub)
+                    and any(dated)
+                    and (all(dated) or any(map(_is_empty, (a, b))))
+                ):
+                    return (self._date(a, within) - self._date(b, within)) / np.timedelta64(1, "D")
                 a, b = self._number(a, left, within), self._number(b, right, within)
                 result = _ARITHMETIC[type(op)](a, b)
                 # IEEE makes NaN ** 0 and 1 ** NaN equal 1.
@@ -228,7 +255,12 @@ class Scope:
         numeric = all(getattr(side, "numbers", None) is not None for side in (a, b))
         if all(texts) and not numeric:
             a, b = _ranks(a, b)
-        elif any(isinstance(side, str) or getattr(side, "numbers", 0) is None for side in (a, b)):
+        elif any(
+            isinstance(s, str) or (getattr(s, "numbers", 0) is None and not _is_truth(s))
+            for s in (a, b)
+        ):
+            if _is_empty(a) or _is_empty(b):
+                return np.full(len(self.table), np.nan)
             raise InputError(
                 f"in {within.text!r}, text is compared with a number. Put quotes around a text "
                 "value, and none around a number.",
@@ -240,6 +272,8 @@ class Scope:
     def _date(self, value: Any, within: Expression) -> Any:
         if _is_date(value):
             return value
+        if _is_empty(value):
+            return np.full(value.shape, "NaT", "datetime64[s]")
         if isinstance(value, str) and ISO_DATE.fullmatch(value):
             try:
                 return np.datetime64(value)

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -192,7 +193,10 @@ class _Checker:
                 return []
             case ast.Constant(int(number)) if abs(number) > 1e308:
                 raise self.fail("a number is too large.")
-            case ast.Constant(int() | float() | str()):
+            case ast.Constant(str(text)):
+                node.value = unicodedata.normalize("NFC", text)  # as cells are read
+                return []
+            case ast.Constant(int() | float()):
                 return []
             case ast.BinOp(_, op, _) | ast.UnaryOp(op, _) if type(op) in _ADVICE:
                 raise self.fail(_ADVICE[type(op)])
@@ -245,6 +249,10 @@ class _Checker:
             dated = all(ISO_DATE.fullmatch(text) for text in texts)
         elif isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("year", "month"):
             dated = True
+        elif isinstance(node, ast.Call) and getattr(node.func, "id", "") == "where":
+            dated, operands = False, operands[1:]
+            if not any(isinstance(constant_of(branch), str) for branch in operands):
+                return
         else:
             return
         noted = self.expression.date_sources if dated else self.expression.text_sources

@@ -1,8 +1,6 @@
 """Tables from data in memory."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pandas as pd
@@ -12,6 +10,7 @@ from jaxlogit.errors import InputError
 from jaxlogit.tables.columns import ColumnReader, Origin
 from jaxlogit.tables.names import choose_columns
 from jaxlogit.tables.table import Column, Needs, Table
+from jaxlogit.threads import parallel_map
 
 _ROWS_WORTH_THREADS = 50_000
 
@@ -25,8 +24,7 @@ def each_column(read: Callable[[str], Any], names: Sequence[str], n_rows: int) -
     """Return `read` of each name, in threads if the columns are long: Arrow frees the interpreter."""
     if n_rows < _ROWS_WORTH_THREADS or len(names) < 2:
         return {name: read(name) for name in names}
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        return dict(zip(names, pool.map(read, names), strict=True))
+    return dict(zip(names, parallel_map(read, names), strict=True))
 
 
 def table_from_frame(

@@ -31,9 +31,15 @@ class Request:
     needs: Needs
     batch_bytes: int | None = None
     scoring: bool = False
-    """The file holds new rows. Each of them counts, and `data` describes training's file."""
+    """The file holds new rows, each of which counts, even an empty one or one of totals."""
     kept: Sequence[str] = ()
     """Further columns, to be passed on as they are."""
+    hints: frozenset[str] = frozenset()
+    """The keys of `data` that describe training's file, and need not hold for this one."""
+
+    def stated(self, key: str) -> Any:
+        """Return a setting, if it is about this very file."""
+        return None if key in self.hints else getattr(self.data, key)
 
     def choose(self, header: Row, path: Path) -> "Choice":
         used, unread = choose_columns(header, self.needs, path.name)
@@ -86,7 +92,7 @@ def _has_number(row: Row) -> bool:
 def find_header(rows: Sequence[Row], request: Request) -> tuple[int, int]:
     """Return how many of the needed names the best row has, and that row's place."""
     names, filled = request.names, [p for p, row in enumerate(rows) if not is_blank(row)]
-    if request.data.skip is not None and not request.scoring:
+    if request.stated("skip") is not None:
         filled = filled[:1]
     widths = [len(rows[place]) for place in filled]
 
@@ -114,23 +120,16 @@ def locate_table(rows: Sequence[Row], request: Request, path: Path) -> tuple[lis
                 "data.names",
             )
         return list(rows[place]), place + 1
-    if (
-        found
-        and found == len(request.names)
-        and (request.scoring or _is_header(rows[place], names))
-    ):
-        if count_found(rows[place], names) >= min(2, len(rows[place])):
-            return list(rows[place]), place + 1
+    # New rows may have a header of only the needed names, or of the names in another order.
+    has_names = 2 * count_found(rows[place], names) > min(len(names), len(rows[place]))
+    if found == len(request.names) and (has_names or (request.scoring and found)):
+        return list(rows[place]), place + 1
     start = 0
-    if request.scoring:  # new rows need not have the lines that training's file began with
+    if "skip" in request.hints:  # new rows need not have the lines that training's file began with
         skip = min(request.data.skip or 0, len(rows) - 1)
         start = next((place for place in range(skip) if _has_number(rows[place])), skip)
         start = start if _has_number(rows[start]) else 0
     return _given_names(next(r for r in rows[start:] if not is_blank(r)), request, path), start
-
-
-def _is_header(row: Row, names: Row) -> bool:
-    return 2 * count_found(row, names) > len(names)
 
 
 def _given_names(row: Row, request: Request, path: Path) -> list[str]:

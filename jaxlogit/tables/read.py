@@ -85,6 +85,12 @@ def read_tables(
         yield table
 
 
+def column_names(data: DataSettings, needs: Needs) -> list[str]:
+    """Return the names of all the columns that could be read, without converting any cell."""
+    request = Request(data, replace(needs, everything=True), batch_bytes=2**20)
+    return list(next(_pieces(source_files(data)[0], request)).choice.used)
+
+
 def with_formats(settings: Settings, formats: dict[str, str]) -> Settings:
     """Return the settings that let a few new rows be read as the training rows were."""
     if not formats:
@@ -136,7 +142,7 @@ def _pieces(path: Path, request: Request) -> Iterator[Piece]:
     read = _READERS.get(suffix, read_delimited)
     for key, formats in _LAYOUT_KEYS.items():
         is_set = getattr(request.data, key) != DataSettings.model_fields[key].default
-        if is_set and read not in formats and not request.scoring:
+        if is_set and read not in formats and key not in request.hints:
             raise InputError(f"this key does not apply to {path.name}. Remove it.", f"data.{key}")
     try:
         yield from read(path, request)

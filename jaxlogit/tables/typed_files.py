@@ -105,10 +105,8 @@ def read_stata(path: Path, request: Request) -> Iterator[Piece]:
 
 def _labelled(values: pd.Series) -> pd.Series:
     """Return a category only where every value has a label: an age with 99 "refused" is none."""
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        if not all(isinstance(level, str) for level in values.cat.categories):
-            return values.astype(object)
-    return values
+    levels = values.cat.categories if isinstance(values.dtype, pd.CategoricalDtype) else ()
+    return values if all(isinstance(level, str) for level in levels) else values.astype(object)
 
 
 def read_workbook(path: Path, request: Request) -> Iterator[Piece]:
@@ -121,7 +119,7 @@ def read_workbook(path: Path, request: Request) -> Iterator[Piece]:
     if data.footer is None and not request.scoring and rows:
         cells = (str(cell).strip() for row in rows for cell in row)
         refuse_totals(_texts(rows[-1:])[0], lambda c: sum(map(c.__eq__, cells)), len(rows), path)
-    elif data.footer and not request.scoring:
+    elif data.footer:
         rows = rows[: -data.footer]
     columns = {p: pa.array([_text(row[p]) for row in rows], pa.string()) for p in choice.places}
     # A cell that is a number becomes text with a point, whatever the workbook's language.
@@ -140,17 +138,17 @@ def _sheet(path: Path, request: Request) -> list[list[Any]]:
     """Return the rows of the sheet that the settings name, or of the one with the needed columns."""
     from python_calamine import CalamineWorkbook
 
-    wanted, skip = request.data.sheet, 0 if request.scoring else request.data.skip or 0
+    wanted, skip = request.data.sheet, request.stated("skip") or 0
     with CalamineWorkbook.from_path(path) as book:
         names = book.sheet_names
-        if wanted is not None and wanted not in names and not request.scoring:
+        if wanted is not None and wanted not in names and "sheet" not in request.hints:
             message = f"{path.name} has no sheet {wanted!r}. {suggest(wanted, names)}"
             raise InputError(message, "data.sheet")
         sheets = {
             name: book.get_sheet_by_name(name).to_python(skip_empty_area=not skip)[skip:]
             for name in ([wanted] if wanted in names else names)
         }
-    anywhere = replace(request, scoring=True)
+    anywhere = replace(request, hints=frozenset({"skip"}))
     found = {
         name: find_header(_texts(rows[:HEAD_ROWS]), anywhere)[0]
         for name, rows in sheets.items()
