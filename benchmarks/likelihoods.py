@@ -1,10 +1,12 @@
 """A user's logit against the built-in, a lasso path against glmnet and adelie, and wide fits.
 
 python benchmarks/likelihoods.py [--scale 0.1] [own] [path] [wide]
+
+adelie needs NumPy 1, so install it in an environment of its own and set ADELIE_PYTHON to its python.
 """
 
 import argparse
-import importlib.util
+import os
 import shutil
 import subprocess
 import tempfile
@@ -18,6 +20,7 @@ from scipy import sparse
 from workloads import dense, outcomes
 
 import jaxlogit as jl
+from jaxlogit.core.devices import n_cores
 
 GLMNET = """
 suppressMessages(library(glmnet))
@@ -26,6 +29,17 @@ y <- read("y"); X <- matrix(read("X"), length(y)); strengths <- read("strengths"
 glmnet.control(fdev = 0)
 seconds <- system.time(fit <- glmnet(X, y, family = "binomial", lambda = strengths))[["elapsed"]]
 writeBin(c(seconds, as.matrix(coef(fit))), "result")
+"""
+ADELIE = """
+import sys, time, adelie, numpy as np
+y, strengths = np.fromfile("y"), np.fromfile("strengths")
+X = np.fromfile("X").reshape(-1, len(y)).T
+start = time.perf_counter()
+means, sizes = X.mean(axis=0), X.std(axis=0)
+fit = adelie.grpnet((X - means) / sizes, adelie.glm.binomial(y), lmda_path=strengths,
+                    early_exit=False, progress_bar=False, n_threads=int(sys.argv[1]))
+seconds, slopes = time.perf_counter() - start, fit.betas.toarray() / sizes
+np.append(seconds, np.column_stack([fit.intercepts - slopes @ means, slopes])).tofile("result")
 """
 
 
@@ -51,34 +65,14 @@ def own(scale):
         print(f"{name:24}{seconds:12.3f}{model.log_likelihood:20.4f}")
 
 
-def glmnet(X, y, strengths):
+def peer(command, X, y, strengths):
+    """Run a peer's script on files of the data. It times its own fit."""
     with tempfile.TemporaryDirectory() as folder:
         for name, values in (("X", X.T), ("y", y), ("strengths", strengths)):
             np.asarray(values, float).tofile(Path(folder, name))
-        subprocess.run(["Rscript", "-e", GLMNET], cwd=folder, check=True, capture_output=True)
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
         result = np.fromfile(Path(folder, "result"))
     return result[0], result[1:].reshape(len(strengths), -1)
-
-
-def adelie(X, y, strengths):
-    import adelie as ad
-
-    from jaxlogit.core.devices import n_cores
-
-    def run():
-        means, sizes = X.mean(axis=0), X.std(axis=0)
-        state = ad.grpnet(
-            np.asfortranarray((X - means) / sizes),
-            ad.glm.binomial(y.astype(float)),
-            lmda_path=strengths,
-            early_exit=False,
-            progress_bar=False,
-            n_threads=n_cores(),
-        )
-        slopes = state.betas.toarray() / sizes
-        return np.column_stack([state.intercepts - slopes @ means, slopes])
-
-    return timed(run, 1)
 
 
 def path(scale):
@@ -87,9 +81,9 @@ def path(scale):
     seconds, frame = timed(lambda: jl.penalty_path(X, y))
     strengths, results = frame.index.to_numpy(), {"jaxlogit": (seconds, frame.to_numpy())}
     if shutil.which("Rscript"):
-        results["glmnet"] = glmnet(X, y, strengths)
-    if importlib.util.find_spec("adelie"):
-        results["adelie"] = adelie(X, y, strengths)
+        results["glmnet"] = peer(["Rscript", "-e", GLMNET], X, y, strengths)
+    if python := os.environ.get("ADELIE_PYTHON"):
+        results["adelie"] = peer([python, "-c", ADELIE, str(n_cores())], X, y, strengths)
     objectives = {}
     for name, (_, betas) in results.items():
         eta = betas[:, 0] + X @ betas[:, 1:].T

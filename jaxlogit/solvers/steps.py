@@ -1,7 +1,10 @@
 """Turns a Hessian and a gradient into a step."""
 
-from collections.abc import Callable, Sequence
-from typing import Protocol
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from threading import Lock
+from typing import Any, Protocol
 
 import numpy as np
 from scipy.linalg import lapack
@@ -11,6 +14,9 @@ from jaxlogit.tables.table import Array
 # Below this share of its diagonal entry, a pivot is mostly rounding.
 _SMALLEST_PIVOT = 1e-13
 _MOST_PAIRS = 30
+# At these sizes BLAS starts threads, and on busy cores waits for them 100 times as long as it works.
+_FASTER_ON_ONE_THREAD = range(64, 800)
+_changing_threads = Lock()
 
 Pair = tuple[Array, Array, float]
 """A step, the change in the gradient along it, and their product."""
@@ -34,12 +40,29 @@ class Stepper(Protocol):
         """Return the part of the objective that is not smooth, which the stepper alone knows."""
 
 
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def _threads_for(size: int) -> Iterator[None]:
+    if size not in _FASTER_ON_ONE_THREAD:
+        yield
+        return
+    with _changing_threads, _blas().limit(limits=1):
+        yield
+
+
 class Factor:
     """A Cholesky factor, of the nearest positive definite matrix where the given one is not."""
 
     def __init__(self, hessian: Array) -> None:
         diagonal = np.abs(hessian.diagonal())
-        self.lower, failed = lapack.dpotrf(hessian.T, lower=True, clean=False)
+        with _threads_for(len(hessian)):
+            self.lower, failed = lapack.dpotrf(hessian.T, lower=True, clean=False)
         self.singular = bool(failed) or bool(
             (self.lower.diagonal() ** 2 <= _SMALLEST_PIVOT * diagonal).any()
         )
@@ -57,7 +80,8 @@ class Factor:
         return lapack.dpotrs(self.lower, right, lower=True)[0]
 
     def inverse(self) -> Array:
-        lower = np.tril(lapack.dpotri(self.lower, lower=True)[0])
+        with _threads_for(len(self.lower)):
+            lower = np.tril(lapack.dpotri(self.lower, lower=True)[0])
         return lower + np.tril(lower, -1).T
 
 
