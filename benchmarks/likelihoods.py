@@ -21,6 +21,7 @@ from workloads import dense, outcomes
 
 import jaxlogit as jl
 from jaxlogit.core.devices import n_cores
+from jaxlogit.model.path import penalty_path
 
 GLMNET = """
 suppressMessages(library(glmnet))
@@ -78,7 +79,7 @@ def peer(command, X, y, strengths):
 def path(scale):
     data = dense(int(100_000 * scale), 200)
     X, y = data.X, data.y
-    seconds, frame = timed(lambda: jl.penalty_path(X, y))
+    seconds, frame = timed(lambda: penalty_path(X, y))
     strengths, results = frame.index.to_numpy(), {"jaxlogit": (seconds, frame.to_numpy())}
     if shutil.which("Rscript"):
         results["glmnet"] = peer(["Rscript", "-e", GLMNET], X, y, strengths)

@@ -134,3 +134,9 @@ def test_keys_that_do_not_apply_are_refused(keywords, key, words):
     with pytest.raises(jl.InputError, match=words) as caught:
         jl.fit("y ~ x", frame, **{"likelihood": "conditional", "group": "set"} | keywords)
     assert caught.value.key == key
+
+
+def test_tied_members_are_not_called_by_their_order():
+    frame = pd.DataFrame({"set": np.arange(400) // 2, "y": [1, 0] * 200, "x": 0.0})
+    frame.loc[[0, 3, 4], "x"] = 1.0
+    assert 0.35 < (fit(frame, "y ~ x").predict(frame) == frame["y"]).mean() < 0.65

@@ -14,7 +14,7 @@ from scipy.special import log_ndtr
 import jaxlogit as jl
 from jaxlogit.likelihoods import Likelihood, Parameter, check_likelihood, conditional, ordinal
 from jaxlogit.likelihoods.builtin import BUILT_IN, symmetric_multinomial
-from jaxlogit.model.store import read_model
+from jaxlogit.stats.null import null_log_likelihood
 from tests.conftest import ROOT, command
 from tests.r_fits import FITS, ROWS, TERMS, estimates
 
@@ -152,9 +152,9 @@ def test_a_likelihood_with_no_file_is_passed_back_in(tmp_path):
     with pytest.raises(jl.InputError, match="likelihood="):
         jl.load(path, trust_code=True)
     with pytest.raises(jl.InputError, match="other values"):
-        read_model(path, False, own_logit)
+        jl.load(path, likelihood=own_logit)
     np.testing.assert_allclose(
-        read_model(path, False, halved).scorer.estimates, 2 * estimates(fit())
+        jl.load(path, likelihood=halved).scorer.estimates, 2 * estimates(fit())
     )
 
 
@@ -246,3 +246,9 @@ def test_a_rate_that_the_data_push_below_zero_stops_at_its_constraint():
     assert model.coefficients["status"].iloc[-1] == "bound"
     columns = ["estimate", "std_error"]
     np.testing.assert_allclose(model.coefficients[columns][:-1], plain.coefficients[columns], 1e-6)
+
+
+@pytest.mark.parametrize("keywords", [{}, {"trials": "w"}, {"offset": "noise"}])
+def test_a_users_null_model_is_the_built_ins(keywords):
+    own, built_in = (fit(likelihood=f, **keywords).solution() for f in (own_logit, "logit"))
+    assert null_log_likelihood(own.problem) == pytest.approx(null_log_likelihood(built_in.problem))

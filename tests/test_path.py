@@ -2,14 +2,14 @@
 
 import numpy as np
 
-import jaxlogit as jl
+from jaxlogit.model.path import penalty_path
 from tests.r_fits import FITS, ROWS, TERMS
 from tests.simulate import arrays
 from tests.test_penalties import assert_lasso_optimum
 
 
 def test_the_path_is_glmnets():
-    path = jl.penalty_path(f"y ~ {TERMS}", ROWS, penalty={"kind": "lasso", "steps": 12})
+    path = penalty_path(f"y ~ {TERMS}", ROWS, penalty={"kind": "lasso", "steps": 12})
     np.testing.assert_allclose(path.index, FITS["path"]["strengths"], rtol=1e-7)
     np.testing.assert_allclose(path, FITS["path"]["estimates"], rtol=1e-4, atol=1e-9)
     assert not path.iloc[0, 1:].any()
@@ -17,6 +17,6 @@ def test_the_path_is_glmnets():
 
 def test_a_path_that_reuses_its_hessian_stays_at_the_optimum():
     X, y = arrays(2000, 150)
-    path = jl.penalty_path(X, y, strengths=np.geomspace(0.05, 1e-3, 40))
+    path = penalty_path(X, y, strengths=np.geomspace(0.05, 1e-3, 40))
     for strength, beta in path.iloc[::13].iterrows():
         assert_lasso_optimum(X, y, beta.to_numpy(), strength, 0.02)

@@ -12,6 +12,7 @@ import numpy as np
 from jaxlogit import progress
 from jaxlogit.core.kernels import Order
 from jaxlogit.core.objective import Objective, Point
+from jaxlogit.solvers.blas import one_thread
 from jaxlogit.solvers.kinks import Kinks
 from jaxlogit.solvers.optimisers import Updater
 from jaxlogit.solvers.result import Iteration, Result, Status
@@ -74,6 +75,7 @@ class _Walker:
         return count
 
 
+@one_thread()
 def descend(
     objective: Objective,
     theta: Array,

@@ -69,8 +69,8 @@ class KinkedStepper:
     `kinks` may be changed between steps, as along a path.
     """
 
-    def __init__(self, kinks: Kinks, convex: bool = True) -> None:
-        self.kinks, self.convex, self.singular = kinks, convex, False
+    def __init__(self, kinks: Kinks, convex: bool = True, damping: float = _DAMPING) -> None:
+        self.kinks, self.convex, self.damping, self.singular = kinks, convex, damping, False
 
     def reset(self, hessian: Array, keep_pairs: bool = False) -> None:
         self.hessian = hessian.copy()
@@ -87,7 +87,7 @@ class KinkedStepper:
 
     def propose(self, theta: Array, gradient: Array) -> Array:
         if self.convex:
-            target, self.singular = _minimise(self.hessian, gradient, theta, self.kinks)
+            target, self.singular = self._minimise(self.hessian, gradient, theta, self.kinks)
             return target - theta
         # Only the entries that can move need upward curvature, at an optimum as on the way.
         _, low, high = self.kinks.face(theta, gradient)
@@ -95,50 +95,52 @@ class KinkedStepper:
         self.singular = False
         if len(moving):
             kinks, hessian = self.kinks.take(moving), self.hessian[np.ix_(moving, moving)]
-            factor = Factor(hessian + np.diag(_added_curvature(hessian, kinks)))
+            factor = Factor(hessian + np.diag(self._added_curvature(hessian, kinks)))
             if factor.singular:
                 hessian = np.tril(factor.lower) @ np.tril(factor.lower).T - np.diag(kinks.l2)
-            target, _ = _minimise(hessian, gradient[moving], theta[moving], kinks)
+            target, _ = self._minimise(hessian, gradient[moving], theta[moving], kinks)
             step[moving], self.singular = target - theta[moving], factor.singular
         return step
 
+    def _added_curvature(self, hessian: Array, kinks: Kinks) -> Array:
+        return kinks.l2 + self.damping * (kinks.l1 > 0) * (np.abs(hessian.diagonal()) + kinks.l1)
 
-def _added_curvature(hessian: Array, kinks: Kinks) -> Array:
-    return kinks.l2 + _DAMPING * (kinks.l1 > 0) * (np.abs(hessian.diagonal()) + kinks.l1)
+    def _minimise(
+        self, hessian: Array, gradient: Array, theta: Array, kinks: Kinks
+    ) -> tuple[Array, bool]:
+        """Return the minimum of a convex quadratic model with kinks, by an active set.
 
-
-def _minimise(hessian: Array, gradient: Array, theta: Array, kinks: Kinks) -> tuple[Array, bool]:
-    """Return the minimum of a convex quadratic model with kinks, by an active set.
-
-    Also return whether the Hessian was singular among the entries that move there.
-    """
-    added = _added_curvature(hessian, kinks)
-    x, settled, singular = theta.copy(), None, False
-    for _ in range(50 + 5 * len(theta)):
-        pull = gradient + hessian @ (x - theta) + (added - kinks.l2) * (x - theta)
-        slope, low, high = kinks.face(x, pull)
-        moving, entering = low < high, (low < high) & ((x == low) | (x == high))
-        if not moving.any() or (settled is not None and not (moving & ~settled).any()):
-            break
-        # Letting all in at once would make the block singular where columns outnumber rows.
-        most = max(_LEAST_ENTERING, np.count_nonzero(moving & ~entering))
-        urgency = np.abs(slope[entering]) / np.sqrt((hessian.diagonal() + added)[entering] + 1e-300)
-        moving[np.flatnonzero(entering)[np.argsort(-urgency)[most:]]] = False
-        while len(entries := np.flatnonzero(moving)):
-            block = hessian.take(entries, 0).take(entries, 1)
-            block[np.diag_indices(len(entries))] += added[entries]
-            factor = Factor(block)
-            direction, singular = -factor.solve(slope[entries]), factor.singular
-            limit = np.where(direction < 0, low[entries], high[entries])
-            outward = (limit == x[entries]) & (direction != 0)
-            if not outward.any():
+        Also return whether the Hessian was singular among the entries that move there.
+        """
+        added = self._added_curvature(hessian, kinks)
+        x, settled, singular = theta.copy(), None, False
+        for _ in range(50 + 5 * len(theta)):
+            pull = gradient + hessian @ (x - theta) + (added - kinks.l2) * (x - theta)
+            slope, low, high = kinks.face(x, pull)
+            moving, entering = low < high, (low < high) & ((x == low) | (x == high))
+            if not moving.any() or (settled is not None and not (moving & ~settled).any()):
                 break
-            moving[entries[outward]] = False
-        if not len(entries) or (settled is not None and not (moving & ~settled).any()):
-            break
-        x[entries], whole = _advance(block, slope[entries], x[entries], direction, limit)
-        settled = moving if whole else None
-    return x, singular
+            # Letting all in at once would make the block singular where columns outnumber rows.
+            most = max(_LEAST_ENTERING, np.count_nonzero(moving & ~entering))
+            urgency = np.abs(slope[entering]) / np.sqrt(
+                (hessian.diagonal() + added)[entering] + 1e-300
+            )
+            moving[np.flatnonzero(entering)[np.argsort(-urgency)[most:]]] = False
+            while len(entries := np.flatnonzero(moving)):
+                block = hessian.take(entries, 0).take(entries, 1)
+                block[np.diag_indices(len(entries))] += added[entries]
+                factor = Factor(block)
+                direction, singular = -factor.solve(slope[entries]), factor.singular
+                limit = np.where(direction < 0, low[entries], high[entries])
+                outward = (limit == x[entries]) & (direction != 0)
+                if not outward.any():
+                    break
+                moving[entries[outward]] = False
+            if not len(entries) or (settled is not None and not (moving & ~settled).any()):
+                break
+            x[entries], whole = _advance(block, slope[entries], x[entries], direction, limit)
+            settled = moving if whole else None
+        return x, singular
 
 
 def _advance(

@@ -5,10 +5,11 @@ import numpy as np
 from jaxlogit import progress
 from jaxlogit.core.kernels import Order
 from jaxlogit.core.objective import Objective
+from jaxlogit.solvers.blas import one_thread
 from jaxlogit.solvers.kinks import Kinks
 from jaxlogit.solvers.newton import line_search
 from jaxlogit.solvers.result import Iteration, Result, Status
-from jaxlogit.solvers.scaling import Scaling
+from jaxlogit.solvers.scaling import Preconditioner, Scaling
 from jaxlogit.solvers.steps import Pair, corrected_solve
 from jaxlogit.tables.table import Array
 
@@ -26,7 +27,7 @@ class LimitedMemoryStepper:
 
     singular = False
 
-    def __init__(self, scaling: Scaling, kinks: Kinks) -> None:
+    def __init__(self, scaling: Preconditioner, kinks: Kinks) -> None:
         self.scaling, self.kinks, self.sharp = scaling, kinks, bool(kinks.sharp.any())
         self.pairs: list[Pair] = []
 
@@ -65,10 +66,11 @@ class LimitedMemoryStepper:
         return np.clip(theta - length * self.scaling.solve(slope), low, high) - theta
 
 
+@one_thread()
 def lbfgs(
     objective: Objective,
     theta: Array,
-    scaling: Scaling,
+    scaling: Preconditioner,
     kinks: Kinks,
     *,
     tolerance: float | None = None,

@@ -17,8 +17,6 @@ _OPTIONS = "solver.options"
 # In even coordinates the curvature is about 1, and the optimum about 1 away.
 _LEARNING_RATES = {"sgd": 0.5, "noisy_sgd": 0.5, "adagrad": 0.5, "adadelta": 3.0, "lars": 30.0}
 _USUAL_LEARNING_RATE = 0.05
-# These would have the optimiser seek another optimum than the model's.
-_SWITCHED_OFF = ("weight_decay", "eta")
 
 
 def _factories(*modules: Any) -> dict[str, Callable[..., Any]]:
@@ -72,7 +70,7 @@ def make_optimiser(method: Any, options: Mapping[str, Any]) -> Any:
             "weight decay would move the optimum. Use `penalty: {kind: ridge, strength: ...}`.",
             f"{_OPTIONS}.weight_decay",
         )
-    defaults = dict.fromkeys(_SWITCHED_OFF, 0.0)
+    defaults = {"weight_decay": 0.0, "key": 0}
     defaults["learning_rate"] = _LEARNING_RATES.get(method, _USUAL_LEARNING_RATE)
     defaults = {name: value for name, value in defaults.items() if name in accepted}
     return _called(known[method], defaults | dict(options), _OPTIONS)

@@ -14,6 +14,8 @@ from jaxlogit.solvers.kinks import KinkedStepper, Kinks
 from jaxlogit.solvers.newton import MAX_ITERATIONS, line_search
 from jaxlogit.tables.table import Array
 
+_FLOAT32_NOISE = 1e-6
+
 
 def follow(
     objective: Objective, theta: Array, stages: Iterable[Kinks], accuracy: float, convex: bool
@@ -25,7 +27,7 @@ def follow(
     cost = objective.hessian_cost
     fresh = Order.ROUGH if cost else Order.EXACT
     point, extra_passes = objective(theta, fresh), 0
-    stepper = KinkedStepper(Kinks.none(len(theta)), convex)
+    stepper = KinkedStepper(Kinks.none(len(theta)), convex, _FLOAT32_NOISE if cost else 1e-9)
     assert point.hessian is not None
     stepper.reset(point.hessian)
     for kinks in stages:

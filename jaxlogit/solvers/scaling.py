@@ -1,14 +1,22 @@
 """A change of coordinates that evens out curvature, for the solvers that see only gradients."""
 
-import numpy as np
-from scipy.linalg import solve_triangular
+from typing import Protocol
 
+import numpy as np
+from scipy.linalg import eigh, solve_triangular
+
+from jaxlogit.solvers.blas import one_thread
 from jaxlogit.solvers.kinks import Kinks
 from jaxlogit.solvers.steps import Factor
 from jaxlogit.tables.table import Array
 
 # Keeps a direction that is flat at the start, and may not stay so, from getting enormous steps.
 _FLOOR = 1e-3
+
+
+class Preconditioner(Protocol):
+    def solve(self, gradient: Array) -> Array:
+        """Apply about the inverse of the Hessian."""
 
 
 class Scaling:
@@ -48,3 +56,27 @@ class Scaling:
 
     def solve(self, gradient: Array) -> Array:
         return self.to_step(self.of_gradient(gradient))
+
+
+class ClassScaling:
+    """Inverts a multinomial's Hessian as it is with no slopes, without forming it.
+
+    That Hessian is `between` the classes times the columns' `gram`, plus each column's `ridge`, and
+    one pair of eigenvector bases makes both parts diagonal. Only the entries `free` take part.
+    """
+
+    @one_thread()
+    def __init__(self, between: Array, gram: Array, ridge: Array, free: Array) -> None:
+        of_classes, self.classes = np.linalg.eigh(between)
+        typical, diagonal = of_classes.mean(), gram.diagonal()
+        ridge = ridge + 1e-6 * typical * np.where(diagonal > 0, diagonal, diagonal.max())
+        ridged, self.columns = eigh(np.diag(ridge), typical * gram + np.diag(ridge))
+        # All classes can shift alike at no cost. Treating that as any other move keeps steps out of it.
+        of_classes = np.where(of_classes > 1e-9 * typical, of_classes, typical)
+        self.curvatures, self.free = np.outer(of_classes / typical, 1 - ridged) + ridged, free
+
+    def solve(self, gradient: Array) -> Array:
+        whole = np.zeros(self.curvatures.shape)
+        whole.ravel()[self.free] = gradient
+        rotated = self.classes.T @ whole @ self.columns / self.curvatures
+        return (self.classes @ rotated @ self.columns.T).ravel()[self.free]

@@ -1,22 +1,19 @@
 """Turns a Hessian and a gradient into a step."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
-from threading import Lock
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import numpy as np
 from scipy.linalg import lapack
 
+from jaxlogit.solvers.blas import one_thread
 from jaxlogit.tables.table import Array
 
 # Below this share of its diagonal entry, a pivot is mostly rounding.
 _SMALLEST_PIVOT = 1e-13
 _MOST_PAIRS = 30
-# At these sizes BLAS starts threads, and on busy cores waits for them 100 times as long as it works.
+# Below these sizes BLAS starts no threads, and above them they pay.
 _FASTER_ON_ONE_THREAD = range(64, 800)
-_changing_threads = Lock()
 
 Pair = tuple[Array, Array, float]
 """A step, the change in the gradient along it, and their product."""
@@ -40,28 +37,12 @@ class Stepper(Protocol):
         """Return the part of the objective that is not smooth, which the stepper alone knows."""
 
 
-@cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-@contextmanager
-def _threads_for(size: int) -> Iterator[None]:
-    if size not in _FASTER_ON_ONE_THREAD:
-        yield
-        return
-    with _changing_threads, _blas().limit(limits=1):
-        yield
-
-
 class Factor:
     """A Cholesky factor, of the nearest positive definite matrix where the given one is not."""
 
     def __init__(self, hessian: Array) -> None:
         diagonal = np.abs(hessian.diagonal())
-        with _threads_for(len(hessian)):
+        with one_thread(len(hessian) in _FASTER_ON_ONE_THREAD):
             self.lower, failed = lapack.dpotrf(hessian.T, lower=True, clean=False)
         self.singular = bool(failed) or bool(
             (self.lower.diagonal() ** 2 <= _SMALLEST_PIVOT * diagonal).any()
@@ -72,7 +53,8 @@ class Factor:
             largest = np.abs(hessian).max(axis=0)
             least = largest * (largest / max(largest.max(), 1e-200))
             size = np.sqrt(np.maximum(np.maximum(diagonal, least), 1e-30 * largest.max() + 1e-200))
-            values, vectors = np.linalg.eigh(hessian / size / size[:, None])
+            with one_thread(len(size) < _FASTER_ON_ONE_THREAD.stop):
+                values, vectors = np.linalg.eigh(hessian / size / size[:, None])
             repaired = (vectors * np.maximum(np.abs(values), 1e-10 * len(size))) @ vectors.T
             self.lower = lapack.dpotrf(repaired, lower=True)[0] * size[:, None]
 
@@ -80,7 +62,7 @@ class Factor:
         return lapack.dpotrs(self.lower, right, lower=True)[0]
 
     def inverse(self) -> Array:
-        with _threads_for(len(self.lower)):
+        with one_thread(len(self.lower) in _FASTER_ON_ONE_THREAD):
             lower = np.tril(lapack.dpotri(self.lower, lower=True)[0])
         return lower + np.tril(lower, -1).T
 

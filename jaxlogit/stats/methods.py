@@ -9,12 +9,14 @@ import numpy as np
 from jaxlogit.core.kernels import Order
 from jaxlogit.core.objective import Firth, NegativeLogLikelihood, Objective
 from jaxlogit.core.packing import Packer
+from jaxlogit.likelihoods import logit
+from jaxlogit.likelihoods.family import Family
 from jaxlogit.settings import SolverSettings
 from jaxlogit.solvers.kinks import KinkedStepper, Kinks
 from jaxlogit.solvers.lbfgs import lbfgs
 from jaxlogit.solvers.newton import newton
 from jaxlogit.solvers.result import Result, Status
-from jaxlogit.solvers.scaling import Scaling
+from jaxlogit.solvers.scaling import ClassScaling, Preconditioner, Scaling
 from jaxlogit.solvers.steps import Stepper
 from jaxlogit.stats.problem import Problem
 from jaxlogit.stats.restraints import Restrained, is_matrix_free, kinks_of
@@ -25,6 +27,7 @@ from jaxlogit.tables.table import Array
 _FIRTH_TOLERANCE = 1e-9
 # A first-order method has converged within about a hundredth of a standard error.
 _NEAR = 1e-4
+_WIDEST_GRAM = 2_500
 
 
 def stepper_for(problem: Problem, free: Array) -> Stepper | None:
@@ -46,6 +49,28 @@ def diagonal_scaling(problem: Problem, free: Array, kinks: Kinks) -> Scaling:
         curvatures[: len(own)] = own * (1 - own)
     extras = np.full(family.n_extras, problem.totals.weight * curvatures[0])
     return Scaling(np.append(np.outer(curvatures, problem.squares), extras)[free], kinks)
+
+
+def preconditioner(problem: Problem, free: Array, kinks: Kinks) -> Preconditioner:
+    """Return the best scaling that needs no Hessian. Many classes share one of their columns."""
+    family, basis, weights = problem.family, problem.basis, problem.totals.class_weights
+    shared = family.likelihood.per_class and family.size == family.n_predictors > 2
+    if (
+        not shared
+        or family.likelihood.predictors
+        or basis.width > _WIDEST_GRAM
+        or kinks.sharp.any()
+    ):
+        return diagonal_scaling(problem, free, kinks)
+    columns, zeros = np.arange(basis.width), np.zeros(basis.width)
+    single = NegativeLogLikelihood(
+        problem.rows, replace(basis, family=Family(logit)), columns, zeros
+    )
+    quarter = single(zeros, Order.EXACT).hessian  # at zero, a logit's information is X'X / 4
+    assert quarter is not None
+    shares = (weights / weights.sum())[not family.likelihood.symmetric :]
+    between, ridge = np.diag(shares) - np.outer(shares, shares), kinks_of(problem, columns).l2
+    return ClassScaling(between, 4 * quarter, ridge, free)
 
 
 @dataclass(frozen=True)
@@ -80,7 +105,7 @@ class Method:
 
     def matrix_free(self, problem: Problem, free: Array, theta: Array, most: int | None) -> Attempt:
         likelihood, kinks = problem.objective(free, theta), kinks_of(problem, free)
-        scaling, tolerance = diagonal_scaling(problem, free, kinks), self.solver.tolerance
+        scaling, tolerance = preconditioner(problem, free, kinks), self.solver.tolerance
         result = lbfgs(
             likelihood, theta[free], scaling, kinks, tolerance=tolerance, max_iterations=most
         )

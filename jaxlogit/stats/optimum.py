@@ -91,7 +91,7 @@ def find_optimum(
         theta[free] = feasible(problem, start)[free]
     if isinstance(problem, Restrained):
         free = problem.moving
-    if solver.is_optax or solver.name not in ("auto", name):
+    if len(free) and solver.name not in ("auto", name):
         attempt, name = method.approach(problem, free, theta), solver.name
         if attempt.result.status != Status.CONVERGED:
             return _optimum(attempt, None, name, [], firth)

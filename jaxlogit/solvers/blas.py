@@ -1,0 +1,37 @@
+"""Keeps BLAS to one thread for small work.
+
+Its threads spin between calls, which starves the passes over the rows, and on busy cores a small
+factoring waits for them a hundred times as long as it works.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from threading import Lock
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+_lock = Lock()
+_limits: list[Any] = []
+"""One entry for each context that is open in any thread. The first restores the setting."""
+
+
+@cache
+def _libraries() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_thread(wanted: bool = True) -> Iterator[None]:
+    if not wanted:
+        yield
+        return
+    with _lock:
+        _limits.append(None if _limits else _libraries().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _lock:
+            if limit := _limits.pop():
+                limit.restore_original_limits()
