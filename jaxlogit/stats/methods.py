@@ -166,7 +166,7 @@ def _minibatches(
             if problem.multiplicity is not None:
                 factor *= problem.multiplicity[problem.totals.first_rows[number] + members]
             part = replace(part, weights=factor if part.weights is None else factor * part.weights)
-            packer = Packer.suited_to(placement, part.design, len(part))
+            packer = Packer.suited_to(placement, part.design, len(part), streamed=False)
             pieces = [packer.piece(part, cut, 0, device) for cut in packer.cuts(part)]
             few = replace(rows, pieces=pieces, placement=placement, n_rows=len(part), changes=())
             yield replace(likelihood, rows=few)
