@@ -34,15 +34,21 @@ def textbook_fit(X, y, intercept=True):
     X = np.column_stack([np.ones(len(X)), X]) if intercept else X
     k = int(y.max())
     observed, beta = np.eye(k + 1)[y], np.zeros((k, X.shape[1]))
-    for _ in range(60):
+
+    def log_probabilities(beta):
         scores = np.column_stack([np.zeros(len(X)), X @ beta.T])
-        log_p = scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)
+        return scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)
+
+    for _ in range(60):
+        log_p = log_probabilities(beta)
         p = np.exp(log_p[:, 1:])
         information = np.block(
             [[X.T * (p[:, a] * ((a == b) - p[:, b])) @ X for b in range(k)] for a in range(k)]
         )
         step = np.linalg.solve(information, ((observed[:, 1:] - p).T @ X).ravel())
-        beta += step.reshape(beta.shape)
+        while (observed * (log_probabilities(beta + step.reshape(k, -1)) - log_p)).sum() < -1e-6:
+            step /= 2
+        beta += step.reshape(k, -1)
         if np.abs(step).max() < 1e-11:
             errors = np.sqrt(np.linalg.inv(information).diagonal())
             return beta.ravel(), errors, (observed * log_p).sum()

@@ -19,7 +19,7 @@ from jaxlogit.app.config import dump_config
 from jaxlogit.app.folder import SUMMARY, write_json
 from jaxlogit.settings import Settings
 from jaxlogit.tables.memory import open_source
-from jaxlogit.tables.read import source_files
+from jaxlogit.tables.read import source_files, with_formats
 from jaxlogit.tables.recipe import Recipe
 from jaxlogit.version import __version__
 
@@ -75,6 +75,7 @@ def write_run(settings: Settings, folder: Path) -> "Study":
 
         source = reading.result()
         prepared = prepare(recipe, source.tables, store=source.store)
+        prepared.recipe.settings = with_formats(settings, formats)
         lap("read")
         with _parquet_sink(folder / "predictions.parquet") as write:
             study = run_study(prepared, write)

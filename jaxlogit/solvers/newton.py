@@ -69,7 +69,12 @@ def newton(
         trace.append(Iteration(value, size))
         progress.report(f"Newton iteration {len(trace)}, step {size:.0e}")
 
-        level = decrement <= 1e-20 * max(objective.unit, abs(value))
+        gain = decrement / max(objective.unit, abs(value))
+        # Where an optimum is nearly flat, rounding in the gradient can keep the steps from shrinking.
+        stuck = (
+            finite and gain < 1e-15 and before is not None and decrement > 0.8 * before.decrement
+        )
+        level = gain <= 1e-20 or stuck
         # Near an optimum steps shrink fast. Along a direction of separation they do not.
         creeping = (
             not finite

@@ -51,7 +51,9 @@ def open_source(settings: Settings, needs: Needs, formats: dict[str, str]) -> So
     small = (
         sum(path.stat().st_size for path in source_files(settings.data)) * _MOST_EXPANSION < limit
     )
-    tables = _counted(read_tables(settings.data, needs, None if small else _batch_bytes(limit)))
+    tables = _counted(
+        read_tables(settings.data, needs, None if small else _batch_bytes(limit), formats)
+    )
     held, size = deque[Table](), 0
     for table in tables:
         held.append(table)
