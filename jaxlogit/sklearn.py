@@ -118,7 +118,7 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         weights = self._weights(X, y, codes, sample_weight)
-        self._fitted = np.flatnonzero(np.bincount(codes, weights and weights["column"]))
+        self._fitted = np.flatnonzero(np.bincount(codes, weights["column"] if weights else None))
         self._check_classes()
         labels = pd.Categorical.from_codes(codes, _class_names(self.classes_))
         has_event = len(self._fitted) == 2 and self._outcomes() == "binary"

@@ -254,6 +254,8 @@ class Recipe:
             {name: key for e in reversed(expressions) for name, key in e.sources.items()},
             labels=frozenset(labels.union(*(e.text_sources for e in expressions))),
             dates=frozenset().union(*(e.date_sources for e in expressions)),
+            outcome=None if self.settings.model.trials else self.outcome.source_column,
+            letter_case=self.settings.data.letter_case,
         )
 
     def training_needs(self) -> Needs:
