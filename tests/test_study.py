@@ -116,13 +116,13 @@ def test_time_folds_train_on_the_past():
 
 
 def test_a_class_missing_from_a_fold_is_named():
-    frame = rows().assign(y=lambda f: f.y.astype(str))
+    frame = rows().assign(y=lambda f: f.y.map({0: "no", 1: "yes"}))
     frame.loc[:3, "y"] = "rare"
     result = cross_validate("y ~ x", frame, 5)
     (note,) = [note for note in result.model.notes if note.kind == "missing_class"]
     (fold,) = [fold["fold"] for fold in result.metrics["folds"] if fold["missing_classes"]]
     assert f"'rare' is missing from fold {fold}" in note.message
-    frame.loc[1:3, "y"] = "0"
+    frame.loc[1:3, "y"] = "no"
     with pytest.raises(jl.InputError, match=r"in fold \d, no training row has the class 'rare'"):
         cross_validate("y ~ x", frame, 5)
 
