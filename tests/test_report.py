@@ -21,6 +21,7 @@ from tests.conftest import command
 
 CURVES = ["Logistic curve", "ROC curve", "Precision-recall curve", "Calibration", "Lift"]
 MARKUP = ["<script>alert(1)</script>", '"><img src=x>', "</style>$x^2$", "{{ 7*7 }}&amp;\x1b[2J"]
+LONG = "A VERY LONG LEVEL IN CAPITALS, WHICH NO CHART HAS ROOM FOR"
 OWN_LIKELIHOOD = """
 import jax.numpy as jnp
 from jaxlogit.likelihoods import Likelihood
@@ -86,6 +87,7 @@ def assert_whole(page):
 def hostile(tmp_path_factory):
     folder, frame = tmp_path_factory.mktemp("hostile"), people()
     frame["g"] = frame["g"].map(dict(zip("abcd", MARKUP, strict=True)))
+    frame.loc[:49, "g"] = LONG
     frame["y"] = frame["y"].map({0: "=1+1", 1: "<b>bad</b>"})
     frame = frame.rename(columns={"x": "<i>$x$", "y": "</title><u>"})
     sections = {"split": {"kind": "holdout"}, "inference": {"effects": True, "term_tests": True}}

@@ -44,6 +44,7 @@ def test_many_notes_of_one_kind_are_cut_short():
     [
         ("y ~ x + g", {}),
         ("y ~ x + g", {"offset": "twice"}),
+        ("y ~ x + g", {"penalty": "firth", "inference": {"intervals": "wald"}}),
         ("y ~ x + g", {"likelihood": "probit"}),
         ("y ~ x + g", {"likelihood": "cloglog"}),
         ("grade ~ x + g", {"baseline": 1}),

@@ -69,6 +69,7 @@ def run(
 def predict(
     model: Annotated[Path, typer.Argument(metavar="RUN_OR_MODEL", help="A run folder or model.")],
     data: Annotated[Path, typer.Argument(help="The rows to score.")],
+    overrides: ReadingOverrides = None,
     out: Annotated[
         Path | None, typer.Option(help="A CSV or .parquet file; standard output by default.")
     ] = None,
@@ -84,7 +85,23 @@ def predict(
     from jaxlogit.app.predict import predict_file
 
     _stdout_is_a_document()
-    predict_file(model, data, out, keep or (), trust_code)
+    predict_file(model, data, out, keep or (), trust_code, overrides or ())
+
+
+@app.command()
+def init(
+    data: Annotated[Path, typer.Argument(help="A data file.")],
+    target: Annotated[str, typer.Option(metavar="COL", help="The column to predict.")],
+    overrides: ReadingOverrides = None,
+) -> None:
+    """Print a commented starter config."""
+    from jaxlogit.app.starter import starter_config
+
+    config, notes = starter_config(data, target, overrides or ())
+    _stdout_is_a_document()
+    print(config, end="", flush=True)
+    for note in notes:
+        print(printable(note), file=sys.stderr)
 
 
 @app.command()

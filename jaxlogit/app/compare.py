@@ -91,7 +91,7 @@ def _opened(folder: Path, name: str) -> _Run:
         run = _Run(
             name, summary, metrics, model, estimates, _digests(folder / "predictions.parquet")
         )
-        _ = run.fitted_rows(), run.scored_part["n_rows"], model["formula"], summary["diagnostics"]
+        _ = run.fitted_rows(), run.scored_part["n_rows"], model["formula"]
     except (OSError, ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError) as error:
         reason = (
             f"{type(error).__name__}: {error}" if folder.is_dir() else "there is no such folder"
@@ -132,8 +132,7 @@ def _notes(runs: Sequence[_Run]) -> list[str]:
     for run in runs:
         if run.summary.get("separated"):
             notes.append(f"{run.name}: the data are separated, so some estimates are infinite.")
-        unseen = [n["message"] for n in run.summary["diagnostics"] if n["kind"] == "unseen_level"]
-        notes += [f"{run.name}: {note}" for note in [*metric_notes(run.metrics), *unseen]]
+        notes += [f"{run.name}: {note}" for note in metric_notes(run.metrics)]
     return notes
 
 

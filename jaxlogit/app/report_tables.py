@@ -68,19 +68,17 @@ def further_listings(study: Study) -> dict[str, Listing]:
 def verdict(study: Study) -> str:
     """Return how the fit ended, and how well it predicts."""
     statistics, name = study.model.statistics, main_part(study.metrics)
-    ending = (
-        "The data are separated: some terms have no finite estimate"
-        if statistics.separated
-        else "The fit converged"
-    )
     size = f"{counted(statistics.n_coefficients, 'coefficient')} on {counted(statistics.n_rows, 'row')}"
+    ending = f"The fit converged, with {size}."
+    if statistics.separated:
+        ending = f"The data are separated: of {size}, some have no finite estimate."
     part = study.metrics[name]
     where = {
         "train": "The metrics are in-sample, so they flatter the model: add a split to test it.",
         "test": f"The metrics are from {counted(part['n_rows'], 'test row')} that it did not see.",
         "cv": f"The metrics are cross-validated, over {counted(len(part.get('folds', ())), 'fold')}.",
     }
-    return f"{ending}, with {size}. {where[name]}"
+    return f"{ending} {where[name]}"
 
 
 def tiles(study: Study) -> dict[str, str]:

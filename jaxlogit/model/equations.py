@@ -3,10 +3,15 @@
 import numpy as np
 
 from jaxlogit.errors import printable
+from jaxlogit.likelihoods.builtin import BUILT_IN
+from jaxlogit.model.outcome import Outcome
 from jaxlogit.model.results import Estimates
 from jaxlogit.model.state import ModelState
 from jaxlogit.tables.encoder import INTERCEPT
 
+Forms = dict[str, list[str]]
+
+_ONE_EVENT = "P(member i is the group's one event) = exp(eta_i) / sum over members j of exp(eta_j)"
 _LONGEST_REPEATED = 60
 _INVERSE_LINKS = {"probit": "Phi({})", "cloglog": "1 - exp(-exp({}))"}
 
@@ -28,9 +33,7 @@ def _linear_predictor(
     return text[2:] if text[0] == "+" else f"-{text[2:]}"
 
 
-def equation_forms(
-    model: ModelState, digits: int = 4, most_terms: int | None = None
-) -> dict[str, list[str]]:
+def equation_forms(model: ModelState, digits: int = 4, most_terms: int | None = None) -> Forms:
     """Return the lines of each way to write the model.
 
     With `most_terms`, a long sum is cut to that many terms, and written once under a name.
@@ -61,56 +64,67 @@ def _bracketed(text: str) -> str:
     return text if text.isidentifier() else f"({text})"
 
 
-def _forms(model: ModelState, sums: list[str], digits: int) -> dict[str, list[str]]:
-    scorer, estimates = model.scorer, model.estimates
-    family, outcome, width = scorer.family, scorer.outcome, len(scorer.encoder.names)
-    likelihood, y = family.likelihood, outcome.name
-    extras = np.flatnonzero(estimates.entries >= width * family.n_predictors)
-    chances = [f"P({y} = {outcome.classes[place]})" for place in outcome.order]
-    eta = sums[0]
+def _chances(outcome: Outcome) -> list[str]:
+    """Return the probability of each class, the baseline first."""
+    return [f"P({outcome.name} = {outcome.classes[place]})" for place in outcome.order]
 
-    def log_odds(
-        ratios: list[str], rights: list[str], probabilities: list[str]
-    ) -> dict[str, list[str]]:
-        pairs = list(zip(ratios, rights, strict=True))
-        return {
-            "Probability": probabilities,
-            "Odds": [f"{ratio} = exp({right})" for ratio, right in pairs],
-            "Log-odds": [f"log({ratio}) = {right}" for ratio, right in pairs],
-        }
 
+def _three_ways(probabilities: list[str], ratios: list[str], log_odds: list[str]) -> Forms:
+    pairs = list(zip(ratios, log_odds, strict=True))
+    return {
+        "Probability": probabilities,
+        "Odds": [f"{ratio} = exp({right})" for ratio, right in pairs],
+        "Log-odds": [f"log({ratio}) = {right}" for ratio, right in pairs],
+    }
+
+
+def _multinomial(chances: list[str], sums: list[str]) -> Forms:
+    names, n_baselines = _names(sums), len(chances) - len(sums)
+    powers = ["1"] * n_baselines + [f"exp({name})" for name in names]
+    lines = [f"{chance} = {power} / total" for chance, power in zip(chances, powers, strict=True)]
+    lines += [f"total = {' + '.join(powers)}", *_definitions(names, sums)]
+    log_odds = sums if n_baselines else [f"{name} - {names[0]}" for name in names[1:]]
+    return _three_ways(lines, [f"{chance} / {chances[0]}" for chance in chances[1:]], log_odds)
+
+
+def _ordinal(outcome: Outcome, cutpoints: list[str], eta: str) -> Forms:
+    below = [f"P({outcome.name} <= {name})" for name in outcome.classes[:-1]]
+    rights = [f"{cutpoint} - {_bracketed(eta)}" for cutpoint in cutpoints]
+    lines = [f"{p} = 1 / (1 + exp(-({right})))" for p, right in zip(below, rights, strict=True)]
+    return _three_ways(lines, [f"{p} / (1 - {p})" for p in below], rights)
+
+
+def _binary(chances: list[str], eta: str, link: str) -> Forms:
+    ratio = f"{chances[1]} / {chances[0]}"
+    if link == "logit":
+        return _three_ways([f"{chances[1]} = 1 / (1 + exp(-{_bracketed(eta)}))"], [ratio], [eta])
+    return {
+        "Probability": [f"p = {chances[1]} = {_INVERSE_LINKS[link].format(eta)}"],
+        "Odds": [f"{ratio} = p / (1 - p)"],
+        "Log-odds": [f"log({ratio}) = log(p) - log(1 - p)"],
+    }
+
+
+def _forms(model: ModelState, sums: list[str], digits: int) -> Forms:
+    family, outcome, estimates = model.scorer.family, model.scorer.outcome, model.estimates
+    likelihood, n_slopes = family.likelihood, len(model.scorer.encoder.names) * family.n_predictors
+    extras = np.flatnonzero(estimates.entries >= n_slopes)
+    values = [f"{value:.{digits}g}" for value in estimates.values[extras]]
     if likelihood.per_class and likelihood.log_odds:
-        modelled, names = chances[-len(sums) :], _names(sums)
-        powers = ["1"] * (len(chances) - len(sums)) + [f"exp({name})" for name in names]
-        lines = [
-            f"{chance} = {power} / total" for chance, power in zip(chances, powers, strict=True)
-        ]
-        lines += [f"total = {' + '.join(powers)}", *_definitions(names, sums)]
-        if likelihood.symmetric:
-            modelled, sums = modelled[1:], [f"{name} - eta1" for name in names[1:]]
-        return log_odds([f"{chance} / {chances[0]}" for chance in modelled], sums, lines)
+        return _multinomial(_chances(outcome), sums)
     if family.cutpoints and likelihood.log_odds:
-        below = [f"P({y} <= {name})" for name in outcome.classes[:-1]]
-        rights = [f"{estimates.values[row]:.{digits}g} - {_bracketed(eta)}" for row in extras]
-        lines = [f"{p} = 1 / (1 + exp(-({right})))" for p, right in zip(below, rights, strict=True)]
-        return log_odds([f"{p} / (1 - {p})" for p in below], rights, lines)
+        return _ordinal(outcome, values, sums[0])
     if likelihood.relative and likelihood.log_odds:
-        line = (
-            "P(member i is the group's one event) = exp(eta_i) / sum over members j of exp(eta_j)"
-        )
-        return log_odds(["P(i) / P(j)"], ["eta_i - eta_j"], [line, *_definitions(["eta"], sums)])
-    if likelihood.name == "logit":
-        ratio = f"{chances[1]} / {chances[0]}"
-        return log_odds([ratio], sums, [f"{chances[1]} = 1 / (1 + exp(-{_bracketed(eta)}))"])
-    if link := _INVERSE_LINKS.get(likelihood.name):
-        return {
-            "Probability": [f"p = {chances[1]} = {link.format(eta)}"],
-            "Odds": [f"{chances[1]} / {chances[0]} = p / (1 - p)"],
-            "Log-odds": [f"log({chances[1]} / {chances[0]}) = log(p) - log(1 - p)"],
-        }
-    lines = [f"log P({y}) = {likelihood.name}(eta, {y})"]
-    lines += [f"eta[{k}] = {right}" for k, right in enumerate(sums)]
-    lines += [f"{estimates.terms[row]} = {estimates.values[row]:.{digits}g}" for row in extras]
+        lines = [_ONE_EVENT, *_definitions(["eta"], sums)]
+        return _three_ways(lines, ["P(i) / P(j)"], ["eta_i - eta_j"])
+    # Not by name, since a user's own likelihood may have the name of a built-in.
+    if any(likelihood == BUILT_IN[name] for name in ("logit", *_INVERSE_LINKS)):
+        return _binary(_chances(outcome), sums[0], likelihood.name)
+    lines = [f"log P({outcome.name}) = {likelihood.name}(eta, {outcome.name})"]
+    lines += [f"eta[{k}] = {right}" for k, right in enumerate(sums) if right != "eta"]
+    lines += [
+        f"{estimates.terms[row]} = {value}" for row, value in zip(extras, values, strict=True)
+    ]
     return {"Likelihood": lines}
 
 

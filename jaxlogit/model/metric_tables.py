@@ -73,7 +73,7 @@ def class_grid(part: Part, confusion: bool = True) -> Grid:
 
 
 def metric_notes(metrics: Metrics) -> list[str]:
-    """Return a warning for each part in which certain and wrong predictions swell the log loss."""
+    """Return what a reader must know before trusting the metrics."""
     notes = []
     for name, part in metrics.items():
         if wrong := part.get("n_certain_and_wrong"):
@@ -82,6 +82,12 @@ def metric_notes(metrics: Metrics) -> list[str]:
                 f"In {part_name(name)}, {counted(wrong, 'row')} got a certain and wrong prediction. "
                 f"Log loss is {number(part['log_loss'], 4)} with them"
                 + (f", and {without} without them." if without else ".")
+            )
+        if unseen := part.get("unseen_levels"):
+            columns = ", ".join(f"{c!r} in {counted(n, 'row')}" for c, n in unseen.items())
+            notes.append(
+                f"In {part_name(name)}, levels that training did not see got their column's average "
+                f"effect: {columns}."
             )
     return notes
 

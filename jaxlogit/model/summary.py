@@ -156,15 +156,11 @@ def note_messages(notes: Sequence[Note]) -> list[str]:
     return messages
 
 
-def strengths(table: pd.DataFrame) -> pd.Series:
-    """Return each estimate's size in standard errors, or as it is where none has an error."""
-    errors, sizes = table["std_error"], table["estimate"].abs()
-    return sizes.div(errors if errors.notna().any() else 1).mask(sizes == np.inf, np.inf).fillna(-1)
-
-
 def strongest(table: pd.DataFrame, most: int) -> pd.DataFrame:
-    """Return the `most` strongest rows of a table of estimates, in the table's order."""
-    return table.loc[strengths(table).nlargest(most).index].sort_index()
+    """Return the `most` largest estimates in the table's order: in standard errors, if any has one."""
+    errors, sizes = table["std_error"], table["estimate"].abs()
+    sizes = sizes.div(errors if errors.notna().any() else 1).mask(sizes == np.inf, np.inf)
+    return table.loc[sizes.fillna(-1).nlargest(most).index].sort_index()
 
 
 def coefficient_grid(table: pd.DataFrame, level: float) -> Grid:

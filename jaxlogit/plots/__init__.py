@@ -127,4 +127,6 @@ def coefficient_path(model: Model, *, ax: "Axes | None" = None) -> "Axes":
 
 def convergence(model: Model, *, ax: "Axes | None" = None) -> "Axes":
     """Draw the solver's objective at each iteration."""
-    return _drawn(fit_charts.convergence_chart(model), ax, "this fit took no iterations.")
+    return _drawn(
+        fit_charts.convergence_chart(model), ax, "this fit took one step, so it has no trace."
+    )

@@ -8,7 +8,6 @@ import pandas as pd
 
 from jaxlogit.model.effects import Effects
 from jaxlogit.model.fitted import Model
-from jaxlogit.model.summary import strengths
 from jaxlogit.plots.chart import COLOURS, N_PICKED, Axis, Chart, Series, class_looks
 from jaxlogit.plots.row_charts import sample_rows
 
@@ -41,15 +40,15 @@ def effect_chart(curve: pd.DataFrame, variable: str, outcome: str, n_levels: int
 
 
 def _by_importance(model: Model, effects: Effects) -> list[str]:
-    """Return the variables, those with the largest z statistics first."""
-    table, names = model.coefficients, list(effects.variables)
-    columns = model.estimates.entries % len(model.scorer.encoder.names)
-    sizes = strengths(table).to_numpy()
+    """Return the variables, by how far their terms move the linear predictors from row to row."""
+    scorer, width = model.scorer, len(model.scorer.encoder.names)
+    slopes = scorer.estimates[: width * scorer.family.n_predictors].reshape(-1, width).T
 
-    def size(name: str) -> float:
-        return sizes[np.isin(columns, effects.variables[name].positions)].max(initial=-1)
+    def spread(name: str) -> float:
+        parts = [effects.variables[name].design(rows).times(slopes) for rows in effects.batches]
+        return np.concatenate(parts).std(axis=0).mean()
 
-    return sorted(names, key=size, reverse=True)
+    return sorted(effects.variables, key=spread, reverse=True)
 
 
 def main_effects(model: Model) -> tuple[list[Callable[[], Chart]], str]:
@@ -76,5 +75,5 @@ def main_effects(model: Model) -> tuple[list[Callable[[], Chart]], str]:
     if model.estimates.covariance is not None and few:
         remark += f" Bands and lines are {100 * model.settings.inference.level:g}% intervals."
     if len(names) > _MOST_VARIABLES:
-        remark += f" These are the {_MOST_VARIABLES} strongest of {len(names):,} variables."
+        remark += f" Of {len(names):,} variables, these {_MOST_VARIABLES} move the prediction most."
     return [partial(chart, name) for name in names[:_MOST_VARIABLES]], remark

@@ -99,7 +99,7 @@ def convergence_chart(model: ModelState) -> Chart | None:
     """Return the solver's objective at each iteration on all rows."""
     trace = model.tables.get("trace", {})
     steps, objective = (np.array(trace.get(name, ()), float) for name in ("iteration", "objective"))
-    if not len(objective):
+    if len(objective) < 2:
         return None
     gaps, axis = objective - objective.min(), Axis("Objective")
     if np.count_nonzero(gaps > 0) > 1:

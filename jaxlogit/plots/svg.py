@@ -32,9 +32,20 @@ class _Scale:
         return np.round(start + (values - first) / (last - first) * (end - start), 1)
 
 
-def _ticks(axis: Axis, limits: tuple[float, float]) -> list[tuple[float, str]]:
+def _text_width(text: str) -> float:
+    """Return about how many pixels a label takes, since only the browser knows its font."""
+    return (columns_taken(text) + 0.4 * sum(map(str.isupper, text))) * _LETTER_WIDTH
+
+
+def _fitted(text: str, room: float) -> str:
+    """Return a label shortened to `room` pixels."""
+    candidates = (shortened(text, most) for most in range(int(room / _LETTER_WIDTH), 3, -2))
+    return next((short for short in candidates if _text_width(short) <= room), "…")
+
+
+def _ticks(axis: Axis, limits: tuple[float, float], room: float = 0) -> list[tuple[float, str]]:
     if axis.names:
-        return list(enumerate(map(shortened, axis.names)))
+        return [(place, _fitted(name, room)) for place, name in enumerate(axis.names)]
     values = log_ticks(*limits) if axis.log else linear_ticks(*limits, axis.whole)
     return [(value, f"{value:{',' * (abs(value) >= 1e4)}.12g}") for value in values.tolist()]
 
@@ -88,9 +99,9 @@ def _add_series(svg: Element, series: Series, across: _Scale, down: _Scale) -> N
 def chart_svg(chart: Chart, width: int = 440) -> str:
     """Return the chart's frame and marks. The page gives its title, legend and styles."""
     x_limits, y_limits = chart.limits("x"), chart.limits("y")
-    y_ticks = _ticks(chart.y, y_limits)
-    widest = max((columns_taken(text) for _, text in y_ticks), default=0) * _LETTER_WIDTH
-    left, right = round(min(widest, 0.6 * width)) + (30 if chart.y.label else 12), width - _RIGHT
+    y_ticks = _ticks(chart.y, y_limits, 0.45 * width)
+    widest = max((_text_width(text) for _, text in y_ticks), default=0)
+    left, right = round(widest) + (30 if chart.y.label else 12), width - _RIGHT
     bottom = _TOP + (max(len(chart.y.names) * _ROW_HEIGHT, 60) if chart.y.names else _HEIGHT)
     across, down = (
         _Scale(chart.x, x_limits, (left, right)),
@@ -100,7 +111,7 @@ def chart_svg(chart: Chart, width: int = 440) -> str:
     svg = Element("svg", viewBox=f"0 0 {width} {bottom + _BOTTOM}", role="img")
     svg.set("aria-label", printable(chart.title))
     x_ticks = _ticks(chart.x, x_limits)
-    crowded = sum(len(text) + 2 for _, text in x_ticks) * _LETTER_WIDTH > right - left
+    crowded = sum(_text_width(f" {text} ") for _, text in x_ticks) > right - left
     for value, text in x_ticks[:: 1 + crowded]:
         _add(svg, "path", "grid", d=f"M{across(value)},{_TOP}V{bottom}")
         _add(svg, "text", "x", text, x=across(value), y=bottom + 16)
@@ -108,9 +119,11 @@ def chart_svg(chart: Chart, width: int = 440) -> str:
         _add(svg, "path", "grid", d=f"M{left},{down(value)}H{right}")
         _add(svg, "text", "y", text, x=left - 6, y=down(value))
     _add(svg, "path", "frame", d=f"M{left},{_TOP}V{bottom}H{right}")
-    _add(svg, "text", "label", shortened(chart.x.label, 56), x=(left + right) / 2, y=bottom + 35)
+    label = _fitted(chart.x.label, 0.85 * width)
+    middle = round(min((left + right) / 2, right - 0.55 * _text_width(label)))
+    _add(svg, "text", "label", label, x=middle, y=bottom + 35)
     upright = f"translate(12 {(bottom + _TOP) / 2}) rotate(-90)"
-    _add(svg, "text", "label", shortened(chart.y.label, 40), transform=upright)
+    _add(svg, "text", "label", _fitted(chart.y.label, _HEIGHT), transform=upright)
     for series in chart.series:
         _add_series(svg, series, across, down)
     return tostring(svg, "unicode")

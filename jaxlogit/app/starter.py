@@ -1,0 +1,161 @@
+"""The commented config that `jaxlogit init` prints."""
+
+import keyword
+import math
+import textwrap
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from jaxlogit.app.config import apply_override
+from jaxlogit.app.survey import BATCH_BYTES, Survey, survey_columns
+from jaxlogit.errors import InputError, counted, listing, printable
+from jaxlogit.settings import DataSettings, Settings, validated
+from jaxlogit.tables.encodings import LevelCounts
+from jaxlogit.tables.read import read_tables
+from jaxlogit.tables.table import Needs, is_missing
+
+_MOST_CLASSES = 50
+_FOLDS = 5
+_MOST_ROWS_FOR_FOLDS = 200_000
+_EVENT_WORDS = ("1", "1.0", "true", "yes")
+_FURTHER = """\
+inference:
+  covariance: model  # or HC3, bootstrap, or cluster with `cluster: COLUMN`
+  effects: false     # true: average marginal effects
+  term_tests: false  # true: a test of each term"""
+
+
+def _yaml(value: Any) -> str:
+    """Return a value as it is written on one line of a config."""
+    text = yaml.safe_dump(
+        [value], default_flow_style=True, allow_unicode=True, width=math.inf, sort_keys=False
+    )
+    if (
+        printable(text.strip()) != text.strip()
+    ):  # a line break, or a character that steers a terminal
+        text = yaml.safe_dump([value], default_flow_style=True, default_style='"', width=math.inf)
+    return text.strip()[1:-1]
+
+
+def _comment(text: str, indent: str = "  ") -> list[str]:
+    line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return textwrap.wrap(line, 100, initial_indent=f"{indent}# ", subsequent_indent=f"{indent}#   ")
+
+
+def _in_formula(name: str) -> str:
+    return (
+        name
+        if name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
+        else f"`{name}`"
+    )
+
+
+def _data_settings(path: Path, overrides: Sequence[str]) -> DataSettings:
+    values: dict[str, Any] = {"data": {"path": str(path.expanduser().absolute())}}
+    for override in overrides:
+        key = override.partition("=")[0]
+        if not key.startswith("data.") or key.split(".")[1] in ("path", "derive", "filter"):
+            raise InputError(
+                f"{override!r} does not say how to read the file, as data.encoding=cp1252 does. Put "
+                "other settings in the config."
+            )
+        apply_override(values, override, {})
+    return validated(Settings, values | {"model": {"formula": ""}}).data
+
+
+def _class_rows(data: DataSettings, target: str) -> Counter[str]:
+    counts = LevelCounts()
+    for table in read_tables(data, Needs({target: "--target"}, frozenset([target])), BATCH_BYTES):
+        counts.add(table[target][~is_missing(table[target])])
+        if len(counts.rows) > _MOST_CLASSES:
+            raise InputError(
+                f"{target!r} has over {_MOST_CLASSES} values ({listing(counts.rows, 3)}). Name a "
+                "column of classes.",
+                "--target",
+            )
+    if len(counts.rows) < 2:
+        message = (
+            f"{target!r} has {counted(len(counts.rows), 'value')}. Name a column of two or more."
+        )
+        raise InputError(message, "--target")
+    return counts.rows
+
+
+def _model_lines(target: str, classes: Counter[str], survey: Survey) -> list[str]:
+    parts = [f"{_in_formula(target)} ~ {_in_formula(survey.terms[0]) if survey.terms else 1}"]
+    for term in map(_in_formula, survey.terms[1:]):
+        if len(parts[-1]) + len(term) > 90:
+            parts.append(f"+ {term}")
+        else:
+            parts[-1] += f" + {term}"
+    if all(part.isprintable() for part in parts):
+        lines = ["model:", "  formula: >", *(f"    {part}" for part in parts)]
+    else:
+        lines = ["model:", f"  formula: {_yaml(' '.join(parts))}"]
+    for name, reason in survey.left_out.items():
+        lines += _comment(f"Left out {name!r}: {reason}.")
+    counts = ", ".join(f"{label!r} ({n:,})" for label, n in classes.most_common())
+    lines += _comment(f"The classes, with their rows, are {counts}.")
+    if len(classes) == 2:
+        event = min(
+            classes, key=lambda label: (label.casefold() not in _EVENT_WORDS, classes[label])
+        )
+        lines.append(f"  event: {_yaml(event)}  # the class whose probability is modelled")
+    else:
+        commonest = _yaml(classes.most_common(1)[0][0])
+        lines.append(f"  baseline: {commonest}  # the class that the others are compared with")
+        lines += _comment(
+            "For classes in order, use `likelihood: ordinal` and `order` in its place."
+        )
+    return [*lines, "  # penalty: firth  # or {kind: lasso, strength: cv}"]
+
+
+def _encoding_lines(survey: Survey) -> list[str]:
+    lines = [f"{'' if survey.encodings else '# '}encodings:"]
+    for name, (settings, reason) in survey.encodings.items():
+        lines.append(f"  {_yaml(name)}: {_yaml(settings)}  # {reason}")
+    return [
+        *lines,
+        *_comment("COLUMN: {kind: spline}, or bins, woe, target, standardize, onehot, dummy"),
+    ]
+
+
+def _split_lines(classes: Counter[str]) -> list[str]:
+    folds = f"split: {{kind: kfold, folds: {_FOLDS}}}"
+    if min(classes.values()) < _FOLDS:
+        return [
+            *_comment("A class has too few rows for folds, so metrics are in-sample.", ""),
+            f"# {folds}",
+        ]
+    if classes.total() > _MOST_ROWS_FOR_FOLDS:
+        return ["split: {kind: holdout, test: 0.3}  # or kfold, rule, time"]
+    return [f"{folds}  # or holdout, rule, time"]
+
+
+def starter_config(path: Path, target: str, overrides: Sequence[str]) -> tuple[str, list[str]]:
+    """Return a config that models `target` on the other columns, and notes on those it leaves out."""
+    data = _data_settings(path, overrides)
+    classes, survey = _class_rows(data, target), survey_columns(data, target)
+    given = data.model_dump(exclude_defaults=True)
+    if survey.missing:
+        given["missing"] = [*data.missing, *survey.missing]
+    lines = ["# Run this with `jaxlogit run THIS_FILE`. docs/config.md lists every key."]
+    if survey.n_rows < classes.total():
+        lines.append(f"# The columns were judged by the first {survey.n_rows:,} rows.")
+    lines += ["data:", *(f"  {key}: {_yaml(value)}" for key, value in given.items())]
+    lines += [
+        "  # derive: {ratio: a / b}  # new columns",
+        "  # filter: year >= 2020    # the rows to use",
+    ]
+    lines += [
+        *_model_lines(target, classes, survey),
+        *_encoding_lines(survey),
+        *_split_lines(classes),
+    ]
+    notes = [f"Left out {name!r}: {reason}." for name, reason in survey.left_out.items()]
+    notes += [f"Read {listing(survey.missing)} as missing."] if survey.missing else []
+    return "\n".join([*lines, _FURTHER, ""]), notes
