@@ -144,7 +144,7 @@ def test_a_bound_holds_a_separated_term_on_its_own_side_only(bound, estimate, st
 
 
 def test_cross_validation_equals_refits_on_its_folds():
-    penalty = lasso("cv", folds=3, steps=8, min_ratio=0.01)
+    penalty = {"kind": "lasso", "folds": 3, "steps": 8, "min_ratio": 0.01}
     model = fit(penalty=penalty, weights=FREQUENCY)
     path = pd.DataFrame(model.tables["path"])
     prepared = prepare_frame(settings_from_keywords(f"y ~ {TERMS}", {"weights": FREQUENCY}), ROWS)
@@ -194,7 +194,6 @@ def test_a_step_minimises_the_model_with_its_kinks(seed):
 @pytest.mark.parametrize(
     ("keywords", "words"),
     [
-        ({"penalty": "lasso"}, "give its strength"),
         ({"penalty": lasso(-1)}, "above 0, or `cv`"),
         ({"penalty": lasso(0.1, l1_ratio=0.5)}, "elastic_net"),
         ({"penalty": lasso(0.1, rule="1se")}, "only with `strength: cv`"),

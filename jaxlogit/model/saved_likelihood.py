@@ -1,5 +1,6 @@
 """How a saved model names its likelihood. It holds no code: only where the code is, and its hash."""
 
+import inspect
 import sys
 from pathlib import Path
 from typing import Any
@@ -45,7 +46,7 @@ def _source(choice: Any, likelihood: Likelihood) -> str | None:
     """Return the settings' reference, or else one to the likelihood in its function's module."""
     if isinstance(choice, str):
         return choice
-    names = getattr(likelihood.log_prob, "__globals__", {})
+    names = getattr(inspect.unwrap(likelihood.log_prob), "__globals__", {})
     for name, value in names.items():
         if value is likelihood or (
             value is likelihood.log_prob and Likelihood(value) == likelihood

@@ -21,7 +21,7 @@ class Penalty(Section):
 
     kind: Literal["firth", "ridge", "lasso", "elastic_net"] = Field(description="The penalty.")
     strength: Annotated[float, Field(gt=0)] | Literal["cv"] | None = Field(
-        None, description="A number, or `cv` to choose it by cross-validation."
+        None, description="A number, or by default `cv` to choose it by cross-validation."
     )
     l1_ratio: Annotated[float, Field(ge=0, le=1)] | None = Field(
         None, description="The lasso's share of an elastic net; 0.5 by default."
@@ -38,7 +38,14 @@ class Penalty(Section):
     @model_validator(mode="before")
     @classmethod
     def _from_bare_kind(cls, value: Any) -> Any:
-        return {"kind": value} if isinstance(value, str) else value
+        value = {"kind": value} if isinstance(value, str) else value
+        if (
+            isinstance(value, dict)
+            and value.get("kind") != "firth"
+            and value.get("strength") is None
+        ):
+            return value | {"strength": "cv"}
+        return value
 
     @field_validator("exempt", mode="before")
     @classmethod
@@ -59,10 +66,6 @@ class Penalty(Section):
         if self.kind == "firth":
             for key in given:
                 raise ValueError(f"`{key}` does not apply to Firth's penalty. Remove it")
-        elif self.strength is None:
-            raise ValueError(
-                f"give its strength, as in `{{kind: {self.kind}, strength: cv}}`, or a number"
-            )
         if self.l1_ratio is not None and self.l1_ratio != self.l1_share:
             raise ValueError("`l1_ratio` applies to `kind: elastic_net`. Use that, or remove it")
         for key in given & {"rule", "folds", "steps", "min_ratio"} if self.strength != "cv" else ():
