@@ -140,3 +140,14 @@ def test_tied_members_are_not_called_by_their_order():
     frame = pd.DataFrame({"set": np.arange(400) // 2, "y": [1, 0] * 200, "x": 0.0})
     frame.loc[[0, 3, 4], "x"] = 1.0
     assert 0.35 < (fit(frame, "y ~ x").predict(frame) == frame["y"]).mean() < 0.65
+
+
+def test_slices_are_scored_as_one_table():
+    frame = matched()
+    model = fit(frame)
+    table = model.table_of(frame, model.scorer.needs, {})
+    for parts in (list(table.slices(50)), [part.compact() for part in table.slices(50)]):
+        (whole,) = model.scorer.scorable(parts)
+        np.testing.assert_array_equal(
+            model.scorer.probabilities(whole)[0], model.predict_proba(frame)
+        )

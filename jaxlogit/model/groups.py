@@ -28,8 +28,10 @@ def joined(tables: Sequence[Table]) -> Table:
     first = tables[0]
     if len(tables) == 1:
         return first
-    columns = {name: _joined_column([table[name] for table in tables]) for name in first.columns}
     origins = np.concatenate([table.row_numbers() for table in tables])
+    if first.origins is None and all(table.columns is first.columns for table in tables):
+        return replace(first, selection=origins - (first.rows_before + 1))  # slices of one table
+    columns = {name: _joined_column([table[name] for table in tables]) for name in first.columns}
     return Table(columns, len(origins), first.source, origins=origins)
 
 

@@ -22,8 +22,10 @@ from jaxlogit.stats.margins import closing_offsets
 from jaxlogit.stats.metrics import predicted_classes
 from jaxlogit.tables.encoder import MATRIX, Encoder, MatrixEncoder, Unseen
 from jaxlogit.tables.evaluate import Scope
+from jaxlogit.tables.expressions import Expression
 from jaxlogit.tables.recipe import Recipe, incomplete_rows
 from jaxlogit.tables.table import Array, Needs, Table
+from jaxlogit.tables.trained import as_trained
 
 # Rows are padded to one of these sizes, so that few kernels are ever compiled.
 _SIZES = (64, 2048, 32768)
@@ -50,13 +52,17 @@ class Scorer:
     @cached_property
     def needs(self) -> Needs:
         """The columns that a prediction reads."""
-        return self.recipe.needs(self.recipe.scoring_expressions(), self.encoder.categories)
+        return self._needs(self.recipe.scoring_expressions())
 
     @cached_property
     def evaluation_needs(self) -> Needs:
         recipe = self.recipe
         expressions = [*recipe.fitting_expressions(training=False), *filter(None, [recipe.filter])]
-        return recipe.needs(expressions, self.encoder.categories)
+        return self._needs(expressions)
+
+    def _needs(self, expressions: list[Expression]) -> Needs:
+        needs = self.recipe.needs(expressions, self.encoder.categories)
+        return as_trained(needs, self.recipe, self.encoder)
 
     def inputs(
         self, scope: Scope, vector: Array, unseen: Unseen = "error"

@@ -16,6 +16,7 @@ from jaxlogit.model.outcome import Outcome
 from jaxlogit.model.results import Columns, Estimates, Note, Record, Statistics
 from jaxlogit.model.saved_likelihood import SavedLikelihood, restore_likelihood, save_likelihood
 from jaxlogit.model.scoring import Scorer
+from jaxlogit.model.soundness import checked
 from jaxlogit.model.state import ModelState
 from jaxlogit.settings import Settings
 from jaxlogit.tables.encoder import Encoder, FormulaEncoder, MatrixEncoder
@@ -133,14 +134,14 @@ def read_model(path: Path, trust_code: bool, likelihood: Any = None) -> ModelSta
                 f"{path} has format version {version}, and this jaxlogit ({__version__}) reads up "
                 f"to {FORMAT_VERSION}. Upgrade jaxlogit."
             )
-        return _restored(_SavedModel.model_validate(content), path, trust_code, likelihood)
+        return checked(_restored(_SavedModel.model_validate(content), path, trust_code, likelihood))
     except InputError:
         raise
     except OSError as error:
         raise InputError(
             f"{path} cannot be read ({error.strerror}). Give a run folder or a saved model."
         ) from None
-    except (ValueError, TypeError, LookupError) as error:
+    except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
         reason = str(error)
         if isinstance(error, ValidationError):
             fault = error.errors()[0]
