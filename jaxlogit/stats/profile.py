@@ -18,7 +18,7 @@ from jaxlogit.tables.table import Array
 
 # A step is measured by its square in units of the errors, and leaves an error of about that size.
 _LAST_STEP = 1e-6
-_LAST_CHEAP_STEP = 1e-10
+_LAST_CHEAP_STEP = 1e-7
 _MOST_STEPS = 25
 _MOST_DOUBLINGS = 30
 
@@ -60,6 +60,7 @@ class Profile:
         self.optimum, self.theta = optimum, optimum.theta[optimum.free]
         self.likelihood = optimum.objective
         self.objective: Objective = Firth(self.likelihood) if optimum.firth else self.likelihood
+        self._last_step = _LAST_STEP if self.likelihood.hessian_cost else _LAST_CHEAP_STEP
         self.least = optimum.penalty - optimum.log_likelihood
 
     @cached_property
@@ -94,7 +95,7 @@ class Profile:
         start = near + normals @ np.linalg.solve(constraints @ normals, values - constraints @ near)
         if self._tilted and (fit := self._minimum(self._tilted, constraints, start, 1e-4)):
             start = fit.theta
-        enough = _LAST_STEP if self._tilted else 1e-3 * _LAST_STEP
+        enough = self._last_step if self.optimum.firth else 1e-3 * _LAST_STEP
         if fit := self._minimum(self.objective, constraints, start, enough):
             return fit
         # Far from the optimum the quadratic guess may lie where the likelihood is flat or undefined.
@@ -117,20 +118,24 @@ class Profile:
 
     def limits(self, function: Array, z: float) -> tuple[float, float]:
         """Return the two values of `function` at which the likelihood ratio is `z` squared."""
-        return self._limit(function, -z), self._limit(function, z)
-
-    def _limit(self, function: Array, z: float) -> float:
         toward = self._factor.solve(function)
         error = float(np.sqrt(function @ toward))
-        theta, function = self.theta + z * toward / error, function / error
+        function, limits, bend = function / error, [], np.zeros_like(toward)
+        for side in (-z, z):
+            guess = self.theta + side * toward / error
+            found = self._limit(function, side, guess + bend)
+            limits.append(self._search(function, side) if found is None else function @ found)
+            if found is not None and abs(function @ (found - guess)) < 0.3:
+                bend = found - guess  # to second order, both sides bend the same way
+        return error * limits[0], error * limits[1]
+
+    def _limit(self, function: Array, z: float, start: Array) -> Array | None:
         stepper = SmoothStepper()
         stepper.factor = self._factor
         if self._tilted:
-            closer = self._walk(self._tilted, stepper, function, z, theta, 1e-3)
-            theta = theta if closer is None else closer
-        last = _LAST_STEP if self.likelihood.hessian_cost else _LAST_CHEAP_STEP
-        found = self._walk(self.objective, stepper, function, z, theta, last)
-        return error * (self._search(function, z) if found is None else float(function @ found))
+            closer = self._walk(self._tilted, stepper, function, z, start, 1e-3)
+            start = start if closer is None else closer
+        return self._walk(self.objective, stepper, function, z, start, self._last_step)
 
     def _walk(
         self,
