@@ -78,20 +78,22 @@ class Effects:
     aliased: list[int]
     separated: Array
     """The columns that have a separated coefficient."""
+    bound: Array
+    """Those that have one at a bound."""
 
     @classmethod
     def of(cls, solution: Solution, covariance: Array | None) -> "Effects":
         training, limit = solution.training, solution.optimum.limit
         require_row_probabilities(training.family.likelihood, "effects")
         infinite = np.flatnonzero(limit.infinite) if limit else np.zeros(0, int)
+        separated, bound = (
+            columns_of(entries, training.family, len(training.encoder.names))
+            for entries in (infinite, solution.optimum.at_bound)
+        )
+        vector, direction = solution.optimum.estimates, limit.direction if limit else None
+        aliased = list(solution.problem.aliased)
         return cls(
-            training,
-            training.batches,
-            solution.optimum.estimates,
-            limit.direction if limit else None,
-            covariance,
-            list(solution.problem.aliased),
-            columns_of(infinite, training.family, len(training.encoder.names)),
+            training, training.batches, vector, direction, covariance, aliased, separated, bound
         )
 
     @classmethod
@@ -101,13 +103,15 @@ class Effects:
         """Do without a new fit. What needs a separated entry's covariance then has no error."""
         require_row_probabilities(training.family.likelihood, "effects")
         width = len(training.encoder.names)
-        aliased, separated = (
+        aliased, separated, bound = (
             columns_of(estimates.entries[estimates.status == status], scorer.family, width)
-            for status in ("aliased", "separated")
+            for status in ("aliased", "separated", "bound")
         )
         covariance = whole_covariance(estimates, len(scorer.estimates))
         vector, direction = scorer.estimates, scorer.direction
-        return cls(training, batches, vector, direction, covariance, aliased.tolist(), separated)
+        return cls(
+            training, batches, vector, direction, covariance, aliased.tolist(), separated, bound
+        )
 
     @cached_property
     def variables(self) -> dict[str, Variable]:
@@ -136,7 +140,7 @@ class Effects:
         values, gradients, columns = averages
         variances = variances_of(gradients.reshape(-1, len(self.vector)), self.covariance)
         errors, values = np.sqrt(variances).reshape(values.shape), values.copy()
-        errors[columns[:, self.separated].any(axis=1) | fragile] = np.nan
+        errors[columns[:, np.append(self.separated, self.bound)].any(axis=1) | fragile] = np.nan
         unknown = columns[:, self.aliased].any(axis=1)
         values[unknown] = errors[unknown] = np.nan
         return values, errors

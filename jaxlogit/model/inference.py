@@ -9,7 +9,7 @@ from jaxlogit.errors import InputError, listing
 from jaxlogit.likelihoods import Likelihood
 from jaxlogit.model.contrasts import Coefficients, coefficient_names
 from jaxlogit.model.diagnostics import influential_rows, require_own_rows, variance_inflation
-from jaxlogit.model.effects import Effects, require_row_probabilities
+from jaxlogit.model.effects import Effects, columns_of, require_row_probabilities
 from jaxlogit.model.results import Columns, Note
 from jaxlogit.model.solution import Solution
 from jaxlogit.model.term_tests import entries_of, term_tests, wald_test
@@ -161,12 +161,16 @@ def _finite_entries(solution: Solution) -> Array:
     return free[~limit.infinite[free]] if limit else free
 
 
+def _inner_entries(solution: Solution) -> Array:
+    return np.setdiff1d(_finite_entries(solution), solution.optimum.at_bound)
+
+
 def _profile(solution: Solution) -> tuple[Array, Array | None]:
     """Return profile limits, and under Firth's penalty the p-values that agree with them."""
     profile, size = Profile(solution.optimum), solution.problem.basis.size
     z = normal_quantile(solution.training.recipe.settings.inference.level)
     intervals, ratios = np.full((size, 2), np.nan), np.full(size, np.nan)
-    for entry in _finite_entries(solution):
+    for entry in _inner_entries(solution):
         intervals[entry] = profile.limits(profile.functions[entry], z)
         if solution.optimum.firth:
             ratios[entry] = profile.ratio(profile.functions[entry, None])
@@ -174,7 +178,7 @@ def _profile(solution: Solution) -> tuple[Array, Array | None]:
 
 
 def _unprofiled_notes(solution: Solution, intervals: Array) -> list[Note]:
-    entries = _finite_entries(solution)
+    entries = _inner_entries(solution)
     if not (terms := solution.describe(entries[np.isnan(intervals[entries]).any(axis=1)])):
         return []
     message = (
@@ -227,9 +231,18 @@ def _coefficients(solution: Solution, covariance: Array | None) -> Coefficients:
     entries, basis = solution.entries, solution.problem.basis
     finite = np.isin(entries, _finite_entries(solution))
     classes, terms = (np.array(labels, object)[entries].tolist() for labels in solution.labels)
+    if covariance is not None:
+        covariance, held = (
+            covariance[np.ix_(entries, entries)],
+            np.isin(entries, solution.optimum.at_bound),
+        )
+        covariance[held] = covariance[:, held] = np.nan
     return Coefficients(
         coefficient_names(classes, terms),
         np.where(finite, solution.optimum.estimates[entries], np.nan),
-        None if covariance is None else covariance[np.ix_(entries, entries)],
-        np.isin(entries % basis.width, solution.training.encoder.supervised_columns),
+        covariance,
+        np.isin(
+            columns_of(entries, basis.family, basis.width),
+            solution.training.encoder.supervised_columns,
+        ),
     )

@@ -126,6 +126,8 @@ class InferenceMethods(ModelState):
     @cached_property
     def _effects(self) -> Effects:
         require_row_probabilities(self.scorer.family.likelihood, "effects")
+        if self.training and self.settings.model.shrunk:  # a new fit might tune the strength again
+            return self.effects_over(self.training.batches)
         solution = self.solution()
         return Effects.of(solution, self._whole_covariance(solution))
 

@@ -10,6 +10,8 @@ from jaxlogit.model.solution import Solution
 from jaxlogit.model.training import Training
 from jaxlogit.solvers.newton import newton
 from jaxlogit.solvers.result import Status
+from jaxlogit.stats.methods import stepper_for
+from jaxlogit.stats.restraints import feasible
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.recipe import Dropped
 from jaxlogit.tables.table import Array
@@ -28,7 +30,13 @@ def _null_log_likelihood(solution: Solution) -> float | None:
         weights = problem.totals.class_weights
         return float(weights @ np.log(weights / weights.sum()))
     entries = null_entries(solution)
-    result = newton(problem.objective(entries, problem.start), problem.start[entries], finite=True)
+    result = newton(
+        problem.objective(entries, problem.start),
+        feasible(problem, problem.start)[entries],
+        stepper=stepper_for(problem, entries),
+        finite=True,
+        enough=1e-8 * problem.unit,  # a user's null model may have no single optimum
+    )
     return -result.point.value if result.status == Status.CONVERGED else None
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxlogit.settings import SolverSettings
 from jaxlogit.solvers.newton import newton
 from jaxlogit.solvers.result import Status
+from jaxlogit.stats.methods import stepper_for
 from jaxlogit.stats.optimum import Optimum, find_optimum
 from jaxlogit.stats.problem import Problem
 from jaxlogit.tables.table import Array
@@ -60,7 +61,7 @@ def bootstrap_estimates(
 
     `fragile` says that a draw may miss all the rows behind some direction.
     """
-    plain = optimum.limit is None and not optimum.firth and len(optimum.free) > 0
+    plain = len(optimum.free) and not (optimum.limit or optimum.firth or len(optimum.at_bound))
     result = np.empty((draws, problem.basis.size))
     for number in range(draws):
         draw = problem.reweighted(units.multiplicity(np.random.default_rng([seed, number])))
@@ -76,6 +77,7 @@ def _quick_fit(draw: Problem, optimum: Optimum, fragile: bool) -> Array | None:
         objective,
         optimum.theta[optimum.free],
         hessian=None if fragile else optimum.hessian,  # only its own shows what a draw has lost
+        stepper=stepper_for(draw, optimum.free),
         max_iterations=_QUICK_STEPS,
         finite=True,
         enough=_ENOUGH * objective.unit,

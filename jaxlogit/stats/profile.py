@@ -4,7 +4,7 @@ Under Firth's penalty it is the penalised likelihood, with the penalty of the wh
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -14,11 +14,14 @@ from jaxlogit.solvers.newton import newton
 from jaxlogit.solvers.result import Result, Status
 from jaxlogit.solvers.steps import Factor, SmoothStepper
 from jaxlogit.stats.optimum import Optimum
+from jaxlogit.stats.restraints import kinks_of
 from jaxlogit.tables.table import Array
 
 # A step is measured by its square in units of the errors, and leaves an error of about that size.
 _LAST_STEP = 1e-6
 _LAST_CHEAP_STEP = 1e-7
+# In errors, the distance between a limit and the Wald limit.
+_FAR_FROM_QUADRATIC = 0.3
 _MOST_STEPS = 25
 _MOST_DOUBLINGS = 30
 
@@ -60,6 +63,8 @@ class Profile:
         self.optimum, self.theta = optimum, optimum.theta[optimum.free]
         self.likelihood = optimum.objective
         self.objective: Objective = Firth(self.likelihood) if optimum.firth else self.likelihood
+        kinks = kinks_of(optimum.problem, optimum.free)
+        self._range = np.array([kinks.lower, kinks.upper])
         self._last_step = _LAST_STEP if self.likelihood.hessian_cost else _LAST_CHEAP_STEP
         self.least = optimum.penalty - optimum.log_likelihood
 
@@ -86,11 +91,24 @@ class Profile:
         if not len(constraints):
             return 0.0
         constraints = constraints / np.linalg.norm(constraints, axis=1, keepdims=True)
-        fit = self._held(constraints, np.zeros(len(constraints)), self.theta)
+        with np.errstate(all="ignore"):
+            fit = self._held(constraints, np.zeros(len(constraints)), self.theta)
         return max(0.0, 2 * (fit.point.value - self.least)) if fit else np.nan
 
+    def _outside(self, theta: Array) -> Array:
+        """Return the entries that have left the range of a likelihood's parameter."""
+        return np.flatnonzero(np.abs(np.clip(theta, *self._range) - theta) > 1e-9)
+
     def _held(self, constraints: Array, values: Array, near: Array) -> Result | None:
-        """Return the optimum at which `constraints` have `values`."""
+        """Return the optimum at which `constraints` have `values`, and each entry is in its range."""
+        fit = self._held_anywhere(constraints, values, near)
+        if fit is None or not len(outside := self._outside(fit.theta)):
+            return fit
+        ends = np.clip(fit.theta, *self._range)[outside]
+        more = np.vstack([constraints, np.eye(len(near))[outside]])
+        return self._held(more, np.append(values, ends), near)
+
+    def _held_anywhere(self, constraints: Array, values: Array, near: Array) -> Result | None:
         normals = self._factor.solve(constraints.T)
         start = near + normals @ np.linalg.solve(constraints @ normals, values - constraints @ near)
         if self._tilted and (fit := self._minimum(self._tilted, constraints, start, 1e-4)):
@@ -123,9 +141,10 @@ class Profile:
         function, limits, bend = function / error, [], np.zeros_like(toward)
         for side in (-z, z):
             guess = self.theta + side * toward / error
-            found = self._limit(function, side, guess + bend)
-            limits.append(self._search(function, side) if found is None else function @ found)
-            if found is not None and abs(function @ (found - guess)) < 0.3:
+            with np.errstate(all="ignore"):  # a trial may land where the likelihood overflows
+                found = self._limit(function, side, guess + bend)
+                limits.append(self._search(function, side) if found is None else function @ found)
+            if found is not None and abs(function @ (found - guess)) < _FAR_FROM_QUADRATIC:
                 bend = found - guess  # to second order, both sides bend the same way
         return error * limits[0], error * limits[1]
 
@@ -135,7 +154,21 @@ class Profile:
         if self._tilted:
             closer = self._walk(self._tilted, stepper, function, z, start, 1e-3)
             start = start if closer is None else closer
-        return self._walk(self.objective, stepper, function, z, start, self._last_step)
+        found = self._walk(self.objective, stepper, function, z, start, self._last_step)
+        if found is None or len(self._outside(found)):
+            return None
+        bent = abs(function @ (found - self.theta) - z) > _FAR_FROM_QUADRATIC
+        return (
+            None if self.optimum.firth and bent and self._is_passed(function, z, found) else found
+        )
+
+    def _is_passed(self, function: Array, z: float, found: Array) -> bool:
+        """Say whether a higher ridge passes a limit. Firth's penalty can make one in very few rows."""
+        fit, centre, reach = None, function @ self.theta, function @ (found - self.theta)
+        for share in (0.4, 0.7, 1.0):
+            near = fit.theta if fit else self.theta
+            fit = self._held(function[None], np.array([centre + share * reach]), near)
+        return fit is not None and 2 * (fit.point.value - self.least) < z * z - 1e-4
 
     def _walk(
         self,
@@ -181,21 +214,39 @@ class Profile:
         """Bracket the limit, then close in on it, with a whole fit at each trial."""
         from scipy.optimize import brentq
 
-        centre, near = float(function @ self.theta), self.theta
-        unit = np.linalg.norm(function)
+        centre, unit = float(function @ self.theta), np.linalg.norm(function)
+        near = self.theta
 
+        @cache  # fits that start elsewhere may differ in rounding, and the bracket must hold
         def excess(distance: float) -> float:
             nonlocal near
             value = np.array([(centre + distance * z) / unit])
             if (fit := self._held(function[None] / unit, value, near)) is None:
                 return abs(z)  # the likelihood is zero there, so the limit lies before it
-            near = fit.theta
-            return float(np.sqrt(max(0.0, 2 * (fit.point.value - self.least)))) - abs(z)
+            root = float(np.sqrt(max(0.0, 2 * (fit.point.value - self.least))))
+            # Starting from inside the interval follows one ridge, where a penalty makes several.
+            near = fit.theta if root < abs(z) else near
+            return root - abs(z)
 
+        used = function != 0
+        ends = (function[used] * self._range[:, used] - centre) / z
+        farthest = ends.max() if used.sum() == 1 else np.inf
         inside, outside = 0.0, 0.25
         for _ in range(_MOST_DOUBLINGS):
-            if excess(outside) > 0:
-                distance = brentq(excess, inside, outside, xtol=1e-9)
-                return centre + distance * z if abs(excess(distance)) < 1e-3 else np.nan
-            inside, outside = outside, 2 * outside
-        return float(np.copysign(np.inf, z))
+            outside = min(outside, farthest)
+            if excess(outside) <= 0:
+                if outside == farthest:  # the end of a parameter's range
+                    return centre + farthest * z
+                inside, outside = outside, 2 * outside
+                continue
+            distance = brentq(excess, inside, outside, xtol=1e-8)
+            if abs(excess(distance)) < 1e-3:
+                return centre + distance * z
+            # That was a jump between ridges. Go on from just before it, with fresh fits.
+            if distance <= inside + 1e-6:
+                return np.nan
+            excess.cache_clear()
+            inside, outside = distance - 1e-7, distance * 1.1
+            if excess(inside) > 0:
+                return np.nan
+        return float(np.copysign(np.inf, z)) if outside > 1e6 else np.nan
