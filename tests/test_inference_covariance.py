@@ -171,6 +171,7 @@ def test_too_few_clusters_give_a_note_and_no_joint_test():
 
 
 FIRTH, PROFILE = {"penalty": "firth"}, {"intervals": "profile"}
+RIDGE, BOUNDS = {"penalty": {"kind": "ridge", "strength": 0.1}}, {"bounds": {"x": {"min": 0}}}
 
 
 @pytest.mark.parametrize(
@@ -185,6 +186,13 @@ FIRTH, PROFILE = {"penalty": "firth"}, {"intervals": "profile"}
         ({}, {"covariance": "cluster", "cluster": "one"}, "at least two"),
         ({}, BOOTSTRAP | {"cluster": "one"}, "at least two"),
         ({}, {"draws": 500}, "only with `covariance: bootstrap`"),
+        (RIDGE, PROFILE, "biases"),
+        (RIDGE, BOOTSTRAP, "biases"),
+        (RIDGE, {"covariance": "HC0"}, "biases"),
+        (RIDGE, {"term_tests": True}, "biases"),
+        (BOUNDS, PROFILE, "rest on a bound"),
+        (BOUNDS, BOOTSTRAP, "rest on a bound"),
+        (BOUNDS, {"term_tests": True}, "rest on a bound"),
         (CONDITIONAL, {"covariance": "HC3"}, "leverage"),
         (CONDITIONAL, {"effects": True}, "apart from its group"),
         (CONDITIONAL, {"diagnostics": True}, "share their group"),

@@ -1,11 +1,13 @@
 """Effects, adjusted risks and intervals on predictions."""
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
 
 import jaxlogit as jl
+from jaxlogit.likelihoods import Likelihood, logit
 from tests.reference.inference import (
     CROSSED,
     DATA,
@@ -96,6 +98,87 @@ def test_a_model_alone_gives_effects_over_any_of_its_rows():
     pd.testing.assert_frame_equal(curve, model.effect_curve("x"))
     some = model.effects_over([model.training.batches[0].take(np.arange(9))]).curve("x", [2])
     close(some["estimate"], model.predict_proba(DATA[:9].assign(x=2))[:, 1].mean())
+
+
+GAPS = DATA.assign(u=DATA.u.mask(DATA.index % 9 == 0), g=DATA.g.mask(DATA.index % 11 == 0))
+
+
+@pytest.mark.parametrize(
+    "encoding",
+    [
+        {"kind": "spline", "missing": "median"},
+        {"kind": "standardize", "missing": "mean"},
+        {"missing": "indicator"},
+    ],
+)
+def test_slopes_pass_through_encodings_and_filled_values(encoding):
+    derive = {"root": "sqrt(u)"}
+    model = jl.fit("y ~ u * s + root + x", GAPS, derive=derive, encodings={"u": encoding})
+    assert model.variables == ["u", "s", "x"]
+    expected = [shifted(model, "u", GAPS), changed(model, "s", 1, 0, GAPS)]
+    close(model.effects().estimate[:2], expected)
+
+
+def test_bins_pooled_levels_and_missing_levels_have_effects():
+    encodings = {
+        "u": {"kind": "bins", "edges": [2, 4], "missing": "level"},
+        "g": {"missing": "level"},
+        "m": {"kind": "dummy", "min_count": int(DATA.m.value_counts().median()) + 1},
+    }
+    model = jl.fit("y ~ u + g + m", GAPS, encodings=encodings)
+    table, rarest = model.effects().set_index("variable"), DATA.m.value_counts().index[-1]
+    close(table.estimate["u"], [changed(model, "u", v, 1, GAPS) for v in (3, 5, np.nan)])
+    close(table.estimate["g"], [changed(model, "g", v, "a", GAPS) for v in ("b", "c", None)])
+    reference = int(model.risks("m").level[0])
+    assert table.level.iloc[-1] == "(other)"
+    close(table.estimate.iloc[-1], changed(model, "m", rarest, reference, GAPS))
+
+
+@pytest.mark.parametrize("kind", ["woe", "target"])
+def test_supervised_terms_have_effects_and_no_p_values(kind):
+    model = jl.fit("y ~ x + g", DATA, encodings={"g": {"kind": kind}})
+    table = model.effects()
+    close(table.estimate[1:], [changed(model, "g", level, "a") for level in "bc"])
+    assert table.p_value.isna().tolist() == [False, True, True]
+    assert model.term_tests().p_value.isna().tolist() == [False, True]
+
+
+def test_shrunk_and_bounded_effects_have_no_errors():
+    model = jl.fit("k ~ x + g", DATA, penalty={"kind": "ridge", "strength": 0.05})
+    table = model.effects()
+    close(table.estimate[-3:-1], [shifted(model, "x"), changed(model, "g", "b", "a")])
+    assert table.std_error.isna().all()
+    for inference in ({}, {"effects": True}):
+        bounded = jl.fit("y ~ x + u", DATA, bounds={"x": {"max": 0}}, inference=inference)
+        expected = [[0, np.nan], jl.fit("y ~ u", DATA).effects()[FIGURES].iloc[0]]
+        close(bounded.effects()[FIGURES], expected)
+
+
+def scaled_logit(eta, y, exposure):
+    return logit(eta[:1] * jnp.exp(-eta[1]) + exposure, y)
+
+
+def test_a_users_likelihood_with_two_predictors_and_row_data():
+    likelihood = Likelihood(scaled_logit, predictors=("scale",), columns=("exposure",))
+    keywords = {"likelihood": likelihood, "predictors": {"scale": "~ 0 + u"}, "columns": ["o"]}
+    model = jl.fit("y ~ x + u", DATA, **keywords)
+    close(model.effects().estimate, [shifted(model, "x"), shifted(model, "u")])
+    assert model.term_tests().term.tolist() == ["x", "u", "u (scale)"]
+    smaller = jl.fit("y ~ x", DATA, **keywords)
+    close(model.nested_test(smaller).statistic, model.term_tests().statistic[1])
+    close(model.diagnostics().leverage.sum(), 4)
+
+
+def test_streamed_rows_give_the_same_inference():
+    data = pd.concat([DATA] * 40, ignore_index=True)
+    inference = {"covariance": "bootstrap", "draws": 20, "cluster": "site", "effects": True}
+    held, streamed = (
+        jl.fit(MAIN, data, inference=inference, solver={"memory_limit": limit})
+        for limit in (None, "100KB")
+    )
+    assert streamed.statistics.streamed
+    close(streamed.effects()[FIGURES], held.effects()[FIGURES])
+    close(streamed.diagnostics(), held.diagnostics())
 
 
 def test_trials_are_averaged_over_rows():

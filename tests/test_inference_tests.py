@@ -2,6 +2,8 @@
 
 from unittest import mock
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +13,7 @@ from scipy.stats import chi2
 
 import jaxlogit as jl
 from jaxlogit.core.objective import NegativeLogLikelihood
+from jaxlogit.likelihoods import Likelihood, Parameter
 from jaxlogit.stats.profile import Profile
 from tests.conftest import command
 from tests.reference.inference import (
@@ -100,6 +103,27 @@ def test_a_profile_limit_is_where_an_offset_costs_the_quantile():
         model = jl.fit(formula, DATA, inference=PROFILE, **keywords)
         data = DATA.assign(held=DATA.x * model.coefficients.ci_high[0])
         held = jl.fit(formula.replace("x + ", ""), data, offset="held", **keywords)
+        close(2 * (model.log_likelihood - held.log_likelihood), chi2.ppf(0.95, 1))
+
+
+def floored(eta, y, floor):
+    chance = floor + (1 - floor) * jax.nn.sigmoid(eta[0])
+    return jnp.log(jnp.where(y == 1, chance, 1 - chance))
+
+
+@pytest.mark.parametrize(("seed", "status", "floor_limit"), [(1, "ok", 0), (2, "bound", np.nan)])
+def test_a_profile_stays_within_the_range_of_a_parameter(seed, status, floor_limit):
+    random = np.random.default_rng(seed)
+    data = pd.DataFrame({"x": random.normal(size=400)})
+    data["y"] = random.random(400) < 0.08 + 0.92 * expit(1.5 * data.x)
+    likelihood = Likelihood(floored, parameters=Parameter("floor", 0.05, "unit"))
+    model = jl.fit("y ~ x", data, likelihood=likelihood, inference=PROFILE)
+    _, slope, floor = model.coefficients.itertuples()
+    assert floor.status == status
+    close(floor.ci_low, floor_limit)
+    for limit, floor_status in ((slope.ci_low, "bound"), (slope.ci_high, "ok")):
+        held = jl.fit("y ~ 1", data.assign(o=data.x * limit), offset="o", likelihood=likelihood)
+        assert held.coefficients.status[1] == floor_status
         close(2 * (model.log_likelihood - held.log_likelihood), chi2.ppf(0.95, 1))
 
 

@@ -147,6 +147,11 @@ class MatrixVariable:
 Variable = FormulaVariable | MatrixVariable
 
 
+def _origin(within: Expression, name: str) -> str | None:
+    """Return the key that derives a column, or None for one of the table's own."""
+    return within.derived[name].key if name in within.derived else None
+
+
 def _columns_in_formula(encoder: FormulaEncoder) -> dict[str, Expression]:
     """Return the columns that factors name, less derived ones that the others wholly determine."""
     named = {
@@ -158,7 +163,7 @@ def _columns_in_formula(encoder: FormulaEncoder) -> dict[str, Expression]:
     def determined(expression: Expression) -> bool:
         return bool(expression.names) and all(
             # A derived column may have taken the name of its own source.
-            (name in named and named[name].derived.get(name) is expression.derived.get(name))
+            (name in named and _origin(named[name], name) == _origin(expression, name))
             or (name in expression.derived and determined(expression.derived[name]))
             for name in expression.names
         )
@@ -190,37 +195,38 @@ def _has_slope(node: ast.AST, within: Expression, name: str) -> bool:
 
 def find_variables(training: Training) -> list[Variable]:
     """Return the variables that have effects, in the formula's order."""
-    encoder = training.encoder
+    encoder, batches = training.encoder, training.batches
     if isinstance(encoder, MatrixEncoder):
-        return list(_matrix_variables(encoder, training.batches))
+        return list(_matrix_variables(encoder, batches))
     factors, users = encoder.recipe.factors, dict[str, list[str]]()
     for factor_name, factor in factors.items():
         for name in {*factor.expression.sources, *factor.expression.all_derived()}:
             users.setdefault(name, []).append(factor_name)
     found: dict[str, Variable] = {}
     for name, expression in _columns_in_formula(encoder).items():
-        smooth = [
-            user
-            for user in users[name]
-            if _is_number(encoder, user)
-            and _has_slope(factors[user].expression.tree, factors[user].expression, name)
-        ]
-        variable = _with_levels(
-            FormulaVariable(name, encoder, expression, users[name], smooth), training.batches
-        )
-        if variable.levels or (smooth and _holds_numbers(variable, training.batches)):
+        if variable := _of_column(FormulaVariable(name, encoder, expression, users[name]), batches):
             found[name] = variable
             continue
         for user in users[name]:
-            own = FormulaVariable(
-                user, encoder, factors[user].expression, [user], [user], is_factor=True
-            )
-            found.setdefault(user, _with_levels(own, training.batches))
+            whole = factors[user].expression
+            own = FormulaVariable(user, encoder, whole, [user], [user], is_factor=True)
+            found.setdefault(user, _with_levels(own, batches))
     return list(found.values())
 
 
-def _is_number(encoder: FormulaEncoder, factor: str) -> bool:
-    return factor not in encoder.categories
+def _of_column(variable: FormulaVariable, batches: Sequence[Table]) -> FormulaVariable | None:
+    """Give a column its levels or its slopes. Return None if only its factors can have effects."""
+    encoder, name = variable.encoder, variable.name
+    if name in encoder.categories and encoder.categories[name].edges and len(variable.factors) > 1:
+        return None  # a bin does not say what value the other factors should get
+    expressions = {user: encoder.recipe.factors[user].expression for user in variable.factors}
+    smooth = [
+        user
+        for user, expression in expressions.items()
+        if user not in encoder.categories and _has_slope(expression.tree, expression, name)
+    ]
+    variable = _with_levels(replace(variable, smooth=smooth), batches)
+    return variable if variable.levels or (smooth and _holds_numbers(variable, batches)) else None
 
 
 def _head(variable: FormulaVariable, batches: Sequence[Table]) -> Column:

@@ -3,7 +3,7 @@
 Under Firth's penalty it is the penalised likelihood, with the penalty of the whole model.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -56,10 +56,18 @@ class _Tilted:
         )
 
 
+def _released(optimum: Optimum) -> Optimum:
+    """Free the parameters at the end of their range, since they may leave it along a profile."""
+    free = np.union1d(optimum.free, optimum.at_bound)
+    point = optimum.problem.objective(free, optimum.theta)(optimum.theta[free], Order.EXACT)
+    return replace(optimum, free=free, hessian=point.hessian)
+
+
 class Profile:
     """Holds linear functions of the free entries at given values, and maximises over the rest."""
 
     def __init__(self, optimum: Optimum) -> None:
+        optimum = _released(optimum) if len(optimum.at_bound) else optimum
         self.optimum, self.theta = optimum, optimum.theta[optimum.free]
         self.likelihood = optimum.objective
         self.objective: Objective = Firth(self.likelihood) if optimum.firth else self.likelihood
@@ -102,9 +110,13 @@ class Profile:
     def _held(self, constraints: Array, values: Array, near: Array) -> Result | None:
         """Return the optimum at which `constraints` have `values`, and each entry is in its range."""
         fit = self._held_anywhere(constraints, values, near)
-        if fit is None or not len(outside := self._outside(fit.theta)):
+        reached = fit.theta if fit else near
+        # Past the end of a range there may be no optimum at all.
+        at_end = (np.abs(near - self._range) < 1e-9).any(axis=0) & ~constraints.any(axis=0)
+        outside = self._outside(reached) if fit else np.flatnonzero(at_end)
+        if not len(outside):
             return fit
-        ends = np.clip(fit.theta, *self._range)[outside]
+        ends = np.clip(reached, *self._range)[outside]
         more = np.vstack([constraints, np.eye(len(near))[outside]])
         return self._held(more, np.append(values, ends), near)
 
@@ -146,7 +158,7 @@ class Profile:
                 limits.append(self._search(function, side) if found is None else function @ found)
             if found is not None and abs(function @ (found - guess)) < _FAR_FROM_QUADRATIC:
                 bend = found - guess  # to second order, both sides bend the same way
-        return error * limits[0], error * limits[1]
+        return float(error * limits[0]), float(error * limits[1])
 
     def _limit(self, function: Array, z: float, start: Array) -> Array | None:
         stepper = SmoothStepper()
