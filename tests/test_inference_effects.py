@@ -170,11 +170,11 @@ def test_a_users_likelihood_with_two_predictors_and_row_data():
 
 
 def test_streamed_rows_give_the_same_inference():
-    data = pd.concat([DATA] * 40, ignore_index=True)
+    data = pd.concat([DATA] * 10, ignore_index=True)
     inference = {"covariance": "bootstrap", "draws": 20, "cluster": "site", "effects": True}
     held, streamed = (
         jl.fit(MAIN, data, inference=inference, solver={"memory_limit": limit})
-        for limit in (None, "100KB")
+        for limit in (None, "30KB")
     )
     assert streamed.statistics.streamed
     close(streamed.effects()[FIGURES], held.effects()[FIGURES])

@@ -63,7 +63,7 @@ class Predictor:
 
     def _slices(self) -> Iterator[Table]:
         cells = len(self.classes) * self.training.family.size
-        size = BLOCK_SIZES[-1] if cells * BLOCK_SIZES[-1] <= _MOST_CELLS else BLOCK_SIZES[0]
+        size = BLOCK_SIZES[-1] if cells * BLOCK_SIZES[-1] <= _MOST_CELLS else BLOCK_SIZES[-2]
         for batch in self.batches:
             yield from batch.slices(size)
 

@@ -35,7 +35,7 @@ def row_diagnostics(solution: Solution) -> dict[str, Array]:
     missing = np.full(training.totals.n_rows, np.nan)
     deviance = pearson = leverage = distance = missing
     if training.family.n_classes:
-        size = BLOCK_SIZES[0]
+        size = BLOCK_SIZES[-2]
         deviance, pearson = np.hstack(
             [
                 _residuals(solution, batch.take(slice(start, start + size)))

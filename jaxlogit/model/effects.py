@@ -115,7 +115,8 @@ class Effects:
 
     @cached_property
     def variables(self) -> dict[str, Variable]:
-        return {variable.name: variable for variable in find_variables(self.training)}
+        found = find_variables(self.training.encoder, self.batches)
+        return {variable.name: variable for variable in found}
 
     @cached_property
     def _shown(self) -> list[int]:
@@ -221,7 +222,7 @@ class Effects:
         if name not in self.variables:
             raise InputError(f"the model has no variable {name!r}. {suggest(name, self.variables)}")
         variable = self.variables[name]
-        labels, values = _points(variable, wanted, self.training)
+        labels, values = _points(variable, wanted, self.batches)
         (risks,) = self._average([partial(Slice.risks, variable=variable, values=values)])
         undefined = ~np.isfinite(risks.values + risks.columns.sum(axis=1)[:, None]).all(axis=1)
         if undefined.any() and wanted is not None:
@@ -254,7 +255,9 @@ def _changes(averages: Averages, reference: int) -> Averages:
     return Averages(*(part - part[reference] for part in averages))
 
 
-def _points(variable: Variable, wanted: Any, training: Training) -> tuple[list[Any], list[Column]]:
+def _points(
+    variable: Variable, wanted: Any, batches: Sequence[Table]
+) -> tuple[list[Any], list[Column]]:
     """Return the values that results show, and each of them as a one-row column."""
     if wanted is not None:
         wanted = np.ravel(np.asarray(wanted, object)).tolist()
@@ -267,7 +270,7 @@ def _points(variable: Variable, wanted: Any, training: Training) -> tuple[list[A
             labels = [labels[place] for place in places]
         return labels, [levels.values[label] for label in labels]
     try:
-        numbers = _grid(variable, training) if wanted is None else np.array(wanted, np.float64)
+        numbers = _grid(variable, batches) if wanted is None else np.array(wanted, np.float64)
     except (TypeError, ValueError):
         numbers = np.array([np.nan])
     if not np.isfinite(numbers).all():
@@ -275,14 +278,11 @@ def _points(variable: Variable, wanted: Any, training: Training) -> tuple[list[A
     return numbers.tolist(), list(numbers[:, None])
 
 
-def _grid(variable: Variable, training: Training) -> Array:
+def _grid(variable: Variable, batches: Sequence[Table]) -> Array:
     """Return even steps from the 1st to the 99th percentile, or the values if there are few."""
-    stride = max(1, training.totals.n_rows // _GRID_SAMPLE)
+    stride = max(1, sum(map(len, batches)) // _GRID_SAMPLE)
     sample = np.concatenate(
-        [
-            variable.numbers(batch.take(np.arange(0, len(batch), stride)))
-            for batch in training.batches
-        ]
+        [variable.numbers(batch.take(np.arange(0, len(batch), stride))) for batch in batches]
     )
     sample = sample[~np.isnan(sample)]
     if len(distinct := np.unique(sample)) <= _GRID_POINTS:

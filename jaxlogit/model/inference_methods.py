@@ -34,7 +34,8 @@ class InferenceMethods(ModelState):
     def variables(self) -> list[str]:
         """The variables that have effects, in the formula's order."""
         if self.training is not None:
-            return [variable.name for variable in find_variables(self.training)]
+            found = find_variables(self.training.encoder, self.training.batches)
+            return [variable.name for variable in found]
         if "effects" in self.tables:
             return list(dict.fromkeys(self.tables["effects"]["variable"]))
         return variable_names(self.scorer.encoder)

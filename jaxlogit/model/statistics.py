@@ -8,36 +8,9 @@ from jaxlogit.model.outcome import row_weights
 from jaxlogit.model.results import DroppedRows, Statistics
 from jaxlogit.model.solution import Solution
 from jaxlogit.model.training import Training
-from jaxlogit.solvers.newton import newton
-from jaxlogit.solvers.result import Status
-from jaxlogit.stats.methods import stepper_for
-from jaxlogit.stats.restraints import feasible
+from jaxlogit.stats.null import null_entries, null_log_likelihood
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.recipe import Dropped
-from jaxlogit.tables.table import Array
-
-
-def null_entries(solution: Solution) -> Array:
-    """Return the entries that the null model keeps: the intercepts and the extras."""
-    free, basis = solution.problem.free, solution.problem.basis
-    return free[(free % basis.width == 0) | (free >= basis.n_coefficients)]
-
-
-def _null_log_likelihood(solution: Solution) -> float | None:
-    problem, family = solution.problem, solution.problem.family
-    saturates = family.concave and (problem.used[:, 0].all() or family.cutpoints)
-    if saturates and not problem.rows.has_offset:  # it gives each class its share
-        weights = problem.totals.class_weights
-        return float(weights @ np.log(weights / weights.sum()))
-    entries = null_entries(solution)
-    result = newton(
-        problem.objective(entries, problem.start),
-        feasible(problem, problem.start)[entries],
-        stepper=stepper_for(problem, entries),
-        finite=True,
-        enough=1e-8 * problem.unit,  # a user's null model may have no single optimum
-    )
-    return -result.point.value if result.status == Status.CONVERGED else None
 
 
 def _binomial_terms(training: Training) -> tuple[float, float]:
@@ -62,9 +35,9 @@ def fit_statistics(solution: Solution, inference: Inference, dropped: Dropped) -
     totals, outcome = training.totals, training.outcome
     sampling = training.recipe.settings.model.weight_kind == "sampling"
     n, k = totals.n_rows if sampling else totals.weight, len(solution.problem.free)
-    df_model = k - len(null_entries(solution))
+    df_model = k - len(null_entries(solution.problem))
     constant, saturated = _binomial_terms(training)
-    fitted, null = optimum.log_likelihood, _null_log_likelihood(solution)
+    fitted, null = optimum.log_likelihood, null_log_likelihood(solution.problem)
     ratio = None if null is None else max(0.0, 2 * (fitted - null))
     test, statistic = inference.overall_test or ("likelihood ratio", ratio)
     class_weights = totals.class_weights[np.argsort(outcome.order)].tolist()

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlogit.core.devices import place
-from jaxlogit.model.training import Training
 from jaxlogit.tables.design import Design, Slot
 from jaxlogit.tables.encoder import MATRIX, Encoder, FormulaEncoder, MatrixEncoder
 from jaxlogit.tables.encodings import LevelCounts, Numeric, find_level, match_levels
@@ -193,9 +192,8 @@ def _has_slope(node: ast.AST, within: Expression, name: str) -> bool:
     return any(_has_slope(child, within, name) for child in ast.iter_child_nodes(node))
 
 
-def find_variables(training: Training) -> list[Variable]:
+def find_variables(encoder: Encoder, batches: Sequence[Table]) -> list[Variable]:
     """Return the variables that have effects, in the formula's order."""
-    encoder, batches = training.encoder, training.batches
     if isinstance(encoder, MatrixEncoder):
         return list(_matrix_variables(encoder, batches))
     factors, users = encoder.recipe.factors, dict[str, list[str]]()

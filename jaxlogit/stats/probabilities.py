@@ -14,7 +14,7 @@ from jaxlogit.likelihoods.family import Family
 from jaxlogit.stats.margins import closing_offsets
 from jaxlogit.tables.table import Array
 
-BLOCK_SIZES = (2048, 16384)
+BLOCK_SIZES = (256, 2048, 16384)
 # Separated rows have margins of at least 1 along the direction, and the others only rounding.
 _ON_THE_BOUNDARY = 1e-6
 

@@ -3,13 +3,13 @@
 Under Firth's penalty it is the penalised likelihood, with the penalty of the whole model.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property
 
 import numpy as np
 
 from jaxlogit.core.kernels import Order
-from jaxlogit.core.objective import Firth, Objective, Point
+from jaxlogit.core.objective import Firth, NegativeLogLikelihood, Objective, Point
 from jaxlogit.solvers.newton import newton
 from jaxlogit.solvers.result import Result, Status
 from jaxlogit.solvers.steps import Factor, SmoothStepper
@@ -26,32 +26,22 @@ _MOST_STEPS = 25
 _MOST_DOUBLINGS = 30
 
 
-@dataclass(frozen=True, eq=False)
-class _Tilted:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Tilted(NegativeLogLikelihood):
     """The negative log-likelihood plus the tangent of Firth's penalty at the optimum.
 
     It has the penalised optimum, costs a small part of the penalised objective, and comes the
     closer to it the more rows there are. So it takes the first steps.
     """
 
-    inner: Objective
-    theta: Array
+    origin: Array
     penalty: float
     slope: Array
-    true_hessian = True
-
-    @property
-    def hessian_cost(self) -> float:
-        return self.inner.hessian_cost
-
-    @property
-    def unit(self) -> float:
-        return self.inner.unit
 
     def __call__(self, theta: Array, order: Order) -> Point:
-        point = self.inner(theta, order)
+        point = super().__call__(theta, order)
         return point._replace(
-            value=point.value + self.penalty + float(self.slope @ (theta - self.theta)),
+            value=point.value + self.penalty + float(self.slope @ (theta - self.origin)),
             gradient=point.gradient + self.slope,
         )
 
@@ -92,7 +82,8 @@ class Profile:
         if not (self.optimum.firth and self.likelihood.hessian_cost):
             return None
         slope = -self.likelihood(self.theta, Order.GRADIENT).gradient
-        return _Tilted(self.likelihood, self.theta, self.optimum.penalty, slope)
+        parts = {part.name: getattr(self.likelihood, part.name) for part in fields(self.likelihood)}
+        return _Tilted(**parts, origin=self.theta, penalty=self.optimum.penalty, slope=slope)
 
     def ratio(self, constraints: Array) -> float:
         """Return twice the fall in log-likelihood when `constraints` are 0; NaN if no fit is found."""
