@@ -6,7 +6,7 @@ That vector, `z`, is the linear predictors followed by the parameters that are n
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import jax
@@ -130,12 +130,16 @@ class Family:
     @cached_property
     def contrasts(self) -> np.ndarray:
         """The margins of each class as a matrix on `z`, of shape (classes, margins, size)."""
+        return _contrasts(self)
 
-        def margins(z: Array, y: Array) -> Array:
-            assert self.likelihood.margins is not None
-            extras = self.parameters(z[self.n_predictors :])
-            return self.likelihood.margins(z[: self.n_predictors], y, **extras)
 
-        jacobians = jax.jit(jax.vmap(jax.jacfwd(margins), (None, 0)))
-        with jax.enable_x64():
-            return np.asarray(jacobians(np.zeros(self.size), np.arange(self.n_classes)))
+@lru_cache(maxsize=64)  # each fit makes a new, equal Family, and this compiles
+def _contrasts(family: Family) -> np.ndarray:
+    def margins(z: Array, y: Array) -> Array:
+        assert family.likelihood.margins is not None
+        extras = family.parameters(z[family.n_predictors :])
+        return family.likelihood.margins(z[: family.n_predictors], y, **extras)
+
+    jacobians = jax.jit(jax.vmap(jax.jacfwd(margins), (None, 0)))
+    with jax.enable_x64():
+        return np.asarray(jacobians(np.zeros(family.size), np.arange(family.n_classes)))
