@@ -182,6 +182,10 @@ class ColumnReader:
         """Return a clean column's values without a look at each distinct cell."""
         if self.kind == "text" or "%" in self._units:
             return None
+        if not self.kind and len(strings) and (strings[0].as_py() or "")[:1].isalpha():
+            first = strings[0].as_py().strip()
+            if first not in self.missing and first.lower() not in MISSING_MARKS:
+                return None
         if self.kind != "dates":
             decimal = self.formats["numbers"]
             plain = decimal or self._default_format("numbers", "1.234") == "."
@@ -285,7 +289,7 @@ class ColumnReader:
         else:
             if cells.marked.any() and self.speller.is_binary(cells.texts, cells.filled):
                 absent = absent | cells.marked
-            if not self.as_labels:
+            if self.whole and not self.as_labels:
                 self._count_numbers(cells)
         try:
             spelt = self.speller.spell(cells.texts, absent, cells.codes if ordered else None)
@@ -298,8 +302,7 @@ class ColumnReader:
         words = cells.filled & ~cells.numeric
         if not self._first_text.message and words.any():
             self._first_text = self._stray(cells, words, "numbers")
-        if self.whole or cells.numeric.any():
-            self._lead_of_numbers += 2 * cells.counts[cells.numeric].sum() - cells.counts.sum()
+        self._lead_of_numbers += 2 * cells.counts[cells.numeric].sum() - cells.counts.sum()
 
     def _stray(self, cells: _Cells, stray: Array, kind: Kind) -> InputError:
         row, _text = cells.first(stray)

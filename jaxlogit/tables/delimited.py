@@ -14,6 +14,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
@@ -85,12 +86,13 @@ class _TextFile:
         limit, n_yielded = self.request.batch_bytes, 0
         tables: list[pa.Table] = []
         for block, is_last in self._blocks(head):
-            tables.append(self._parse(block))
+            content = self._encoded(block)
+            tables.append(self._parse(content))
             self.n_rows += len(tables[-1])
             if is_last and self.request.data.footer is None and not self.request.scoring:
                 last = next(filter(self._is_filled, _lines_backwards(block)), "")
                 refuse_totals(_split(last, self.separator), block.count, self.n_rows, self.path)
-            self.line += block.count("\n") or block.count("\r")
+            self.line += _count(content, "\n") or _count(content, "\r")
             # Numbers take 8 bytes in the end, however short their text is.
             size = sum(max(t.nbytes, 8 * t.num_rows * t.num_columns) for t in tables)
             if is_last or (limit and size >= 0.75 * limit):
@@ -131,6 +133,8 @@ class _TextFile:
             head[0], separators = "\n", (hint[1],) if hint[1].isascii() else separators
         if data.separator and "separator" not in self.request.hints:
             separators = (data.separator,)
+        text = "".join(head)
+        separators = separators[:1] + tuple(mark for mark in separators[1:] if mark in text)
         splits = {mark: [_split(line, mark) for line in head] for mark in separators}
         self.separator = max(splits, key=lambda mark: self._merit(splits[mark]))
         header, start = locate_table(splits[self.separator], self.request, self.path)
@@ -139,7 +143,9 @@ class _TextFile:
             self.separator = ","
         self.line, text = self.line + start, "".join(head[start:])
         self.choice = self.request.choose(self._fitted(header, rows, text), self.path)
-        cells = {cell.strip() for row in rows for cell in row[:200] if "." in cell or "," in cell}
+        cells = {
+            cell.strip() for row in rows[:30] for cell in row[:100] if "." in cell or "," in cell
+        }
         self.decimal = evident_reading(read_numerals(list(cells)))
         return text
 
@@ -211,9 +217,8 @@ class _TextFile:
             place = f"{self.path.name}, line {line} (the byte {byte:#x})"
             raise _undecodable(place, self.request.data.encoding) from None
 
-    def _parse(self, block: str) -> pa.Table:
+    def _parse(self, content: bytes) -> pa.Table:
         mark, every_row = re.escape(self.separator), self.request.scoring
-        content = self._encoded(block)
         if self.separator == SPACES:
             content = b"\n".join(map(b" ".join, map(bytes.split, content.splitlines())))
         elif b'"' in content and f'{self.separator} "'.encode() in content:
@@ -228,7 +233,7 @@ class _TextFile:
             raise self._find_fault(content) or InputError(f"{self.path.name} is not a table.")
         # Arrow lets an open quote swallow the lines after it, and a surplus cell fill a spare column.
         suspect = b'"' in content and (
-            content.count(b'"') % 2 or content.count(b"\n", 0, -1) >= len(table)
+            _count(content, '"') % 2 or _count(content[:-1], "\n") >= len(table)
         )
         surplus = any(table[str(place)].null_count < len(table) for place in self.spare)
         if (suspect or surplus) and (fault := self._find_fault(content)):
@@ -292,6 +297,11 @@ class _TextFile:
             f"{self.path.name}, line {line}: the row {self.separator.join(row)[:60]!r} has "
             f"{counted(len(row), 'cell')}, and the header has {width}. {advice}"
         )
+
+
+def _count(content: bytes, character: str) -> int:
+    """As `bytes.count`, which is several times slower."""
+    return int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord(character)))
 
 
 def _lines_backwards(text: str) -> Iterator[str]:

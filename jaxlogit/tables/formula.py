@@ -160,7 +160,7 @@ def _size(node: Any, symbol: str, parts: list[int], key: str) -> int:
                 key,
             )
         return parts[0] ** min(int(power), 32) if power.isdecimal() else parts[0]
-    if symbol in ("+", "-"):
+    if symbol in ("+", "-") or len(parts) != 2:
         return sum(parts)
     return parts[0] * parts[1] + (0 if symbol == ":" else sum(parts))
 

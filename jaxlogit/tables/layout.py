@@ -102,6 +102,8 @@ def find_header(rows: Sequence[Row], request: Request) -> tuple[int, int]:
         full = 2 * sum(bool(cell.strip()) for cell in row) > max([len(row), *below])
         return count_found(row, names), full, below in ([], [len(row)])
 
+    if filled and merit(0) == (len(names), True, True):
+        return len(names), filled[0]
     best = max(range(len(filled)), key=merit, default=None)
     return (0, 0) if best is None else (merit(best)[0], filled[best])
 

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from jaxlogit.errors import InputError, listing, suggest
 from jaxlogit.tables.table import Needs
@@ -21,7 +22,12 @@ def folded(name: str) -> str:
 def count_found(header: Iterable[str], names: Iterable[str]) -> int:
     """Return how many of `names` a row of cells has."""
     present = set(map(folded, header))
-    return sum(folded(name) in present for name in names)
+    return sum(name in present for name in _all_folded(tuple(names)))
+
+
+@lru_cache(maxsize=4)
+def _all_folded(names: tuple[str, ...]) -> list[str]:
+    return [folded(name) for name in names]
 
 
 class _Header:

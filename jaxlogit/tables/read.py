@@ -217,9 +217,11 @@ class _Sums:
             if isinstance(values, np.ndarray) and values.dtype.kind == "f" and len(values):
                 total, terms, _ = self.columns.get(name, (0.0, 0, 0.0))
                 with np.errstate(all="ignore"):
-                    total += values.sum(where=np.isfinite(values))
-                if terms < self._LEAST_TERMS + 1:
-                    terms += int(np.count_nonzero(np.abs(values) > 0))
+                    whole = values.sum()
+                    total += whole if np.isfinite(whole) else values.sum(where=np.isfinite(values))
+                for part in (values[:100], values[100:]):
+                    if terms <= self._LEAST_TERMS:
+                        terms += int(np.count_nonzero(np.abs(part) > 0))
                 self.columns[name] = total, terms, values[-1]
 
     def totalled(self) -> str | None:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -27,9 +27,11 @@ _MOST_BATCH_ROWS = 2**16
 
 
 @contextmanager
-def _readable(path: Path, kind: str) -> Iterator[None]:
+def _readable(path: Path, kind: str, quiet: bool = False) -> Iterator[None]:
     try:
-        yield
+        # Their warnings are about options and cells that are dealt with here.
+        with warnings.catch_warnings(action="ignore") if quiet else nullcontext():
+            yield
     except (InputError, MemoryError):
         raise
     except Exception as error:  # these readers raise errors of every type on damaged bytes
@@ -93,8 +95,7 @@ def read_feather(path: Path, request: Request) -> Iterator[Piece]:
 
 
 def read_stata(path: Path, request: Request) -> Iterator[Piece]:
-    with _readable(path, "a Stata file"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with _readable(path, "a Stata file", quiet=True):
         with pd.read_stata(path, iterator=True) as reader:
             header = list(reader.variable_labels())
         choice = request.choose(header, path)
@@ -111,7 +112,7 @@ def _labelled(values: pd.Series) -> pd.Series:
 
 def read_workbook(path: Path, request: Request) -> Iterator[Piece]:
     data = request.data
-    with _readable(path, "a workbook"):
+    with _readable(path, "a workbook", quiet=True):
         rows = _sheet(path, request)
     header, start = locate_table(_texts(rows[:HEAD_ROWS]), request, path)
     choice = request.choose(header, path)
