@@ -2,6 +2,8 @@
 
 import io
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -12,7 +14,7 @@ import jaxlogit as jl
 from jaxlogit.app import predict
 from jaxlogit.errors import InputError
 from jaxlogit.model.soundness import checked
-from tests.conftest import command
+from tests.conftest import ROOT, command
 
 RANDOM = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -110,6 +112,20 @@ def test_a_small_batch_takes_trainings_number_format(tmp_path):
         scored(run, tmp_path, "x,g\n1.234,A\n")
     result = scored(run, tmp_path, "x,g\n1.234,A\n", overrides=["data.decimal=."])
     assert result["p_1"][0] == by_hand(run, 1.234, "A")
+
+
+def test_text_that_only_an_expression_reads_stays_text(tmp_path):
+    run = trained(tmp_path, FRAME.to_csv(index=False), "model.formula=y ~ x + I(g == 'A')")
+    assert scored(run, tmp_path, "x,g\n5,NA\n")["p_1"][0] == by_hand(run, 5, None)
+
+
+def test_a_closed_pipe_is_quiet(run):
+    arguments = [sys.executable, "-m", "jaxlogit", "predict", run, run.parent / "train.csv"]
+    with subprocess.Popen(
+        arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, cwd=ROOT
+    ) as job:
+        job.stdout.close()
+        assert (job.stderr.read(), job.wait()) == (b"", 0)
 
 
 def test_a_model_of_arrays_scores_by_name(tmp_path):

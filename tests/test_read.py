@@ -91,6 +91,7 @@ SAME = {
     "line breaks in cells": text(
         cell=lambda c: quoted(c + "\n" * 3 * (c.isdigit() and len(c) > 1))
     ),
+    "wrapped heading": text(header=['"loan\nnumber"', "x", "g", "y"]),
     "no last line end": text().rstrip(),
 }
 
@@ -134,6 +135,7 @@ FAULTS = {
     "two marks": (text(";") + "1;2,5;NA;0\n", "row 301.*'2,5'"),
     "two units": (text() + "1,5%,NA,0\n", "row 301.*another unit"),
     "case": (text() + "1,2,none,0\n", "row 301.*'none'.*'None'.*letter_case"),
+    "period": (text() + "1,2,None.,0\n", r"row 301.*'None\.'"),
     "encoding": (text().encode() + b"1,2,\xe9,0\n", "data.encoding: a.csv, line 302"),
     "utf-16": (text().encode("utf-16"), "data.encoding"),
     "empty": ("", "a.csv has no rows"),
@@ -258,6 +260,18 @@ def test_batches_have_about_the_size_asked_for(suffix, tmp_path):
 
 def test_a_header_alone_is_one_empty_table(saved):
     assert read(saved("x,g,y\n")) == {"x": [], "g": [], "y": [], "row": []}
+
+
+def test_a_workbooks_numbers_do_not_depend_on_the_decimal_mark(tmp_path):
+    pd.DataFrame({"x": [1.234, "2,5"]}).to_excel(tmp_path / "a.xlsx")
+    assert read(tmp_path / "a.xlsx", "x", decimal=",")["x"] == [1.234, 2.5]
+
+
+def test_classes_that_are_mostly_numbers(saved):
+    path = saved("y\n0\n1\n2+\n")
+    with pytest.raises(InputError, match=r"data\.formats: {y: text}"):
+        read(path, "y")
+    assert read(path, "y", formats={"y": "text"})["y"] == ["0", "1", "2+"]
 
 
 def test_sheets(tmp_path):

@@ -14,6 +14,12 @@ from jaxlogit.tables.frames import to_column
 from jaxlogit.tables.table import Needs, Table
 
 OUTCOME = "y"
+_IDENTIFIERS = ("group", "cluster")
+_NEEDS = Needs(
+    labels=frozenset((OUTCOME, *_IDENTIFIERS)),
+    outcome=OUTCOME,
+    letter_case=dict.fromkeys(_IDENTIFIERS, "keep"),
+)
 
 
 def as_matrix(X: Any) -> Any:
@@ -67,7 +73,7 @@ def _as_vector(values: Any, name: str, n_rows: int) -> Any:
         raise InputError(
             f"{name} has shape {values.shape}, and X has {n_rows:,} rows. Give one value a row."
         )
-    return to_column(values, name, Needs(labels=frozenset((OUTCOME, "group", "cluster"))))
+    return to_column(values, name, _NEEDS)
 
 
 def table_from_arrays(X: Any, vectors: Mapping[str, Any], n_columns: int | None = None) -> Table:

@@ -29,7 +29,7 @@ class DataSettings(Section):
     dates: Literal["day_first", "month_first"] | None = Field(
         None, description="How to read a date such as 03/04/2020."
     )
-    formats: dict[Label, Literal["1,234.5", "1.234,5", "day_first", "month_first"]] = Field(
+    formats: dict[Label, Literal["1,234.5", "1.234,5", "day_first", "month_first", "text"]] = Field(
         {}, description="How to read a column whose own cells leave that open."
     )
     letter_case: dict[Label, Literal["lower", "upper", "keep"]] = Field(

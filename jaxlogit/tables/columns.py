@@ -38,6 +38,7 @@ class Origin:
     separator: str | None = None
     decimal: str | None = None
     """The decimal mark that the file's first rows show, in any column."""
+    is_file: bool = False
 
 
 class _Cells:
@@ -122,6 +123,8 @@ class ColumnReader:
         self.kind: Kind | None = None
         if name in needs.dates or name in needs.numbers:
             self.kind = "dates" if name in needs.dates else "numbers"
+        elif usual == "text":
+            self.kind = "text"
         elif levels := needs.levels.get(name):
             self.kind = _kind_of_levels(tuple(levels[:_SAMPLE]))
         self.speller = Speller(name, needs)
@@ -148,8 +151,8 @@ class ColumnReader:
 
     def found_format(self) -> str | None:
         """Return the column's entry for `data.formats`, if a few of its rows might not show it."""
-        if self.kind == "dates":
-            return self.formats["dates"]
+        if self.kind in ("dates", "text"):
+            return self.formats.get(self.kind, "text")
         decimal = self.formats["numbers"]
         return FORMATS[decimal] if self.kind == "numbers" and decimal else None
 
@@ -233,6 +236,7 @@ class ColumnReader:
                 if kind == "numbers"
                 else "Set `data.dates` to day_first or month_first."
             )
+            advice = advice if self.origin.is_file else f"Convert the column to {kind} first."
             raise self._fault(cells, unsettled, f"which can be read in two ways. {advice}")
         if kind == "numbers":
             self._check_units(cells, values)
@@ -289,7 +293,7 @@ class ColumnReader:
         else:
             if cells.marked.any() and self.speller.is_binary(cells.texts, cells.filled):
                 absent = absent | cells.marked
-            if self.whole and not self.as_labels:
+            if self.whole and not self.as_labels and self.usual != "text":
                 self._count_numbers(cells)
         try:
             spelt = self.speller.spell(cells.texts, absent, cells.codes if ordered else None)
@@ -311,13 +315,18 @@ class ColumnReader:
             advice = f"Write dates as 2020-12-31. {advice}"
         elif cells.numeric[cells.codes[row]]:
             advice = f"The others are written as {FORMATS[self.formats[kind] or '.']}. {advice}"
-        if self.origin.rows_before + row == 0:
+        if self.origin.is_file and self.origin.rows_before + row == 0:
             advice += " If this row holds units or names, remove it or pass it with `data.skip`."
         if self.name == self.needs.outcome:
-            advice += " If it is a class, name the classes in words."
+            advice += f" If it is a class, {self._as_text_advice}."
         elif self.name not in self.needs.numbers and self.name not in self.needs.dates:
             advice += f" For a category, set `encodings: {{{self.name}: {{kind: dummy}}}}`."
         return self._fault(cells, stray, f"where {kind} are expected. {advice}")
+
+    @property
+    def _as_text_advice(self) -> str:
+        key = f"set `data.formats: {{{self.name}: text}}`"
+        return key if self.origin.is_file else "make the column a Categorical"
 
     def _fault(self, cells: _Cells, chosen: Array, message: str) -> InputError:
         row, text = cells.first(chosen)

@@ -39,6 +39,7 @@ _SEPARATORS = (",", ";", "\t", "|", SPACES)
 _BLOCK = 2**22
 _LONGEST_CELL = 2**17
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
+_OPEN_CELL = re.compile(r'(?:^|[,;\t|])"(?:[^"]|"")*+$')
 _LINE_END = re.compile(r"\r\n?|\n")
 
 
@@ -68,6 +69,17 @@ def _split(line: str, separator: str) -> list[str]:
         return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     except csv.Error:  # a cell too long to be a name
         return line.split(separator)
+
+
+def _records(lines: list[str]) -> list[str]:
+    """Join the lines that a quoted cell runs over, as a spreadsheet's wrapped heading does."""
+    records: list[str] = []
+    for line in lines:
+        if records and records[-1].count('"') % 2 and _OPEN_CELL.search(records[-1]):
+            records[-1] += line
+        else:
+            records.append(line)
+    return records
 
 
 @dataclass
@@ -124,7 +136,7 @@ class _TextFile:
         data, lines = self.request.data, iter(self._read_line, "")
         self.line = sum(1 for _ in islice(lines, self.request.stated("skip") or 0))
         head = list(islice(lines, HEAD_ROWS)) or [""]
-        head[0] = head[0].removeprefix("\ufeff")
+        head = _records([head[0].removeprefix("\ufeff"), *head[1:]])
         self._encoded("".join(head))
         if "\0" in head[0]:
             raise _undecodable(self.path.name, data.encoding)
@@ -141,7 +153,8 @@ class _TextFile:
         rows = [row for row in splits[self.separator][start:] if not is_blank(row)]
         if len(header) == 1 and self.separator == SPACES:
             self.separator = ","
-        self.line, text = self.line + start, "".join(head[start:])
+        self.line += sum(len(_LINE_END.findall(record)) for record in head[:start])
+        text = "".join(head[start:])
         self.choice = self.request.choose(self._fitted(header, rows, text), self.path)
         cells = {
             cell.strip() for row in rows[:30] for cell in row[:100] if "." in cell or "," in cell

@@ -1,6 +1,7 @@
 """Which spellings of a label are one level, and which must not pass as two."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import compress
@@ -15,6 +16,11 @@ _WHOLE = re.compile(r"([-+]?\d+)[.,]0*")
 def _whole(text: str) -> str:
     """Return `1` for `1.0`, which is what a column of whole numbers becomes once it has a gap."""
     return found[1] if (found := _WHOLE.fullmatch(text)) else text
+
+
+def _likeness(level: str) -> str:
+    """Return what is common to labels that differ only in case, width or a final period."""
+    return unicodedata.normalize("NFKC", level).casefold().removesuffix(".")
 
 
 class Speller:
@@ -46,16 +52,17 @@ class Speller:
             # Scoring has no need to look: a spelling that training did not see is an unseen level.
             if level is None or self.case or self.known or level.isdigit():
                 continue
-            other = self._by_case.setdefault(level.casefold(), level)
+            other = self._by_case.setdefault(_likeness(level), level)
             if other == level or (codes is not None and code not in codes):
                 continue
             if codes is not None and other in texts and texts.index(other) not in codes:
-                self._by_case[level.casefold()] = level
+                self._by_case[_likeness(level)] = level
                 continue
+            merge = ", or `lower` to merge them" if level.lower() == other.lower() else ""
             raise self.ClashError(
                 text,
                 f"and others hold {other!r}. Spell them alike, or set `data.letter_case: "
-                f"{{{self.name}: lower}}` to merge them, or `keep` if they differ.",
+                f"{{{self.name}: keep}}` if they differ{merge}.",
             )
         return levels
 

@@ -10,7 +10,7 @@ from jaxlogit.tables.table import Needs
 
 def tidy(text: str) -> str:
     """Return text without padding, and with each accented letter in its one-character form."""
-    text = text.strip()
+    text = text.strip().rstrip("\0")  # fixed-width exports pad with NULs
     return text if text.isascii() else unicodedata.normalize("NFC", text.strip("\ufeff\u200b"))
 
 

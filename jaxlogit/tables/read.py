@@ -115,7 +115,9 @@ def read_batches(
             if first is None:
                 first, readers = piece.choice, _column_readers(piece.choice, request, files)
             _check_same_columns(first, piece.choice, files[0], path)
-            origin = Origin(path.name, n_read - n_before, piece.separator, piece.decimal)
+            origin = Origin(
+                path.name, n_read - n_before, piece.separator, piece.decimal, is_file=True
+            )
             kept = {name: piece.columns[place] for name, place in piece.choice.kept.items()}
             columns = _read_columns(piece, readers, origin)
             if piece.typed_by_hand and request.data.footer is None and not request.scoring:

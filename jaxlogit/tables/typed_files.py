@@ -122,12 +122,17 @@ def read_workbook(path: Path, request: Request) -> Iterator[Piece]:
         refuse_totals(_texts(rows[-1:])[0], lambda c: sum(map(c.__eq__, cells)), len(rows), path)
     elif data.footer:
         rows = rows[: -data.footer]
-    columns = {p: pa.array([_text(row[p]) for row in rows], pa.string()) for p in choice.places}
-    # A cell that is a number becomes text with a point, whatever the workbook's language.
-    yield Piece(choice, columns, len(rows), decimal=".", typed_by_hand=True)
+    # A cell that is a number must read as that number, whatever marks the text cells have.
+    mark = data.decimal_mark or "."
+    columns = {
+        p: pa.array([_text(row[p], mark) for row in rows], pa.string()) for p in choice.places
+    }
+    yield Piece(choice, columns, len(rows), decimal=mark, typed_by_hand=True)
 
 
-def _text(cell: Any) -> str:
+def _text(cell: Any, decimal: str = ".") -> str:
+    if isinstance(cell, float):
+        return label_of(cell).replace(".", decimal)
     return cell if isinstance(cell, str) else label_of(cell)
 
 
