@@ -1,5 +1,7 @@
 """Effects, adjusted risks and intervals on predictions."""
 
+from functools import partial
+
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -179,6 +181,20 @@ def test_streamed_rows_give_the_same_inference():
     assert streamed.statistics.streamed
     close(streamed.effects()[FIGURES], held.effects()[FIGURES])
     close(streamed.diagnostics(), held.diagnostics())
+
+
+@pytest.mark.parametrize("covariance", ["model", "HC0"])
+def test_powers_of_a_year_give_the_results_of_centred_powers(covariance, tmp_path):
+    formula, inference = "y ~ m + I(m ** 2) + I(m ** 3) + s", {"covariance": covariance}
+    years = DATA.assign(m=DATA.m + 2015)
+    found, expected = (jl.fit(formula, data, inference=inference) for data in (years, DATA))
+    near = partial(close, rtol=1e-5)
+    near(found.effects()[FIGURES], expected.effects()[FIGURES])
+    near(found.predict_interval(years)[FIGURES], expected.predict_interval(DATA)[FIGURES])
+    near(found.statistics.lr_statistic, expected.statistics.lr_statistic)
+    near(found.variance_inflation().gvif[3], expected.variance_inflation().gvif[3])
+    found.save(tmp_path / "model.json")
+    assert jl.load(tmp_path / "model.json").predict_interval(years).std_error.isna().all()
 
 
 def test_trials_are_averaged_over_rows():

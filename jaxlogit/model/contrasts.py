@@ -9,13 +9,8 @@ import numpy as np
 
 from jaxlogit.errors import InputError, listing, suggest
 from jaxlogit.model.results import Columns
-from jaxlogit.stats.hypotheses import (
-    WALD,
-    HypothesisTest,
-    variances_of,
-    wald_columns,
-    wald_statistic,
-)
+from jaxlogit.stats.hypotheses import WALD, HypothesisTest, wald_columns
+from jaxlogit.stats.spread import Spread
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.expressions import parse_expression
 from jaxlogit.tables.table import Array, Table
@@ -36,13 +31,13 @@ class Coefficients:
 
     names: list[str]
     values: Array
-    covariance: Array | None
+    covariance: Spread | None
     untested: Array
 
     def table(self, contrasts: Sequence[Contrast], level: float) -> Columns:
         """Return each combination's estimate, error, test against 0 and interval."""
         weights, estimates = self._combined(contrasts)
-        errors = np.sqrt(variances_of(weights, self.covariance))
+        errors = self.covariance.errors(weights) if self.covariance else estimates * np.nan
         columns = wald_columns(estimates, errors, level)
         columns["p_value"][weights[:, self.untested].any(axis=1)] = np.nan
         labels = [
@@ -58,8 +53,7 @@ class Coefficients:
             raise InputError("one of the contrasts follows from the others. Leave it out.", _KEY)
         used, statistic = weights.any(axis=0), np.nan
         if self.covariance is not None and not self.untested[used].any():
-            weights, covariance = weights[:, used], self.covariance[np.ix_(used, used)]
-            statistic = wald_statistic(estimates, weights @ covariance @ weights.T)
+            statistic = self.covariance.wald(weights, estimates)
         return HypothesisTest.of(WALD, len(weights), statistic)
 
     def _combined(self, contrasts: Sequence[Contrast]) -> tuple[Array, Array]:

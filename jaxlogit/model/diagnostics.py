@@ -13,6 +13,7 @@ from jaxlogit.model.uncertainty import is_sampled, require_information
 from jaxlogit.stats.influence import row_influence
 from jaxlogit.stats.margins import row_inputs
 from jaxlogit.stats.probabilities import BLOCK_SIZES, differentiate
+from jaxlogit.stats.spread import Spread
 from jaxlogit.tables.design import Observations
 from jaxlogit.tables.table import Array
 
@@ -89,20 +90,14 @@ def variance_inflation(solution: Solution) -> Columns:
     """Return Fox and Monette's generalised variance inflation, from the model's own covariance."""
     optimum, terms = solution.optimum, solution.training.encoder.terms
     require_information(solution)
-    covariance = optimum.to_user(optimum.inverse_information)
     slopes = np.intersect1d(entries_of(solution, terms), optimum.free)
     slopes = slopes[~optimum.limit.infinite[slopes]] if optimum.limit else slopes
-    errors = np.sqrt(covariance.diagonal()[slopes])
-    correlation = covariance[np.ix_(slopes, slopes)] / errors / errors[:, None]
-    inverse, sizes, logs = np.linalg.inv(correlation), [], []
-    for term in terms:
-        own = np.flatnonzero(np.isin(slopes, entries_of(solution, [term])))
-        log = sum(np.linalg.slogdet(m[np.ix_(own, own)])[1] for m in (correlation, inverse))
-        sizes.append(len(own))
-        logs.append(log if len(own) else np.nan)
+    parts = [np.flatnonzero(np.isin(slopes, entries_of(solution, [term]))) for term in terms]
+    sizes, covariance = list(map(len, parts)), Spread.of(optimum, optimum.inverse_information)
+    logs = np.where(sizes, covariance.log_inflations(slopes, parts), np.nan)
     return {
         "term": list(map(term_label, terms)),
         "df": sizes,
         "gvif": np.exp(logs).tolist(),
-        "error_inflation": np.exp(np.array(logs) / (2 * np.maximum(sizes, 1))).tolist(),
+        "error_inflation": np.exp(logs / (2 * np.maximum(sizes, 1))).tolist(),
     }

@@ -17,7 +17,8 @@ from jaxlogit.model.solution import Solution
 from jaxlogit.model.training import Training
 from jaxlogit.model.variables import FormulaVariable, Variable, find_variables
 from jaxlogit.settings import label_of
-from jaxlogit.stats.hypotheses import probability_columns, variances_of, wald_columns
+from jaxlogit.stats.hypotheses import probability_columns, wald_columns
+from jaxlogit.stats.spread import Spread
 from jaxlogit.tables.encodings import find_level
 from jaxlogit.tables.table import Array, Column, Table
 
@@ -54,14 +55,14 @@ def columns_of(entries: Array, family: Family, width: int) -> Array:
     return np.where(entries < family.n_predictors * width, entries % width, 0)
 
 
-def whole_covariance(estimates: Estimates, size: int) -> Array | None:
+def whole_covariance(estimates: Estimates, size: int) -> Spread | None:
     """Return a model's covariance over the whole vector: 0 where it is held, NaN where unknown."""
     if estimates.covariance is None:
         return None
     whole, moving = np.zeros((size, size)), np.isin(estimates.status, ["ok", "separated"])
     entries = estimates.entries[moving]
     whole[np.ix_(entries, entries)] = estimates.covariance[np.ix_(moving, moving)]
-    return whole
+    return Spread(whole)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +74,7 @@ class Effects:
     """The rows to average over."""
     vector: Array
     direction: Array | None
-    covariance: Array | None
+    covariance: Spread | None
     """Over the whole vector. Separated entries are in it, as some of their sums are finite."""
     aliased: list[int]
     separated: Array
@@ -82,7 +83,7 @@ class Effects:
     """Those that have one at a bound."""
 
     @classmethod
-    def of(cls, solution: Solution, covariance: Array | None) -> "Effects":
+    def of(cls, solution: Solution, covariance: Spread | None) -> "Effects":
         training, limit = solution.training, solution.optimum.limit
         require_row_probabilities(training.family.likelihood, "effects")
         infinite = np.flatnonzero(limit.infinite) if limit else np.zeros(0, int)
@@ -139,8 +140,9 @@ class Effects:
         `fragile` says that they rest on a separated one, whichever columns they move.
         """
         values, gradients, columns = averages
-        variances = variances_of(gradients.reshape(-1, len(self.vector)), self.covariance)
-        errors, values = np.sqrt(variances).reshape(values.shape), values.copy()
+        errors, values = np.full(values.shape, np.nan), values.copy()
+        if self.covariance:
+            errors.flat[:] = self.covariance.errors(gradients.reshape(-1, len(self.vector)))
         errors[columns[:, np.append(self.separated, self.bound)].any(axis=1) | fragile] = np.nan
         unknown = columns[:, self.aliased].any(axis=1)
         values[unknown] = errors[unknown] = np.nan

@@ -12,7 +12,7 @@ from jaxlogit.model.diagnostics import influential_rows, require_own_rows, varia
 from jaxlogit.model.effects import Effects, columns_of, require_row_probabilities
 from jaxlogit.model.results import Columns, Note
 from jaxlogit.model.solution import Solution
-from jaxlogit.model.term_tests import entries_of, term_tests, wald_test
+from jaxlogit.model.term_tests import entries_of, selection, term_tests, wald_test
 from jaxlogit.model.uncertainty import (
     COVARIANCE,
     Uncertainty,
@@ -24,6 +24,7 @@ from jaxlogit.model.uncertainty import (
 from jaxlogit.settings import Settings
 from jaxlogit.stats.hypotheses import PENALISED_RATIO, WALD, normal_quantile
 from jaxlogit.stats.profile import Profile
+from jaxlogit.stats.spread import Spread
 from jaxlogit.tables.table import Array
 
 _INTERVALS = "inference.intervals"
@@ -145,9 +146,8 @@ def infer(solution: Solution) -> Inference:
         intervals, p_values = _profile(solution)
         notes = notes + _unprofiled_notes(solution, intervals)
     overall = _overall_test(solution, covariance)
-    return Inference(
-        covariance, intervals, p_values, overall, notes, _tables(solution, uncertainty)
-    )
+    matrix = covariance.matrix if covariance else None
+    return Inference(matrix, intervals, p_values, overall, notes, _tables(solution, uncertainty))
 
 
 def _can_profile(solution: Solution) -> bool:
@@ -188,7 +188,7 @@ def _unprofiled_notes(solution: Solution, intervals: Array) -> list[Note]:
     return [Note(kind="profile", message=message, terms=terms)]
 
 
-def _overall_test(solution: Solution, covariance: Array | None) -> tuple[str, float | None] | None:
+def _overall_test(solution: Solution, covariance: Spread | None) -> tuple[str, float | None] | None:
     """Return the test of all slopes, where the plain likelihood ratio would not be valid."""
     optimum, settings = solution.optimum, solution.training.recipe.settings
     plain = settings.inference.covariance in ("model", "none") and not is_sampled(settings)
@@ -196,7 +196,7 @@ def _overall_test(solution: Solution, covariance: Array | None) -> tuple[str, fl
         return None
     slopes, statistic = entries_of(solution, solution.training.encoder.terms), np.nan
     if not plain:
-        statistic = wald_test(solution, covariance, slopes).statistic
+        statistic = wald_test(solution, covariance, selection(solution, slopes)).statistic
     elif _can_profile(solution):
         profile = Profile(optimum)
         statistic = profile.ratio(profile.functions[slopes])
@@ -227,16 +227,12 @@ def _tables(solution: Solution, uncertainty: Uncertainty) -> dict[str, Columns]:
     return tables
 
 
-def _coefficients(solution: Solution, covariance: Array | None) -> Coefficients:
+def _coefficients(solution: Solution, covariance: Spread | None) -> Coefficients:
     entries, basis = solution.entries, solution.problem.basis
     finite = np.isin(entries, _finite_entries(solution))
     classes, terms = (np.array(labels, object)[entries].tolist() for labels in solution.labels)
-    if covariance is not None:
-        covariance, held = (
-            covariance[np.ix_(entries, entries)],
-            np.isin(entries, solution.optimum.at_bound),
-        )
-        covariance[held] = covariance[:, held] = np.nan
+    if covariance:
+        covariance = covariance.take(entries, np.isin(entries, solution.optimum.at_bound))
     return Coefficients(
         coefficient_names(classes, terms),
         np.where(finite, solution.optimum.estimates[entries], np.nan),

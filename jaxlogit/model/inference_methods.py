@@ -20,7 +20,8 @@ from jaxlogit.model.term_tests import term_tests
 from jaxlogit.model.uncertainty import uncertainty_of
 from jaxlogit.model.variables import find_variables, variable_names
 from jaxlogit.stats.hypotheses import HypothesisTest
-from jaxlogit.tables.table import Array, Table
+from jaxlogit.stats.spread import Spread
+from jaxlogit.tables.table import Table
 
 
 class InferenceMethods(ModelState):
@@ -103,7 +104,7 @@ class InferenceMethods(ModelState):
         The index is the row's position. With more than two classes, a row has a line for each.
         """
         table = self.table_of(rows, self.scorer.needs, vectors)
-        columns = probability_intervals(self, table, self.settings.inference.level)
+        columns = probability_intervals(self, table, self.settings.inference.level, self._spread)
         shown = slice(self.scorer.family.likelihood.outcomes == "binary", None)
         classes = self.scorer.outcome.classes[shown]
         return pd.DataFrame(
@@ -138,14 +139,21 @@ class InferenceMethods(ModelState):
         return Coefficients(
             coefficient_names(estimates.classes, estimates.terms),
             estimates.values,
-            estimates.covariance,
+            self._spread and self._spread.take(estimates.entries, estimates.status != "ok"),
             np.zeros(len(estimates.terms), bool)
             if estimates.untested is None
             else estimates.untested,
         )
 
-    def _whole_covariance(self, solution: Solution) -> Array | None:
-        """Return the covariance over the whole vector, which a model keeps only in part."""
-        if solution.optimum.limit:
-            return uncertainty_of(solution).covariance
-        return whole_covariance(self.estimates, solution.problem.basis.size)
+    @cached_property
+    def _spread(self) -> Spread | None:
+        """The covariance over the whole vector, from the rows again if the matrix lacks digits."""
+        kept = whole_covariance(self.estimates, len(self.scorer.estimates))
+        if not (kept and self.training and kept.delicate):
+            return kept
+        exact = uncertainty_of(self.solution()).covariance
+        return exact and exact.take(np.arange(len(kept.matrix)), kept.unknown)
+
+    def _whole_covariance(self, solution: Solution) -> Spread | None:
+        """Return the covariance with its separated entries, which a model does not keep."""
+        return uncertainty_of(solution).covariance if solution.optimum.limit else self._spread

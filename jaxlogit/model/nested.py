@@ -8,10 +8,12 @@ from scipy.linalg import null_space, solve_triangular
 
 from jaxlogit.errors import InputError, listing
 from jaxlogit.model.solution import Solution
+from jaxlogit.model.term_tests import wald_test
 from jaxlogit.model.training import Training
 from jaxlogit.model.uncertainty import trusts_likelihood
-from jaxlogit.stats.hypotheses import PENALISED_RATIO, RATIO, WALD, HypothesisTest, wald_statistic
+from jaxlogit.stats.hypotheses import PENALISED_RATIO, RATIO, HypothesisTest
 from jaxlogit.stats.profile import Profile
+from jaxlogit.stats.spread import Spread
 from jaxlogit.tables.design import Design, Observations
 from jaxlogit.tables.table import Array
 
@@ -20,7 +22,7 @@ _OUTSIDE = 1e-7
 
 
 def nested_test(
-    larger: Solution, smaller: Solution, covariance: Callable[[], Array | None]
+    larger: Solution, smaller: Solution, covariance: Callable[[], Spread | None]
 ) -> HypothesisTest:
     """Test whether `larger` fits better. `covariance` gives its covariance, should that be needed."""
     _check_alike(larger, smaller)
@@ -29,11 +31,7 @@ def nested_test(
         raise InputError("the two models are the same model. Add a term to one of them.")
     optimum, df = larger.optimum, len(constraints)
     if not trusts_likelihood(larger.training.recipe.settings):
-        used, spread, statistic = constraints.any(axis=0), covariance(), np.nan
-        if spread is not None and not (optimum.limit and optimum.limit.infinite[used].any()):
-            spread = constraints[:, used] @ spread[np.ix_(used, used)] @ constraints[:, used].T
-            statistic = wald_statistic(constraints @ optimum.estimates, spread)
-        return HypothesisTest.of(WALD, df, statistic)
+        return wald_test(larger, covariance(), constraints)
     if optimum.firth:  # each model has a penalty of its own, so their values cannot be compared
         profile = Profile(optimum)
         return HypothesisTest.of(

@@ -9,9 +9,10 @@ from jaxlogit.model.solution import Solution
 from jaxlogit.model.uncertainty import require_information, trusts_likelihood, uncertainty_of
 from jaxlogit.settings import SolverSettings
 from jaxlogit.solvers.result import Status
-from jaxlogit.stats.hypotheses import PENALISED_RATIO, RATIO, WALD, HypothesisTest, wald_statistic
+from jaxlogit.stats.hypotheses import PENALISED_RATIO, RATIO, WALD, HypothesisTest
 from jaxlogit.stats.optimum import find_optimum
 from jaxlogit.stats.profile import Profile
+from jaxlogit.stats.spread import Spread
 from jaxlogit.tables.encoder import Term
 from jaxlogit.tables.table import Array
 
@@ -28,25 +29,30 @@ def entries_of(solution: Solution, terms: Terms | list[Term]) -> Array:
     return slopes[chosen[slopes % problem.basis.width]]
 
 
+def selection(solution: Solution, entries: Array) -> Array:
+    """Return the linear functions that pick `entries` from the whole vector."""
+    return (entries[:, None] == np.arange(solution.problem.basis.size)) * 1.0
+
+
 def term_label(term: Term) -> str:
     return f"{term.name} ({term.predictor})" if term.predictor else term.name
 
 
-def wald_test(solution: Solution, covariance: Array | None, entries: Array) -> HypothesisTest:
-    """Test that `entries` are all 0. No test can be made of a separated one."""
+def wald_test(solution: Solution, covariance: Spread | None, functions: Array) -> HypothesisTest:
+    """Test that linear functions of the whole vector are 0. None may use a separated entry."""
     optimum, statistic = solution.optimum, np.nan
-    if covariance is not None and not (optimum.limit and optimum.limit.infinite[entries].any()):
-        statistic = wald_statistic(optimum.estimates[entries], covariance[np.ix_(entries, entries)])
+    if covariance and not (optimum.limit and functions[:, optimum.limit.infinite].any()):
+        statistic = covariance.wald(functions, functions @ optimum.estimates)
     training = solution.training
-    if "cluster" in training.recipe.roles and len(entries) >= len(training.clusters[0]):
+    if "cluster" in training.recipe.roles and len(functions) >= len(training.clusters[0]):
         statistic = np.nan  # the covariance has a lower rank, whatever rounding says
-    return HypothesisTest.of(WALD, len(entries), statistic)
+    return HypothesisTest.of(WALD, len(functions), statistic)
 
 
 class _Tester:
     """Fits the smaller models that the tests compare, each of them once."""
 
-    def __init__(self, solution: Solution, covariance: Array | None) -> None:
+    def __init__(self, solution: Solution, covariance: Spread | None) -> None:
         self.solution, self.covariance = solution, covariance
         self.profile = Profile(solution.optimum)
         self.refit, self.fall = cache(self._refit), cache(self._fall)
@@ -61,7 +67,7 @@ class _Tester:
         covariance = self.covariance_without(containing) if containing else self.covariance
         if larger.optimum.status != Status.CONVERGED:
             covariance = None
-        return wald_test(larger, covariance, entries_of(larger, [term]))
+        return wald_test(larger, covariance, selection(larger, entries_of(larger, [term])))
 
     def _refit(self, without: Terms) -> Solution:
         solution = self.solution
@@ -89,7 +95,7 @@ class _Tester:
         return len(smaller.problem.free), fall if converged else np.nan
 
 
-def term_tests(solution: Solution, covariance: Array | None) -> Columns:
+def term_tests(solution: Solution, covariance: Spread | None) -> Columns:
     """Return the columns of `term_tests.csv`."""
     require_information(solution)
     encoder, tester = solution.training.encoder, _Tester(solution, covariance)

@@ -8,7 +8,7 @@ from jaxlogit.errors import InputError, counted, listing
 from jaxlogit.model.results import Note
 from jaxlogit.model.solution import Solution
 from jaxlogit.settings import Settings
-from jaxlogit.stats.bootstrap import Units, bootstrap_estimates, draws_covariance
+from jaxlogit.stats.bootstrap import Units, bootstrap_estimates, draws_root
 from jaxlogit.stats.covariance import (
     cluster_score_squares,
     group_score_squares,
@@ -16,6 +16,7 @@ from jaxlogit.stats.covariance import (
     score_squares,
 )
 from jaxlogit.stats.influence import count_indispensable_rows, has_notable_rows
+from jaxlogit.stats.spread import Spread
 from jaxlogit.tables.table import Array
 
 COVARIANCE = "inference.covariance"
@@ -25,7 +26,7 @@ _FEW_CLUSTERS = 30
 
 @dataclass(frozen=True, eq=False)
 class Uncertainty:
-    covariance: Array | None
+    covariance: Spread | None
     """Over the whole vector, on the user's columns. NaN where the bootstrap gives no error."""
     notes: list[Note] = field(default_factory=list)
     lost_draws: Array | None = None
@@ -56,11 +57,11 @@ def uncertainty_of(solution: Solution) -> Uncertainty:
     if kind == "none" or optimum.hessian is None or settings.model.shrunk:
         return Uncertainty(None)
     if trusts_likelihood(settings):
-        return Uncertainty(optimum.to_user(optimum.inverse_information))
+        return Uncertainty(Spread.of(optimum, optimum.inverse_information))
     notes = _check_clusters(solution) if settings.inference.cluster else []
     if kind == "bootstrap":
         return _bootstrap(solution, notes)
-    return Uncertainty(optimum.to_user(sandwich(optimum, _middle(solution))), notes)
+    return Uncertainty(Spread.of(optimum, sandwich(optimum, _middle(solution))), notes)
 
 
 def _middle(solution: Solution) -> Array:
@@ -148,7 +149,8 @@ def _bootstrap(solution: Solution, notes: list[Note]) -> Uncertainty:
     estimates = bootstrap_estimates(
         problem, optimum, units, draws, settings.inference.seed, fragile
     )
-    covariance, lost = draws_covariance(estimates), np.isnan(estimates).sum(axis=0)
+    root, lost = draws_root(estimates), np.isnan(estimates).sum(axis=0)
+    covariance = root @ root.T
     finite = problem.free[~optimum.limit.infinite[problem.free]] if optimum.limit else problem.free
     unstable = finite[lost[finite] > _MOST_LOST_DRAWS * draws]
     covariance[unstable] = covariance[:, unstable] = np.nan
@@ -160,4 +162,4 @@ def _bootstrap(solution: Solution, notes: list[Note]) -> Uncertainty:
             "bias an error. Pool rare levels, set `penalty: firth`, or use another covariance."
         )
         notes = [*notes, Note(kind="bootstrap", message=message, terms=terms)]
-    return Uncertainty(covariance, notes, lost)
+    return Uncertainty(Spread(covariance, lambda: root), notes, lost)

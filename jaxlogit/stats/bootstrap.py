@@ -111,10 +111,10 @@ def _entries_of(problem: Problem, columns: Iterable[int]) -> Array:
     return np.append(chosen & problem.used, extras)
 
 
-def draws_covariance(estimates: Array) -> Array:
-    """Return the covariance of the draws. Each variance is that of the draws that have the entry."""
+def draws_root(estimates: Array) -> Array:
+    """Return a square root of the draws' covariance. A variance is of the draws that have the entry."""
     present = np.isfinite(estimates)
     counts, filled = present.sum(axis=0), np.where(present, estimates, 0.0)
     deviations = (filled - filled.sum(axis=0) / np.maximum(counts, 1)) * present
     deviations /= np.sqrt(np.maximum(counts - 1, 1))
-    return deviations.T @ deviations
+    return deviations.T

@@ -9,13 +9,16 @@ from jaxlogit.core.kernels import Order, cluster_scores
 from jaxlogit.core.packing import Piece, power_of_two
 from jaxlogit.core.rows import Rows
 from jaxlogit.stats.optimum import Optimum
+from jaxlogit.stats.spread import square_root
 from jaxlogit.tables.table import Array
 
 _MOST_CELLS = 2**24
 
 
 def sandwich(optimum: Optimum, middle: Array) -> Array:
-    return optimum.inverse_information @ middle @ optimum.inverse_information
+    # The plain product of the three would square the condition number.
+    half = optimum.inverse_information @ square_root(middle)
+    return half @ half.T
 
 
 def score_squares(optimum: Optimum, sampling: bool, inflated: bool = False) -> Array:

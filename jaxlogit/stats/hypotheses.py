@@ -25,27 +25,6 @@ class HypothesisTest:
         return cls(kind, int(df), statistic, float(chdtrc(df, statistic)))
 
 
-def wald_statistic(values: Array, covariance: Array) -> float:
-    """Return v' C^-1 v; NaN where the covariance is unknown or singular, as with few clusters."""
-    variances = covariance.diagonal()
-    if not (len(values) and np.isfinite(values).all() and (variances > 0).all()):
-        return np.nan
-    errors = np.sqrt(variances)
-    spreads, axes = np.linalg.eigh(covariance / errors / errors[:, None])
-    if spreads[0] < 1e-14 * spreads[-1]:
-        return np.nan
-    return float(((values / errors) @ axes) ** 2 @ (1 / spreads))
-
-
-def variances_of(gradients: Array, covariance: Array | None) -> Array:
-    """Return g'Cg for each row g; NaN where it draws on an entry whose variance is unknown."""
-    if covariance is None:
-        return np.full(len(gradients), np.nan)
-    unknown = np.isnan(covariance.diagonal())
-    variances = ((gradients @ np.nan_to_num(covariance)) * gradients).sum(axis=1)
-    return np.where(gradients[:, unknown].any(axis=1), np.nan, np.maximum(variances, 0.0))
-
-
 def normal_quantile(level: float) -> float:
     return float(ndtri(0.5 + level / 2))
 
