@@ -267,6 +267,31 @@ def test_a_workbooks_numbers_do_not_depend_on_the_decimal_mark(tmp_path):
     assert read(tmp_path / "a.xlsx", "x", decimal=",")["x"] == [1.234, 2.5]
 
 
+def test_a_workbooks_text_can_be_ambiguous_and_its_numbers_cannot(tmp_path):
+    pd.DataFrame({"x": [1.234, 100.125], "g": ["100.000", "25.000"]}).to_excel(tmp_path / "a.xlsx")
+    assert read(tmp_path / "a.xlsx", "x")["x"] == [1.234, 100.125]
+    with pytest.raises(InputError, match="two ways"):
+        read(tmp_path / "a.xlsx", "g")
+
+
+def test_one_column(saved):
+    assert read(saved("x\n1,5\n2 000,25\n"), "x")["x"] == [1.5, 2000.25]
+
+
+def test_a_repeated_header_is_no_level(saved):
+    with pytest.raises(InputError, match="row 3: this row repeats the header"):
+        read(saved("x,y\na,u\nb,v\nx,y\na,u\n"), "xy")
+
+
+def test_a_partly_labelled_stata_column_is_no_category(tmp_path):
+    path, labels = tmp_path / "a.dta", {"x": {99: "refused"}, "y": {0: "no", 1: "yes"}}
+    pd.DataFrame({"x": [1, 2, 99], "y": [0, 1, 1]}).to_stata(path, value_labels=labels)
+    with pytest.raises(InputError, match="row 3: column 'x' holds 'refused'"):
+        read(path, "xy")
+    found = read(path, "xy", missing=["refused"])
+    assert (found["x"], found["y"]) == ([1, 2, None], ["no", "yes", "yes"])
+
+
 def test_classes_that_are_mostly_numbers(saved):
     path = saved("y\n0\n1\n2+\n")
     with pytest.raises(InputError, match=r"data\.formats: {y: text}"):

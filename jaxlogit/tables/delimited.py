@@ -151,8 +151,10 @@ class _TextFile:
         self.separator = max(splits, key=lambda mark: self._merit(splits[mark]))
         header, start = locate_table(splits[self.separator], self.request, self.path)
         rows = [row for row in splits[self.separator][start:] if not is_blank(row)]
-        if len(header) == 1 and self.separator == SPACES:
-            self.separator = ","
+        if len(header) == 1 and self.request.stated("separator") is None:
+            # With one column, a comma or a space belongs to the cell.
+            self.separator = "\t"
+            rows = [row for line in head[start:] if not is_blank(row := _split(line, "\t"))]
         self.line += sum(len(_LINE_END.findall(record)) for record in head[:start])
         text = "".join(head[start:])
         self.choice = self.request.choose(self._fitted(header, rows, text), self.path)

@@ -75,6 +75,8 @@ class Piece:
     n_rows: int
     separator: str | None = None
     decimal: str | None = None
+    kept: dict[str, Any] | None = field(default=None, kw_only=True)
+    """The kept columns, where they are not among `columns` as they were written."""
     typed_by_hand: bool = field(default=False, kw_only=True)
     """The format is one in which people add a row of totals."""
 

@@ -118,8 +118,10 @@ def read_batches(
             origin = Origin(
                 path.name, n_read - n_before, piece.separator, piece.decimal, is_file=True
             )
-            kept = {name: piece.columns[place] for name, place in piece.choice.kept.items()}
+            kept = piece.kept or {name: piece.columns[p] for name, p in piece.choice.kept.items()}
             columns = _read_columns(piece, readers, origin)
+            if not request.scoring:
+                _refuse_repeated_header(columns, origin)
             if piece.typed_by_hand and request.data.footer is None and not request.scoring:
                 sums.add(columns)
             yield Table(columns, piece.n_rows, source, n_read, unread=first.unread), kept
@@ -189,6 +191,21 @@ def _read_columns(piece: Piece, readers: dict[str, ColumnReader], origin: Origin
     cells = {n: piece.columns[piece.choice.used.get(n, names[folded(n)])] for n in readers}
     piece.columns.clear()
     return each_column(lambda n: readers[n].read(cells.pop(n), origin), list(readers), piece.n_rows)
+
+
+def _refuse_repeated_header(columns: dict[str, Any], origin: Origin) -> None:
+    """Raise for the header of a file that was pasted below another. Among numbers it is a stray."""
+    if len(columns) < 2 or not all(isinstance(column, Labels) for column in columns.values()):
+        return
+    echoes = np.True_
+    for name, column in columns.items():
+        echoes = echoes & column.lookup(
+            np.array([folded(v) == folded(name) for v in column.levels], bool), False
+        )
+        if not echoes.any():
+            return
+    row = origin.rows_before + int(echoes.argmax()) + 1
+    raise InputError(f"{origin.source}, row {row}: this row repeats the header. Remove it.")
 
 
 def _check_same_columns(first: Choice, other: Choice, first_path: Path, path: Path) -> None:

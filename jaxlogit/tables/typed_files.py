@@ -1,9 +1,10 @@
 """Files whose cells have types: Parquet, Feather, Stata and workbooks."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -122,18 +123,28 @@ def read_workbook(path: Path, request: Request) -> Iterator[Piece]:
         refuse_totals(_texts(rows[-1:])[0], lambda c: sum(map(c.__eq__, cells)), len(rows), path)
     elif data.footer:
         rows = rows[: -data.footer]
-    # A cell that is a number must read as that number, whatever marks the text cells have.
-    mark = data.decimal_mark or "."
-    columns = {
-        p: pa.array([_text(row[p], mark) for row in rows], pa.string()) for p in choice.places
-    }
-    yield Piece(choice, columns, len(rows), decimal=mark, typed_by_hand=True)
+    labels = {choice.used.get(name) for name in request.needs.labels}
+    spell = partial(_unmistakable, decimal=data.decimal_mark or ".")
+
+    def column(place: int, as_text: Callable[[Any], str]) -> pa.Array:
+        return pa.array([as_text(row[place]) for row in rows], pa.string())
+
+    columns = {p: column(p, _text if p in labels else spell) for p in choice.used.values()}
+    kept = {name: column(place, _text) for name, place in choice.kept.items()}
+    # A text cell "1.234" could be from any country, as in a file with semicolons.
+    yield Piece(choice, columns, len(rows), separator=";", kept=kept, typed_by_hand=True)
 
 
-def _text(cell: Any, decimal: str = ".") -> str:
-    if isinstance(cell, float):
-        return label_of(cell).replace(".", decimal)
+def _text(cell: Any) -> str:
     return cell if isinstance(cell, str) else label_of(cell)
+
+
+def _unmistakable(cell: Any, decimal: str) -> str:
+    """Return a cell as text, in which a number's three decimals cannot pass for thousands."""
+    if not isinstance(cell, float):
+        return _text(cell)
+    text = label_of(cell)
+    return text.replace(".", decimal) + "0" * (text[-4:-3] == "." and "e" not in text)
 
 
 def _texts(rows: list[list[Any]]) -> list[list[str]]:
