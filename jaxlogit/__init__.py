@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from jaxlogit.app.run import run
     from jaxlogit.model.api import fit, fit_arrays
     from jaxlogit.model.fitted import Model, load
+    from jaxlogit.model.path import penalty_path
     from jaxlogit.model.validation import CrossValidation, cross_validate
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "fit_arrays",
     "load",
     "odds",
+    "penalty_path",
     "plots",
     "pure",
     "run",
@@ -40,6 +42,7 @@ _HOMES = {
     "fit": "model.api",
     "fit_arrays": "model.api",
     "load": "model.fitted",
+    "penalty_path": "model.path",
     "run": "app.run",
 }
 

@@ -53,7 +53,7 @@ def test_a_streamed_run_equals_one_in_memory(case, suffix, folder, tmp_path, mon
     config["model"] = {"formula": "y ~ x + z + g"} | config.get("model", {})
     (tmp_path / "c.yaml").write_text(yaml.safe_dump(config))
     held = jl.run(tmp_path / "c.yaml", out=tmp_path / "held")
-    streamed = jl.run(tmp_path / "c.yaml", "solver.memory_limit=600kB", out=tmp_path / "streamed")
+    streamed = jl.run(tmp_path / "c.yaml", "solver.memory_limit=300kB", out=tmp_path / "streamed")
 
     assert json.loads((streamed.folder / "summary.json").read_text())["streamed"]
     assert not held.model.statistics.streamed
@@ -72,7 +72,7 @@ def test_a_streamed_run_equals_one_in_memory(case, suffix, folder, tmp_path, mon
 
 def test_a_frame_past_a_stated_limit_is_not_copied_in_memory():
     frame = simulate.frame(9000)
-    model = jl.fit("y ~ x + z + g", frame, solver={"memory_limit": "600kB"})
+    model = jl.fit("y ~ x + z + g", frame, solver={"memory_limit": "300kB"})
     assert model.statistics.streamed
     simulate.assert_same_fit(model, jl.fit("y ~ x + z + g", frame))
 
@@ -96,7 +96,7 @@ def test_progress_shows_only_on_a_terminal_and_erases_itself(terminal, monkeypat
     monkeypatch.setattr(sys, "stderr", stream)
     monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
     monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
-    jl.fit("y ~ x + z + g", simulate.frame(9000), solver={"memory_limit": "600kB"})
+    jl.fit("y ~ x + z + g", simulate.frame(9000), solver={"memory_limit": "300kB"})
     shown = stream.getvalue()
     assert (
         "Newton iteration 2" in shown and "of 9,000 rows" in shown and "s left" in shown

@@ -86,7 +86,9 @@ class _Job(NamedTuple):
             cells = max(cells, self.n_pairs * per_pair // 4)
         if self.on_cpu:
             size = np.clip(
-                power_of_two(2**14 / cells), 256 if cells < 2**10 else 64, LARGEST_CPU_BLOCK
+                power_of_two(2**14 / cells),
+                256 if self.order > Order.GRADIENT and cells < 2**10 else 64,
+                LARGEST_CPU_BLOCK,
             )
             size = min(size, 256) if chunk.capacity <= LARGEST_CPU_BLOCK else size
         else:

@@ -71,11 +71,11 @@ class NegativeLogLikelihood:
         n_dense, pairs = len(self.basis.frame.positions), k * (k + 1) / 2
         # In multiply-adds of a matrix product; reading a cell or scattering one costs far more.
         gradient = 20 * n_dense + k * (300 + 2 * n_dense + 60 * n_slots)
-        hessian = pairs * (0.4 * n_dense**2 + 10 * n_dense * (1 + n_slots) + 30 * n_slots**2)
+        hessian = pairs * (0.4 * n_dense**2 + 10 * n_dense * (1 + 2 * n_slots) + 50 * n_slots**2)
         if self.rows.n_rows * hessian < _TRIVIAL_WORK and len(self.free) < 200:
             return 0.0
         factoring = len(self.free) ** 2 * (len(self.free) / 3 + 400)
-        return (hessian + factoring / self.rows.n_rows) / gradient
+        return (hessian + 50 * n_dense + factoring / self.rows.n_rows) / gradient
 
     def whole(self, theta: Array) -> Array:
         """Return the whole vector, with `theta` in its free entries."""

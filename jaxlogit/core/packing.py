@@ -78,6 +78,11 @@ def _last_rows(matrix: jax.Array, start: Any, capacity: int) -> jax.Array:
     return matrix.at[start + jnp.arange(capacity)].get(mode="clip")
 
 
+@partial(jax.jit, static_argnums=1)
+def _stack(arrays: list[jax.Array], dtype: Any) -> jax.Array:
+    return jnp.stack([array.astype(dtype) for array in arrays])
+
+
 def _aligned(shape: tuple[int, ...], dtype: Any) -> Array:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.empty(size + ALIGNMENT, np.uint8)
@@ -205,7 +210,7 @@ class Packer:
         """Pack one cut. It is sent to `device` now, or with None on each pass."""
         capacity = self._sparse_capacity(cut.n_entries) if cut.n_entries else self.capacity
         capacity = max(capacity, cut.group_size)
-        pad = _Padder(cut, capacity, self.placement.on_cpu)
+        pad = _Padder(cut, capacity, self.placement.on_cpu, device)
         rows, design = pad.rows, batch.design
         dense, start = None, 0
         if cut.n_entries:
@@ -247,7 +252,7 @@ class Packer:
         if not self.row_major:
             return pad.stacked(matrix[rows].T, matrix.dtype), 0
         if on_accelerator(matrix) and isinstance(rows, slice):
-            if pad.n_rows == pad.capacity:
+            if pad.direct:
                 return matrix, rows.start
             return _last_rows(matrix, rows.start, pad.capacity), 0
         if isinstance(rows, slice) and self._can_share(matrix):
@@ -268,7 +273,7 @@ class Packer:
         return flat[begin : begin + size], first - begin
 
     def _row_major_copy(self, rows: Array, pad: "_Padder") -> Array:
-        if not self.placement.on_cpu and len(rows) == pad.capacity:  # the transfer is the copy
+        if pad.direct:
             return rows
         flat = _aligned((self._flat_size(rows.shape[1], rows.itemsize),), rows.dtype)
         matrix = flat[: pad.capacity * rows.shape[1]].reshape(pad.capacity, -1)
@@ -280,8 +285,10 @@ class Packer:
 class _Padder:
     """Copies a cut's rows into arrays of a chunk's capacity. Only whole blocks are filled."""
 
-    def __init__(self, cut: Cut, capacity: int, on_cpu: bool) -> None:
-        self.cut, self.capacity, self.on_cpu, self.n_rows = cut, capacity, on_cpu, len(cut.rows)
+    def __init__(self, cut: Cut, capacity: int, on_cpu: bool, device: Any) -> None:
+        self.cut, self.capacity, self.device, self.n_rows = cut, capacity, device, len(cut.rows)
+        # A full chunk goes to a GPU straight from the batch's own arrays.
+        self.direct = not on_cpu and self.n_rows == capacity
         block = LARGEST_CPU_BLOCK if on_cpu else capacity
         self.filled = min(capacity, -(-self.n_rows // block) * block)
         self.rows = (
@@ -291,6 +298,8 @@ class _Padder:
     def stacked(self, arrays: Any, dtype: Any = np.float64) -> Any:
         if not len(arrays):
             return None
+        if self.direct and self.device and isinstance(arrays, list) and len(arrays) <= 64:
+            return _stack(jax.device_put(arrays, self.device), dtype)
         result, n_rows = _aligned((len(arrays), self.capacity), dtype), self.n_rows
         if isinstance(arrays, np.ndarray):
             result[:, :n_rows] = arrays
@@ -309,7 +318,7 @@ class _Padder:
     def single(self, array: Array | None, dtype: Any = np.float64) -> Any:
         if array is None:
             return None
-        if not self.on_cpu and self.n_rows == self.capacity:  # the transfer is the copy
+        if self.direct:
             return array[self.rows].astype(dtype, copy=False)
         return self.stacked([array[self.rows]], dtype)[0]
 

@@ -103,6 +103,11 @@ def on_arrays(
     """Return `action` of the arrays' usable rows."""
     vectors = _arrays_named(keywords, y)
     recipe = Recipe(settings_from_keywords(f"{OUTCOME} ~ {int(intercept)}", keywords))
+    if recipe.settings.solver.memory_limit is not None:
+        raise InputError(
+            "arrays are already in memory, so they are never streamed. Remove it.",
+            "solver.memory_limit",
+        )
     table = table_from_arrays(X, vectors)
     width = table[MATRIX].shape[1]
     given = getattr(X, "columns", None) if names is None else names

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxlogit.core.devices import on_accelerator
+from jaxlogit.core.devices import on_accelerator, to_host
 from jaxlogit.errors import InputError
 from jaxlogit.tables.encoder import MATRIX
 from jaxlogit.tables.frames import to_column
@@ -60,12 +60,10 @@ def _as_small_integers(values: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def _as_vector(values: Any, name: str, n_rows: int) -> Any:
-    if (
-        on_accelerator(values) and values.dtype != bool
-    ):  # bring back a byte a row where that will do
+    if on_accelerator(values) and values.dtype != bool:  # a byte a row will usually do
         with jax.enable_x64():
             small, same = _as_small_integers(values)
-        values = small if same else values
+        values = to_host(small if same else values)
     if not isinstance(values, pd.Series):
         values = pd.Series(values) if isinstance(values, pd.Categorical) else np.asarray(values)
         values = values[:, 0] if values.shape[1:] == (1,) else values

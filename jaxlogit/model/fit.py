@@ -28,6 +28,7 @@ from jaxlogit.model.training import Training, learn_training
 from jaxlogit.tables.encoder import Encoder, FormulaEncoder
 from jaxlogit.tables.recipe import Dropped, Recipe
 from jaxlogit.tables.table import Table
+from jaxlogit.threads import parallel_map
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,11 +56,18 @@ def prepare(
     tables = iter(tables)
     first = next(tables)
     recipe, dropped, batches = recipe.for_table(first), Dropped(), store()
-    for table in chain([first], tables):
-        # A matrix stays whole, so that the engine can read it where it lies.
-        for part in table.slices() if matrix_columns is None else [table]:
-            if len(usable := recipe.usable_rows(part, dropped)):
-                batches.append(usable)
+
+    def usable(table: Table) -> tuple[Table, Dropped]:
+        counts = Dropped()
+        return recipe.usable_rows(table, counts), counts
+
+    parts: Iterable[Table] = chain([first], tables)
+    if matrix_columns is None:  # a matrix stays whole, so that the engine can read it where it lies
+        parts = chain.from_iterable(table.slices() for table in parts)
+    for rows, counts in parallel_map(usable, parts, ahead=0 if store is list else 1):
+        dropped.merge(counts)
+        if len(rows):
+            batches.append(rows)
     if not batches:
         raise no_rows_error(first.source, dropped)
     if "group" in recipe.roles:

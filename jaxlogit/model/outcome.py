@@ -15,6 +15,7 @@ from jaxlogit.tables.encodings import Learned, LevelCounts, find_level, match_le
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.recipe import FORMULA, Recipe
 from jaxlogit.tables.table import Array, Labels, Table, as_labels
+from jaxlogit.threads import parallel_map
 
 MAX_CLASSES = 200
 _IMPLIED = (("0", "1"), ("false", "true"), ("no", "yes"))
@@ -84,17 +85,7 @@ def learn_outcome(recipe: Recipe, batches: Sequence[Table]) -> tuple[Outcome, Li
         refuse_keys(model, likelihood, " of counts out of `trials`", "event", "baseline", "order")
         outcome = Outcome(name=name, classes=["0", "1"], numbers=[0.0, 1.0], type="number")
         return outcome, likelihood, _trial_totals(recipe, batches)
-    counts, batch_rows = LevelCounts(), []
-    for scope in map(Scope, batches):
-        column = scope.column(recipe.outcome)
-        counts.add(column, row_weights(recipe, scope))
-        batch_rows.append(len(column))
-        if len(counts.rows) > MAX_CLASSES:
-            raise InputError(
-                f"the outcome {name!r} has over {MAX_CLASSES} classes ({listing(counts.rows, 3)}). "
-                "If it is a measurement, derive classes from it, as in `high: amount > 100`.",
-                FORMULA,
-            )
+    counts, batch_rows = _count_classes(recipe, batches)
     levels, numbers = counts.sorted()
     if len(levels) < 2:
         raise InputError(
@@ -107,6 +98,7 @@ def learn_outcome(recipe: Recipe, batches: Sequence[Table]) -> tuple[Outcome, Li
         check_keys(model, likelihood)
     likelihood = as_penalised(likelihood, model)
     shown, baseline = _arranged(model, likelihood, name, levels, numbers, bool(counts.order))
+    column = Scope(next(batches[0].slices(1))).column(recipe.outcome)
     kind: Any = (
         "text" if isinstance(column, Labels) else "boolean" if column.dtype == bool else "number"
     )
@@ -121,6 +113,26 @@ def learn_outcome(recipe: Recipe, batches: Sequence[Table]) -> tuple[Outcome, Li
     weights = np.array([counts.weights[level] for level in fitted], float)
     totals = Totals(batch_rows, weights.sum(), weights, np.array([counts.rows[c] for c in fitted]))
     return outcome, likelihood, totals
+
+
+def _count_classes(recipe: Recipe, batches: Sequence[Table]) -> tuple[LevelCounts, list[int]]:
+    def of_batch(batch: Table) -> LevelCounts:
+        scope, counts = Scope(batch), LevelCounts()
+        counts.add(scope.column(recipe.outcome), row_weights(recipe, scope))
+        return counts
+
+    counts, batch_rows = LevelCounts(), []
+    for part in parallel_map(of_batch, batches):
+        counts.merge(part)
+        batch_rows.append(part.rows.total())
+        if len(counts.rows) > MAX_CLASSES:
+            raise InputError(
+                f"the outcome {recipe.outcome.text!r} has over {MAX_CLASSES} classes "
+                f"({listing(counts.rows, 3)}). If it is a measurement, derive classes from it, as in "
+                "`high: amount > 100`.",
+                FORMULA,
+            )
+    return counts, batch_rows
 
 
 def row_weights(recipe: Recipe, scope: Scope) -> Array | None:

@@ -49,8 +49,8 @@ def newton(
         return Result(Status.UNDEFINED, theta, point, np.zeros_like(theta), trace)
     if not len(theta):
         return Result(Status.CONVERGED, theta, objective(theta, Order.EXACT), theta, trace)
-    if order == Order.GRADIENT and hessian is not None:
-        stepper.reset(hessian)
+    if order == Order.GRADIENT:
+        stepper.reset(np.asarray(hessian))
     before, was_creeping = None, False
     while True:
         if point.hessian is not None:

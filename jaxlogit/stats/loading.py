@@ -76,7 +76,7 @@ def _pack(
                 device = devices[(len(pieces) + len(jobs)) % len(devices)] if room > 0 else None
                 jobs.append(partial(packer.piece, batch, cut, first_row, device))
             first_row += batch_rows[number]
-        done = in_threads(lambda job: job(), [*draws, *jobs])
+        done: list[Any] = in_threads(lambda job: job(), [*draws, *jobs])
         samples += done[: len(draws)]
         pieces.extend(done[len(draws) :])
     return samples

@@ -17,8 +17,9 @@ from jaxlogit.stats.restraints import Restrained, feasible, is_matrix_free, kink
 from jaxlogit.stats.separation import Attempt, Limit, resolve_separation
 from jaxlogit.tables.table import Array
 
-# A prior worth this many sampled rows keeps a level that is rare in the sample from diverging.
-_SAMPLE_PRIOR = 0.05
+# Precisions of the priors that keep a column which is rare in the sample from running off.
+_NUMBER_PRIOR = 0.05
+_LEVEL_PRIOR = 2.0
 # Where a Hessian costs this many gradients and no errors need it, L-BFGS is usually done sooner.
 _DEAR_HESSIAN = 40
 # A step this long, once the value is level, shows estimates that have not stopped.
@@ -199,7 +200,9 @@ def _from_sample(problem: Problem, free: Array, theta: Array) -> tuple[Array, Ar
     rows_per_draw = problem.rows.n_rows / problem.sample.n_rows
     likelihood = replace(problem.objective(free, theta), rows=problem.sample)
     slopes = (free % problem.basis.width > 0) & (free < problem.basis.n_coefficients)
-    objective = Ridged(likelihood, slopes * _SAMPLE_PRIOR * rows_per_draw * problem.unit)
+    dense = np.isin(free % problem.basis.width, problem.basis.frame.positions)
+    prior = slopes * np.where(dense, _NUMBER_PRIOR, _LEVEL_PRIOR)
+    objective = Ridged(likelihood, prior * rows_per_draw * problem.unit)
     # The sample's optimum is this far from the true one, so there is no point in getting closer.
     noise = len(free) * rows_per_draw * problem.unit
     result = newton(

@@ -248,6 +248,12 @@ class LevelCounts:
         if labels.numbers is not None:
             self.numbers.update(zip(levels, labels.numbers[present].tolist(), strict=True))
 
+    def merge(self, other: "LevelCounts") -> None:
+        self.rows.update(other.rows)
+        self.weights.update(other.weights)
+        self.numbers.update(other.numbers)
+        self.order.update(other.order)
+
     def sorted(self) -> tuple[list[str], list[float] | None]:
         """Return the levels in order, and their values if they all are numbers."""
         numeric = len(self.numbers) == len(self.rows)

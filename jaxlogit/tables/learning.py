@@ -30,6 +30,7 @@ from jaxlogit.tables.splits import OfRows
 from jaxlogit.tables.streams import Mapped
 from jaxlogit.tables.supervised import SMOOTHING, CrossFitted, Supervisor
 from jaxlogit.tables.table import Column, Table, is_missing
+from jaxlogit.threads import parallel_map
 
 MAX_LEVELS = 20_000
 # Levels that are pooled, or that become one column, cost only their place in the saved model.
@@ -92,12 +93,10 @@ def _count_levels(
     sample: Sample, edges: list[float] | None, keeps_missing: bool, most: int
 ) -> tuple[LevelCounts, float]:
     """Return the levels, and the weight of the rows that miss one."""
-    counts, missing_weight, names = (
-        LevelCounts(),
-        0.0,
-        bin_names(edges) if edges is not None else [],
-    )
-    for scope in map(Scope, sample.batches):
+    names = bin_names(edges) if edges is not None else []
+
+    def of_batch(batch: Table) -> tuple[LevelCounts, float]:
+        scope, counts, missing_weight = Scope(batch), LevelCounts(), 0.0
         column: Column
         if edges is None:
             column = scope.column(sample.expression)
@@ -105,9 +104,15 @@ def _count_levels(
             column = binned(scope.numbers(sample.expression), edges, names)
         weights = sample.weights(scope)
         if keeps_missing and (missing := is_missing(column)).any():
-            missing_weight += float(missing.sum() if weights is None else weights[missing].sum())
+            missing_weight = float(missing.sum() if weights is None else weights[missing].sum())
             column, weights = column[~missing], None if weights is None else weights[~missing]
         counts.add(column, weights)
+        return counts, missing_weight
+
+    counts, missing_weight = LevelCounts(), 0.0
+    for part, weight in parallel_map(of_batch, sample.batches):
+        counts.merge(part)
+        missing_weight += weight
         if len(counts.rows) > most:
             raise _too_many(sample.name, list(counts.rows), most)
     return counts, missing_weight

@@ -40,6 +40,10 @@ class Dropped:
     outcomes: Counter[str] = field(default_factory=Counter)
     """The classes of the rows that were dropped for a missing value."""
 
+    def merge(self, other: "Dropped") -> None:
+        for name, count in vars(other).items():
+            setattr(self, name, getattr(self, name) + count)
+
 
 class Recipe:
     """What the settings ask of a table. `available` lists its columns, for a formula with `.`."""

@@ -178,8 +178,10 @@ class Table:
             return self
         return replace(self, selection=self._positions()[rows])
 
-    def slices(self, size: int = SLICE_ROWS) -> Iterator["Table"]:
+    def slices(self, size: int | None = None) -> Iterator["Table"]:
         """Yield the table in consecutive pieces of at most `size` rows."""
+        if size is None:  # a long, narrow table has longer slices, which a GPU needs to be busy
+            size = SLICE_ROWS * (4 if len(self) > 32 * SLICE_ROWS and len(self.columns) < 32 else 1)
         if len(self) <= size:
             yield self
             return
