@@ -199,9 +199,8 @@ def _refuse_repeated_header(columns: dict[str, Any], origin: Origin) -> None:
         return
     echoes = np.True_
     for name, column in columns.items():
-        echoes = echoes & column.lookup(
-            np.array([folded(v) == folded(name) for v in column.levels], bool), False
-        )
+        same = [folded(level) == folded(name) for level in column.levels]
+        echoes = echoes & column.lookup(np.array(same, bool), False)
         if not echoes.any():
             return
     row = origin.rows_before + int(echoes.argmax()) + 1
