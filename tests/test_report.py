@@ -170,6 +170,21 @@ def test_900_terms_show_the_strongest_and_fold_the_rest_away(tmp_path):
     assert "more terms)" in page.text
 
 
+def test_an_aliased_variable_has_no_effect_curve(tmp_path):
+    charts = reported(tmp_path, people(), "y ~ x + twice + g").charts
+    assert ("g" in charts, "twice" in charts) == (True, False)
+
+
+def test_tables_that_were_asked_for_are_printed_and_in_the_page(tmp_path):
+    asked = dict.fromkeys(["effects", "term_tests", "diagnostics"], True)
+    inference = asked | {"contrasts": ["g[T.b] - g[T.c]"]}
+    page = reported(tmp_path, people(), "y ~ x + g", {"inference": inference})
+    assert_whole(page)
+    for words in ("Average marginal", "Tests of terms", "Variance inflation", "g[T.b] - g[T.c]"):
+        assert words in page.text
+        assert words in page.stdout
+
+
 def test_26_classes(tmp_path):
     frame = people(2600)
     frame["letter"] = np.random.default_rng(2).choice(

@@ -75,6 +75,11 @@ def test_every_equation_holds_for_the_predictions(formula, keywords):
         )
 
 
+def test_a_column_named_by_a_number_is_not_read_as_one():
+    model = jl.fit("y ~ `2`", people().rename(columns={"x": "2"}))
+    assert " * `2`" in model.equations()
+
+
 def test_a_notebook_shows_a_table_in_which_labels_stay_text():
     frame = people()
     frame["g"] = frame["g"].map(dict(zip("abcd", MARKUP, strict=True)))

@@ -17,7 +17,7 @@ from jaxlogit.model.equations import equation_forms
 from jaxlogit.model.metric_tables import metric_grid, metric_notes
 from jaxlogit.model.notebook import grid_html, phrases_html
 from jaxlogit.model.study import Study
-from jaxlogit.model.summary import facts, fit_figures, note_messages, row_grid
+from jaxlogit.model.summary import FURTHER_TABLES, facts, fit_figures, note_messages, row_grid
 from jaxlogit.plots import effect_charts, fit_charts, metric_charts, row_charts
 from jaxlogit.plots.chart import Chart, Series, shortened
 from jaxlogit.plots.svg import chart_svg
@@ -130,6 +130,7 @@ def _contents(study: Study) -> dict[str, Any]:
         "fit_figures": fit_figures(model),
         "coefficients": report_tables.coefficient_listing(study),
         "further": report_tables.further_listings(study),
+        "titles": FURTHER_TABLES,
         "equations": _equations(study),
         "metrics": metric_grid(study.metrics, every=True),
         "confusion": report_tables.confusion(study),

@@ -9,7 +9,7 @@ import pandas as pd
 from jaxlogit.errors import counted
 from jaxlogit.model.metric_tables import class_grid, main_part, part_name
 from jaxlogit.model.study import Study
-from jaxlogit.model.summary import coefficient_grid, strongest
+from jaxlogit.model.summary import FURTHER_TABLES, coefficient_grid, strongest
 from jaxlogit.model.text import Grid, count, fixed
 from jaxlogit.plots.chart import shortened
 
@@ -54,10 +54,10 @@ def coefficient_listing(study: Study) -> Listing:
 
 
 def further_listings(study: Study) -> dict[str, Listing]:
-    """Return those of the tests of terms, the effects and the folds that the run has."""
+    """Return the tables that the settings asked for, such as the effects and the folds."""
     listings = {}
     for name, columns in (study.model.tables | study.tables).items():
-        if name in ("term_tests", "effects", "folds") and len(table := pd.DataFrame(columns)):
+        if name in (*FURTHER_TABLES, "folds") and len(table := pd.DataFrame(columns)):
             table = table.filter(_FOLD_COLUMNS) if name == "folds" else table
             listings[name] = _listing(
                 name, table, lambda rows: Grid.of_results(rows.to_dict("list")), name == "effects"

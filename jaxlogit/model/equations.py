@@ -22,6 +22,7 @@ def _linear_predictor(
     parts = []
     for row in rows:
         value, term = estimates.values[row], estimates.terms[row]
+        term = term if term[:1].isalpha() or term[:1] in "_`" else f"`{term}`"  # a column named 2
         if estimates.status[row] != "aliased" and value != 0:
             size = "(+-inf)" if np.isnan(value) else f"{abs(value):.{digits}g}"
             parts.append(

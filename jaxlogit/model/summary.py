@@ -22,7 +22,12 @@ from jaxlogit.model.text import (
 )
 
 _MOST_NOTES_OF_A_KIND = 8
-FURTHER_TABLES = {"term_tests": "Tests of terms", "effects": "Average marginal effects"}
+FURTHER_TABLES = {
+    "term_tests": "Tests of terms",
+    "contrasts": "Contrasts",
+    "variance_inflation": "Variance inflation",
+    "effects": "Average marginal effects",
+}
 
 
 def _penalty(model: ModelState) -> str:

@@ -51,7 +51,7 @@ def _by_importance(model: Model, effects: Effects) -> list[str]:
     return sorted(effects.variables, key=spread, reverse=True)
 
 
-def main_effects(model: Model) -> tuple[list[Callable[[], Chart]], str]:
+def main_effects(model: Model) -> tuple[list[Callable[[], Chart | None]], str]:
     """Return what draws the curves of the strongest variables over a sample, and words on that."""
     likelihood, n_rows = model.scorer.family.likelihood, model.statistics.n_rows
     if model.training is None or likelihood.grouped or likelihood.outcomes is None:
@@ -62,10 +62,12 @@ def main_effects(model: Model) -> tuple[list[Callable[[], Chart]], str]:
     effects, n_used = model.effects_over(sample), sum(map(len, sample))
     names = _by_importance(model, effects)
 
-    def chart(name: str) -> Chart:
+    def chart(name: str) -> Chart | None:
         levels = effects.variables[name].levels
         labels = list(levels.values) if levels else []
         curve = pd.DataFrame(effects.curve(name, labels[:_MOST_LEVELS] or None))
+        if curve["estimate"].isna().all():  # as for an aliased column
+            return None
         return effect_chart(curve, name, model.scorer.outcome.name, len(labels))
 
     rows = "all fitted rows" if n_used == n_rows else f"a sample of {n_used:,} fitted rows"
