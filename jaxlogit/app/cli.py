@@ -59,6 +59,8 @@ def run(
 
     use_compile_cache()
     finished = run(config, *(overrides or ()), out=out, overwrite=overwrite)
+    if not finished.written_here:
+        return
     from jaxlogit.model.metric_tables import write_metrics
 
     print(finished.model.summary(), write_metrics(finished.metrics), sep="\n\n", flush=True)

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyarrow.parquet as pq
 import yaml
+from pyarrow.dataset import dataset
 
 from jaxlogit.app.folder import SUMMARY
 from jaxlogit.errors import InputError
@@ -60,15 +60,17 @@ def _digests(path: Path) -> Counter[str]:
         hashes = pd.util.hash_pandas_object(rows, index=False).to_numpy()
         sums[name] = (sums[name] + int(hashes.sum())) % 2**64
 
-    with pq.ParquetFile(path) as file:
-        names = {"row", "outcome", "split", "repeat", "fold"} & set(file.schema_arrow.names)
-        for batch in file.iter_batches(2**18, columns=sorted(names)):
-            frame = batch.to_pandas()
-            if "fold" in frame:
-                add("folds", frame[["row", "repeat", "fold"]])
-                frame = frame[frame["repeat"] == 1]
-            for part, rows in frame.groupby("split", observed=True):
-                add(part, rows[["row", "outcome"]])
+    parts = dataset(path)  # a distributed run writes a folder of them
+    names = {"row", "outcome", "split", "repeat", "fold"} & set(parts.schema.names)
+    for batch in parts.to_batches(
+        sorted(names), batch_size=2**18, batch_readahead=1, fragment_readahead=1
+    ):
+        frame = batch.to_pandas()
+        if "fold" in frame:
+            add("folds", frame[["row", "repeat", "fold"]])
+            frame = frame[frame["repeat"] == 1]
+        for part, rows in frame.groupby("split", observed=True):
+            add(part, rows[["row", "outcome"]])
     return sums
 
 

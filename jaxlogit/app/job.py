@@ -14,13 +14,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from jaxlogit import progress
+from jaxlogit import hosts, progress
 from jaxlogit.app.config import dump_config
 from jaxlogit.app.folder import SUMMARY, write_json
 from jaxlogit.settings import Settings
 from jaxlogit.tables.memory import open_source
 from jaxlogit.tables.read import source_files, with_formats
 from jaxlogit.tables.recipe import Recipe
+from jaxlogit.tables.shares import as_one_source, own_share
 from jaxlogit.version import __version__
 
 if TYPE_CHECKING:
@@ -46,12 +47,26 @@ def _parquet_sink(path: Path) -> Iterator[Any]:
             writer.close()
 
 
-def _data_hash(files: list[Path]) -> str:
-    digest = hashlib.sha256()
-    for path in files:
-        with path.open("rb") as file:
-            hashlib.file_digest(file, lambda: digest)
-    return digest.hexdigest()
+def _predictions_path(folder: Path) -> Path:
+    """Return this process's file. Parquet readers take a folder of parts as one table."""
+    path = folder / "predictions.parquet"
+    if hosts.count() == 1:
+        return path
+    path.mkdir(exist_ok=True)
+    return path / f"part-{hosts.index():05d}.parquet"
+
+
+def _file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _data_hash(own: list[str]) -> str:
+    """Return the SHA-256 of the one file, or else that of all the files' digests."""
+    digests = [digest for share in hosts.gathered(own) for digest in share]
+    return (
+        digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
+    )
 
 
 @progress.showing()
@@ -63,23 +78,27 @@ def write_run(settings: Settings, folder: Path) -> "Study":
         nonlocal clock
         timings[name], clock = round(time.perf_counter() - clock, 3), time.perf_counter()
 
-    recipe, files = Recipe(settings), source_files(settings.data)
+    recipe, files = Recipe(settings), own_share(source_files(settings.data))
+    needs = recipe.training_needs()
     formats: dict[str, str] = {}
     with ThreadPoolExecutor(1) as background:  # parsing and hashing leave the interpreter free
-        reading = background.submit(open_source, settings, recipe.training_needs(), formats)
-        hashing = background.submit(_data_hash, files)
+        reading = background.submit(open_source, settings, files, needs, formats)
+        hashing = background.map(_file_hash, files)
         from jaxlogit.app.output import write_csv
         from jaxlogit.model.fit import prepare
         from jaxlogit.model.store import MODEL_FILE
         from jaxlogit.model.study import run_study
 
-        source = reading.result()
+        source = as_one_source(reading.result(), needs, formats)
         prepared = prepare(recipe, source.tables, store=source.store)
         prepared.recipe.settings = with_formats(settings, formats)
         lap("read")
-        with _parquet_sink(folder / "predictions.parquet") as write:
+        with _parquet_sink(_predictions_path(folder)) as write:
             study = run_study(prepared, write)
         lap("fit_and_evaluate")
+    data_hash, processes = _data_hash(list(hashing)), hosts.count()
+    if hosts.index():
+        return study
     model = study.model
     model.save(folder / MODEL_FILE)
     write_csv(model.coefficients, folder / "coefficients.csv")
@@ -91,13 +110,15 @@ def write_run(settings: Settings, folder: Path) -> "Study":
     if settings.report:
         from jaxlogit.app.report import write_report
 
-        write_report(study, folder)
+        with hosts.alone():  # its charts of rows draw on this process's share
+            write_report(study, folder)
         lap("report")
     summary = model.statistics.model_dump() | {
         "diagnostics": [note.model_dump() for note in model.notes],
-        "data_hash": hashing.result(),
+        "data_hash": data_hash,
         "versions": {"jaxlogit": __version__, "python": platform.python_version()}
         | {name: version(name) for name in ("jax", "numpy", "pandas")},
+        "processes": processes,
         "timings": timings,
         "files": sorted([SUMMARY, *(path.name for path in folder.iterdir())]),
     }

@@ -1,4 +1,4 @@
-"""The one sum over rows. Cores, devices and streams from disk all go through it."""
+"""The one sum over rows. Cores, devices, streams from disk and other machines all go through it."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlogit import progress
+from jaxlogit import hosts, progress
 from jaxlogit.core.chunks import Chunk
 from jaxlogit.core.devices import Placement, in_threads, to_host
 from jaxlogit.core.packing import Piece
@@ -24,6 +24,7 @@ class Rows:
     pieces: Sequence[Piece]
     placement: Placement
     n_rows: int
+    """Those of all processes."""
     n_slots: int
     has_offset: bool
     changes: tuple[Change, ...] = ()
@@ -73,9 +74,9 @@ class Rows:
             return jax.tree.map(to_host, total)
 
         totals = in_threads(run, range(n_lanes))
-        if n_lanes == 1:
-            return totals[0]
-        return jax.tree.map(lambda *parts: sum(parts[1:], parts[0]), *totals)
+        if n_lanes > 1:
+            totals[0] = jax.tree.map(lambda *parts: sum(parts[1:], parts[0]), *totals)
+        return hosts.summed(totals[0])
 
     def map(self, function: Callable[[Chunk], Any]) -> Iterator[tuple[np.ndarray, Any]]:
         """Yield the positions of each chunk's rows, and the values that `function` gives them."""

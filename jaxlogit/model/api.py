@@ -30,7 +30,10 @@ def settings_from_keywords(formula: str, keywords: Mapping[str, Any], **sections
     sections |= {key: given.pop(key) for key in _SECTIONS if key in given}
     if data := {key: given.pop(key) for key in _DATA_KEYS if key in given}:
         sections["data"] = data
-    return validated(Settings, {"model": {"formula": formula, **given}, **sections})
+    settings = validated(Settings, {"model": {"formula": formula, **given}, **sections})
+    if settings.solver.distributed:
+        raise InputError("only a run from files can be shared. Use `run`.", "solver.distributed")
+    return settings
 
 
 def prepare_frame(settings: Settings, frame: Any) -> Prepared:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxlogit import hosts
 from jaxlogit.errors import InputError
 from jaxlogit.model.outcome import row_weights
 from jaxlogit.model.results import Columns
@@ -36,7 +37,7 @@ class Evaluation:
 
     def __init__(self, scorer: Scorer, bounded: bool = False) -> None:
         self.classes = scorer.outcome.classes
-        self.tally = Tally(self.classes, bounded)
+        self.tally = Tally(self.classes, bounded or hosts.count() > 1)
         self.n_rows, self.unseen = 0, Counter[str]()
         self._counted = scorer.recipe.settings.model.weight_kind != "sampling"
         self._losses = np.zeros(2)
@@ -103,6 +104,10 @@ class Evaluation:
 
     def results(self, repeats: int = 1, curves: bool = True) -> tuple[dict[str, Any], Curves]:
         """Return the metrics and the curves of rows that were each scored `repeats` times."""
+        whole: Evaluation = hosts.merged(self)
+        return whole._results(repeats, curves)
+
+    def _results(self, repeats: int, curves: bool) -> tuple[dict[str, Any], Curves]:
         unseen = {name: -(-count // repeats) for name, count in self.unseen.items()}
         head = {"n_rows": self.n_rows // repeats, "classes": self.classes, "unseen_levels": unseen}
         if not self.n_rows:

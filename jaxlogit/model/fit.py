@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxlogit import hosts
 from jaxlogit.errors import InputError, counted
 from jaxlogit.model.fit_notes import amended, fit_notes, path_tables
 from jaxlogit.model.fitted import Model
@@ -70,6 +71,7 @@ def prepare(
             batches.append(rows)
     if not batches:
         raise no_rows_error(first.source, dropped)
+    dropped = hosts.merged(dropped)
     if "group" in recipe.roles:
         batches = with_whole_groups(recipe, batches, store)
     return Prepared(recipe, batches, dropped, matrix_columns, store)

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from jaxlogit import hosts
 from jaxlogit.errors import InputError, JaxlogitError, listing
 from jaxlogit.model.fit import Prepared, fit_prepared
 from jaxlogit.model.fitted import Model
@@ -51,6 +52,7 @@ class Division:
             counts = np.bincount(cells, minlength=self._class_rows.size).reshape(-1, width)
             self._class_rows += counts
             self._batch_rows[:, number] = counts.sum(axis=1)
+        self._class_rows = hosts.summed(self._class_rows)
 
     def _total(self, counts: Array, fold: int, test: bool) -> Array:
         return counts[self.folds.sides(np.arange(self.folds.n_parts), fold)[test]].sum(axis=0)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxlogit import hosts
 from jaxlogit.errors import InputError
 from jaxlogit.model.outcome import Outcome, row_weights
 from jaxlogit.model.results import GroupCounts
@@ -14,6 +15,7 @@ from jaxlogit.stats.problem import Totals
 from jaxlogit.tables.encodings import match_levels
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.recipe import Recipe
+from jaxlogit.tables.splits import group_keys
 from jaxlogit.tables.table import Array, Labels, Table, as_labels
 
 
@@ -120,6 +122,11 @@ def learn_groups(
             class_weights += np.bincount(y[keep], weights, n_classes)
             class_rows += np.bincount(y[keep], minlength=n_classes)
             most_events = max(most_events, int(np.bincount(codes[keep], y[keep] == 1).max()))
+    sums = weight, class_weights, class_rows, fitted, dropped, dropped_rows
+    weight, class_weights, class_rows, fitted, dropped, dropped_rows = hosts.summed(sums)
+    most_events = max(hosts.gathered(most_events))
+    if hosts.count() > 1:
+        _require_one_process_each(recipe, batches, bool(batch_rows))
     if not fitted:
         raise InputError(
             f"no group of {recipe.roles['group'].text!r} has both outcomes, so there is nothing to "
@@ -131,6 +138,18 @@ def learn_groups(
     return Grouped(
         kept, totals if n_classes else replace(totals, class_rows=None), counts, most_events
     )
+
+
+def _require_one_process_each(recipe: Recipe, batches: Sequence[Table], any_kept: bool) -> None:
+    group = recipe.roles["group"]
+    own = np.unique(np.concatenate([group_keys(batch, group) for batch in batches]))
+    keys = np.concatenate(hosts.gathered(own))
+    if len(np.unique(keys)) < len(keys) or not any_kept:
+        raise InputError(
+            f"each process needs whole groups of {group.text!r}, some of them with both outcomes. "
+            "Keep the rows of a group in one file.",
+            hosts.KEY,
+        )
 
 
 def _require_constant(recipe: Recipe, batch: Table, codes: Array, weights: Array | None) -> None:

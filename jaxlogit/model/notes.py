@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jaxlogit import hosts
 from jaxlogit.errors import counted, listing
 from jaxlogit.model.results import Note
 from jaxlogit.model.solution import Solution
@@ -115,7 +116,9 @@ def separated_levels(solution: Solution) -> tuple[dict[str, LevelTable], Array]:
                 codes * n_classes + y, minlength=table.rows.size
             )
             table.separated[:] += np.bincount(codes[rows], minlength=len(table.levels))
-    return tables, np.concatenate(row_numbers)
+    for table in tables.values():
+        table.rows[:], table.separated[:] = hosts.summed((table.rows, table.separated))
+    return tables, np.concatenate(hosts.gathered(np.concatenate(row_numbers)))
 
 
 def separation_note(solution: Solution, tables: Mapping[str, LevelTable], rows: Array) -> Note:
@@ -147,7 +150,7 @@ def separation_note(solution: Solution, tables: Mapping[str, LevelTable], rows: 
     if len(causes) > _MOST_CAUSES:
         causes[_MOST_CAUSES:] = [f"{counted(len(causes) - _MOST_CAUSES, 'more level')} likewise"]
     if explained < len(rows):
-        certain = limit.closed.certain(training.family).all()
+        certain = all(hosts.gathered(limit.closed.certain(training.family).all()))
         effect = "give the outcome with certainty" if certain else "rule out a class with certainty"
         causes.append(
             f"the values of {listing(sorted(involved))} {effect} in {counted(len(rows), 'row')}"

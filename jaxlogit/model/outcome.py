@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from jaxlogit import hosts
 from jaxlogit.errors import InputError, listing
 from jaxlogit.likelihoods import Likelihood, logit, multinomial
 from jaxlogit.model.choice import as_penalised, check_keys, chosen_likelihood, refuse_keys
@@ -71,6 +72,11 @@ class Outcome(Learned):
 
 def learn_outcome(recipe: Recipe, batches: Sequence[Table]) -> tuple[Outcome, Likelihood, Totals]:
     """Find the classes in the training rows, and settle the likelihood."""
+    if not batches:
+        raise InputError(
+            f"process {hosts.index()} has no training rows. Spread such rows over all the files.",
+            hosts.KEY,
+        )
     model, name = recipe.settings.model, recipe.outcome.text
     likelihood = chosen_likelihood(model)
     if likelihood is not None:
@@ -132,7 +138,7 @@ def _count_classes(recipe: Recipe, batches: Sequence[Table]) -> tuple[LevelCount
                 "`high: amount > 100`.",
                 FORMULA,
             )
-    return counts, batch_rows
+    return hosts.merged(counts), batch_rows
 
 
 def row_weights(recipe: Recipe, scope: Scope) -> Array | None:
@@ -197,7 +203,7 @@ def _numeric_totals(recipe: Recipe, batches: Sequence[Table]) -> Totals:
         weights = row_weights(recipe, scope)
         batch_rows.append(len(scope.table))
         weight += len(scope.table) if weights is None else weights.sum()
-    return Totals(batch_rows, weight, np.zeros(0), None)
+    return Totals(batch_rows, hosts.summed(weight), np.zeros(0), None)
 
 
 def _trial_totals(recipe: Recipe, batches: Sequence[Table]) -> Totals:
@@ -217,6 +223,7 @@ def _trial_totals(recipe: Recipe, batches: Sequence[Table]) -> Totals:
         batch_rows.append(len(events))
         weight += weights.sum()
         class_weights += weights @ np.column_stack([trials - events.astype(float), events])
+    weight, class_weights = hosts.summed((weight, class_weights))
     if not class_weights.all():
         raise InputError("all trials have one outcome. A model needs both.", "model.trials")
     return Totals(batch_rows, weight, class_weights, None)

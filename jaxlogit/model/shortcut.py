@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from jaxlogit import hosts
 from jaxlogit.core.kernels import Order
 from jaxlogit.core.objective import NegativeLogLikelihood, Point
 from jaxlogit.model.fitted import Model
@@ -41,6 +42,7 @@ class Shortcut:
         optimum, settings = solution.optimum, model.settings.model
         plain = not (settings.penalty or settings.bounds or settings.group) and one_optimum(model)
         hessian = optimum.hessian
+        plain = plain and hosts.count() == 1  # folds side by side would mix up their exchanges
         if not (plain and solution.training.encoder.fixed) or hessian is None or not len(hessian):
             return None
         if np.abs(optimum.step).max() > 0.01 * _LEAST_INFORMATION:  # it is from before that step

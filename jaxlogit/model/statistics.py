@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.special import chdtrc, gammaln, xlogy
 
+from jaxlogit import hosts
 from jaxlogit.model.inference import Inference
 from jaxlogit.model.outcome import row_weights
 from jaxlogit.model.results import DroppedRows, Statistics
@@ -27,7 +28,8 @@ def _binomial_terms(training: Training) -> tuple[float, float]:
             ]
         )
         totals += terms.sum(axis=1) if weights is None else terms @ weights
-    return float(totals[0]), float(totals[1])
+    constant, saturated = hosts.summed(totals).tolist()
+    return constant, saturated
 
 
 def fit_statistics(solution: Solution, inference: Inference, dropped: Dropped) -> Statistics:

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from jaxlogit import progress
+from jaxlogit import hosts, progress
 from jaxlogit.errors import ConvergenceError
 from jaxlogit.model.outcome import row_weights
 from jaxlogit.model.training import Training
@@ -59,13 +59,14 @@ def cross_validated(training: Training, problem: Restrained) -> Path:
     by_class = family.n_classes and not family.trials
     strata = partial(training.outcome.codes, recipe) if by_class else None
     folds = inner_folds_of(recipe, training.batches, penalty.folds, strata)
-    sides = np.empty((folds.n_folds, 2, training.totals.n_rows), bool)
+    sides = np.empty((folds.n_folds, 2, sum(training.totals.batch_rows)), bool)
     weights = np.zeros((folds.n_folds, 2))
     for first, batch in zip(training.totals.first_rows, training.batches, strict=True):
         masks: Array = np.array(folds.masks(batch))
         own = row_weights(recipe, Scope(batch))
         sides[:, :, first : first + len(batch)] = masks
         weights += masks.sum(axis=2) if own is None else masks @ own
+    weights = hosts.summed(weights)
     totals = np.full((folds.n_folds, len(path.strengths)), np.nan)
     for fold, (weight, _) in enumerate(weights):
         fits = held_out_losses(

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from jaxlogit import hosts
 from jaxlogit.errors import InputError
 from jaxlogit.model.evaluation import Evaluation, uses_threshold
 from jaxlogit.model.scoring import Scorer
@@ -52,7 +53,7 @@ def threshold_for(scorer: Scorer, rows: "Prepared") -> float:
     for fold in range(folds.n_folds):
         with naming(f"inner fold {fold + 1} of `evaluation.threshold`"):
             evaluation.add(fit_fold(division, fold), division.rows(fold, test=True))
-    return best_threshold(evaluation.tally.ranking(), wanted)
+    return best_threshold(hosts.merged(evaluation.tally).ranking(), wanted)
 
 
 def best_threshold(ranking: Ranking, rule: str | CostRatio) -> float:

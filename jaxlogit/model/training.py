@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxlogit import hosts
 from jaxlogit.core.packing import power_of_two
 from jaxlogit.errors import InputError
 from jaxlogit.likelihoods import check_likelihood
@@ -48,7 +49,7 @@ class Training:
         counts = LevelCounts()
         for batch in self.batches:
             counts.add(Scope(batch).column(self.recipe.roles[role]))
-        levels, numbers = counts.sorted()
+        levels, numbers = hosts.merged(counts).sorted()
         return {level: place for place, level in enumerate(levels)}, numbers
 
     @cached_property

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from jaxlogit import hosts
 from jaxlogit.errors import InputError, counted, listing
 from jaxlogit.model.results import Note
 from jaxlogit.model.solution import Solution
@@ -128,9 +129,9 @@ def _units(solution: Solution) -> Units:
         count, of_row = len(training.clusters[0]), of_all_rows("clusters")
     if settings.inference.cluster or settings.model.weight_kind != "frequency":
         return Units(count, of_row)
-    frequencies = np.empty(count)
+    frequencies = np.zeros(count)
     frequencies[slice(None) if of_row is None else of_row] = of_all_rows("weights")
-    return Units(count, of_row, frequencies)
+    return Units(count, of_row, hosts.summed(frequencies))
 
 
 def _bootstrap(solution: Solution, notes: list[Note]) -> Uncertainty:

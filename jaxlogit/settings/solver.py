@@ -52,6 +52,7 @@ class SolverSettings(Section):
     memory_limit: ByteSize | None = Field(
         None, gt=0, description="The data held at once, as `2GB`; larger data are streamed."
     )
+    distributed: bool = Field(False, description="Share the files among several processes.")
     max_iterations: int | None = Field(None, ge=1, description="The most steps to take.")
     tolerance: float | None = Field(
         None,

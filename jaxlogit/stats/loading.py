@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxlogit import hosts
 from jaxlogit.core.devices import Placement, in_threads
 from jaxlogit.core.packing import Packer, Piece, stored_positions
 from jaxlogit.core.rows import Rows
@@ -43,15 +44,13 @@ def load_rows(
     )
 
     samples = _pack(packer, lambda n: batches[n] if n else first, batch_rows, rates, pieces)
+    rows = as_rows(pieces, n_rows=hosts.summed(n_rows))
     if not samples:
-        return Loaded(as_rows(pieces, n_rows=n_rows), None, _medians(design))
+        return Loaded(rows, None, hosts.gathered(_medians(design))[0])
     sample, sample_pieces = concatenate(samples), list[Piece]()
     _pack(packer, lambda _: sample, [len(sample)], None, sample_pieces)
-    return Loaded(
-        as_rows(pieces, n_rows=n_rows),
-        as_rows(sample_pieces, n_rows=len(sample)),
-        _medians(sample.design),
-    )
+    sampled = as_rows(sample_pieces, n_rows=hosts.summed(len(sample)))
+    return Loaded(rows, sampled, hosts.gathered(_medians(sample.design))[0])
 
 
 def _pack(

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxlogit import hosts
 from jaxlogit.core.packing import Piece
 from jaxlogit.likelihoods.family import TRIALS, Family
 from jaxlogit.stats.problem import Problem
@@ -115,7 +116,7 @@ def widen(problem: Problem, closed: Closed, theta: Array, step: Array, singular:
             rows = np.flatnonzero(mask.any(axis=1))
             parts.append((rows + first, _outcomes(family, batch)[rows], mask[rows]))
         wider = Closed(*map(np.concatenate, zip(*parts, strict=True)))
-        if wider.mask.sum() > closed.mask.sum():
+        if hosts.summed(wider.mask.sum() - closed.mask.sum()):
             return wider
     return closed
 
@@ -125,6 +126,8 @@ def limit_problem(problem: Problem, closed: Closed) -> Problem:
     family, certain = problem.family, closed.certain(problem.family)
 
     def change(piece: Piece) -> dict[str, Any]:
+        if not len(certain):  # they are all another process's
+            return {}
         positions = piece.positions
         places = np.minimum(np.searchsorted(closed.positions, positions), len(certain) - 1)
         rows = np.flatnonzero(closed.positions[places] == positions)
@@ -160,10 +163,19 @@ class Suspects:
                 rows = np.flatnonzero(fellows & _counted(problem, first, len(batch)))
             parts.append(batch if len(rows) == len(batch) else batch.take(rows))
             positions.append(rows + first)
-        involved = concatenate(parts)
-        self.design = involved.design
-        self.closed_row, self.margin = np.nonzero(closed.mask)
-        self.row = np.searchsorted(np.concatenate(positions), closed.positions)[self.closed_row]
+        places = np.searchsorted(np.concatenate(positions), closed.positions)
+        # Every process takes all the suspects, and so solves the same programmes.
+        shares, alike = zip(
+            *hosts.gathered((concatenate(parts), replace(closed, positions=places))), strict=True
+        )
+        involved, starts = concatenate(shares), np.cumsum([0, *map(len, shares)])
+        self.design, self._mask = involved.design, np.concatenate([part.mask for part in alike])
+        self._first = sum(len(part.mask) for part in alike[: hosts.index()])
+        self.closed_row, self.margin = np.nonzero(self._mask)
+        rows = np.concatenate(
+            [part.positions + start for part, start in zip(alike, starts, strict=False)]
+        )
+        self.row = rows[self.closed_row]
         if involved.groups is not None:
             members = pd.DataFrame({"group": involved.groups, "y": involved.y}).reset_index()
             own = members.iloc[self.row].assign(closed_row=self.closed_row)
@@ -172,7 +184,7 @@ class Suspects:
                 pairs[["index_x", "index_y", "closed_row"]].to_numpy().T
             )
             self.margin = np.zeros(len(pairs), int)
-        self.outcome = closed.outcomes[self.closed_row]
+        self.outcome = np.concatenate([part.outcomes for part in alike])[self.closed_row]
 
     def __len__(self) -> int:
         return len(self.row)
@@ -197,6 +209,6 @@ class Suspects:
 
     def confirmed(self, strict: Array) -> Closed:
         """Return the closed margins, less those that are not `strict`."""
-        mask = self.closed.mask.copy()
+        mask = self._mask.copy()
         mask[self.closed_row[~strict], self.margin[~strict]] = False
-        return self.closed.where(mask)
+        return self.closed.where(mask[self._first :][: len(self.closed.mask)])

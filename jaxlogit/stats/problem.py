@@ -1,12 +1,13 @@
 """A problem: observations packed on their devices, with well-conditioned coordinates."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from jaxlogit import hosts
 from jaxlogit.core.basis import Basis
 from jaxlogit.core.devices import place
 from jaxlogit.core.kernels import power_sums
@@ -32,9 +33,11 @@ class Totals:
     class_rows: Array | None
     """The rows of each class, where `y` is a class's number."""
 
-    @property
-    def n_rows(self) -> int:
-        return sum(self.batch_rows)
+    n_rows: int = field(init=False)
+    """Those of all processes, as the weights are. `batch_rows` are this process's."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "n_rows", hosts.summed(sum(self.batch_rows)))
 
     @cached_property
     def first_rows(self) -> list[int]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from jaxlogit import hosts
 from jaxlogit.core.kernels import Order
 from jaxlogit.solvers.result import Result, Status
 from jaxlogit.stats.cone import find_cone
@@ -77,7 +78,7 @@ def resolve_separation(
             break
         closed = wider
         attempt, span = run_limit(closed, attempt.theta, finite=False)
-    if attempt.result.status != Status.CONVERGED or not closed.mask.any():
+    if attempt.result.status != Status.CONVERGED or not hosts.summed(closed.mask.sum()):
         return attempt, None
 
     basis, suspects = problem.basis, Suspects(problem, closed)

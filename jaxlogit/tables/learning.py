@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 
+from jaxlogit import hosts
 from jaxlogit.errors import InputError, listing
 from jaxlogit.settings import EncodingSettings
 from jaxlogit.tables.encodings import (
@@ -59,6 +60,7 @@ def _spline(sample: Sample, settings: EncodingSettings) -> list[float]:
 
         parts = Mapped(inside, parts)
     ranges = [(values.min(), values.max()) for values, _ in parts if len(values)]
+    ranges = [limits for share in hosts.gathered(ranges) for limits in share]
     if not ranges or np.min(ranges) == np.max(ranges):
         raise sample.fault(f"{sample.name!r} has too few distinct training values for a spline.")
     low, high = settings.boundary or (float(np.min(ranges)), float(np.max(ranges)))
@@ -80,12 +82,13 @@ def _quantile_edges(sample: Sample, n_bins: int) -> list[float]:
         np.bincount(np.searchsorted(edges, values), minlength=len(edges) + 1)
         for values, _ in sample.numbers()
     )
-    edges = edges[np.flatnonzero(counts)[:-1]]
+    edges = edges[np.flatnonzero(hosts.summed(counts))[:-1]]
     if len(edges):
         return edges.tolist()
     # Nearly all rows have the top value, as in a rare 0/1 column. The rest still get a bin.
     top = sample.quantiles([1.0])[0]
     below = max(values[values < top].max(initial=-np.inf) for values, _ in sample.numbers())
+    below = max(hosts.gathered(below))
     return [float(below)] if np.isfinite(below) else []
 
 
@@ -115,7 +118,7 @@ def _count_levels(
         missing_weight += weight
         if len(counts.rows) > most:
             raise _too_many(sample.name, list(counts.rows), most)
-    return counts, missing_weight
+    return hosts.merged(counts), hosts.summed(missing_weight)
 
 
 def _too_many(name: str, levels: list[str], most: int) -> InputError:

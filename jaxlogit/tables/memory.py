@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from jaxlogit import progress
 from jaxlogit.settings import Settings
-from jaxlogit.tables.read import read_tables, source_files
+from jaxlogit.tables.read import read_tables
 from jaxlogit.tables.streams import Spool
 from jaxlogit.tables.table import Needs, Table
 from jaxlogit.threads import read_ahead
@@ -45,14 +45,14 @@ def source_in_memory(table: Table, settings: Settings) -> Source:
     return Source(table.slices(max(1, len(table) * _batch_bytes(limit) // size)), Spool)
 
 
-def open_source(settings: Settings, needs: Needs, formats: dict[str, str]) -> Source:
-    """Read the data's files until they end, or until it is clear that they must be streamed."""
+def open_source(
+    settings: Settings, files: list[Path], needs: Needs, formats: dict[str, str]
+) -> Source:
+    """Read `files` until they end, or until it is clear that they must be streamed."""
     limit = memory_limit(settings)
-    small = (
-        sum(path.stat().st_size for path in source_files(settings.data)) * _MOST_EXPANSION < limit
-    )
+    small = sum(path.stat().st_size for path in files) * _MOST_EXPANSION < limit
     tables = _counted(
-        read_tables(settings.data, needs, None if small else _batch_bytes(limit), formats)
+        read_tables(settings.data, needs, None if small else _batch_bytes(limit), formats, files)
     )
     held, size = deque[Table](), 0
     for table in tables:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxlogit import hosts
 from jaxlogit.tables.table import Array
 
 Weighted = tuple[Array, Array | None]
@@ -26,7 +27,7 @@ def _values(keys: Array) -> Array:
 
 def _totals(batches: Sequence[Weighted]) -> tuple[int, float]:
     sizes = [(len(values), len(values) if w is None else w.sum()) for values, w in batches]
-    return sum(rows for rows, _ in sizes), float(sum(weight for _, weight in sizes))
+    return hosts.summed((sum(rows for rows, _ in sizes), float(sum(w for _, w in sizes))))
 
 
 def _by_sorting(batches: Sequence[Weighted], ranks: Array) -> Array:
@@ -52,6 +53,7 @@ def _by_digits(batches: Sequence[Weighted], ranks: Array) -> Array:
             inside = prefixes[place] == heads
             amounts = 1.0 if weights is None else weights[inside]
             np.add.at(counts, (place[inside], digits[inside]), amounts)
+        counts = hosts.summed(counts)
         for target, row in enumerate(owner):
             present = np.flatnonzero(counts[row])
             running = np.cumsum(counts[row, present])
@@ -70,7 +72,7 @@ def quantiles(
     Without `interpolate`, each is the value that has that share of the weight before it.
     """
     n_rows, weight = _totals(batches)
-    select = _by_sorting if n_rows <= MOST_SORTED else _by_digits
+    select = _by_sorting if n_rows <= MOST_SORTED and hosts.count() == 1 else _by_digits
     if not interpolate:
         return select(batches, shares * weight + 1e-6)
     unit = 1.0 if repeated and weight > 1 else weight / n_rows

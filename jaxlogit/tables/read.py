@@ -76,12 +76,13 @@ def read_tables(
     needs: Needs,
     batch_bytes: int | None = None,
     formats: dict[str, str] | None = None,
+    files: list[Path] | None = None,
 ) -> Iterator[Table]:
     """Yield the rows of `data.path`: a table a file, or batches of about `batch_bytes` in memory.
 
     There is at least one table. `formats` receives what the columns showed, for `with_formats`.
     """
-    for table, _ in read_batches(Request(data, needs, batch_bytes), formats):
+    for table, _ in read_batches(Request(data, needs, batch_bytes), formats, files):
         yield table
 
 
@@ -100,17 +101,16 @@ def with_formats(settings: Settings, formats: dict[str, str]) -> Settings:
 
 
 def read_batches(
-    request: Request, formats: dict[str, str] | None = None
+    request: Request, formats: dict[str, str] | None = None, files: list[Path] | None = None
 ) -> Iterator[tuple[Table, dict[str, Any]]]:
     """Yield each table, and its kept columns as the file holds them."""
-    files = source_files(request.data)
+    files = files or source_files(request.data)
     readers: dict[str, ColumnReader] = {}
     first: Choice | None = None
     n_read = 0
     for path in files:
         n_before, sums = n_read, _Sums()
-        # Row numbers run on, so a later file's name says where its own begin.
-        source = f"{path.name} (which starts at row {n_read + 1})" if n_read else path.name
+        source = source_name(path.name, n_read)
         for piece in _pieces(path, request):
             if first is None:
                 first, readers = piece.choice, _column_readers(piece.choice, request, files)
@@ -133,6 +133,11 @@ def read_batches(
         if formats is not None and (found := reader.found_format()):
             formats[name] = found
     pa.default_memory_pool().release_unused()
+
+
+def source_name(file: str, rows_before: int) -> str:
+    """Row numbers run on across files, so a later file's name says where its own begin."""
+    return f"{file} (which starts at row {rows_before + 1})" if rows_before else file
 
 
 def _pieces(path: Path, request: Request) -> Iterator[Piece]:

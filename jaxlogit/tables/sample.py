@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from jaxlogit import hosts
 from jaxlogit.errors import InputError
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.expressions import Expression
@@ -40,7 +42,8 @@ class Sample:
         return is_text(Scope(next(self.batches[0].slices(1))).column(self.expression))
 
     def has_missing(self) -> bool:
-        return any(is_missing(Scope(batch).column(self.expression)).any() for batch in self.batches)
+        columns = (Scope(batch).column(self.expression) for batch in self.batches)
+        return any(hosts.gathered(any(is_missing(column).any() for column in columns)))
 
     def numbers(self) -> Sequence[Weighted]:
         """Return the values that are not missing, with their weights. There is at least one."""
@@ -52,7 +55,7 @@ class Sample:
             return values[known], None if weights is None else weights[known]
 
         parts: Sequence[Weighted] = Mapped(present, self.batches)
-        if not any(len(values) for values, _ in parts):
+        if not any(hosts.gathered(any(len(values) for values, _ in parts))):
             raise self.fault(f"{self.name!r} is missing in every training row. Leave it out.")
         return parts
 
@@ -61,14 +64,17 @@ class Sample:
 
     def moments(self) -> tuple[float, float]:
         """Return the mean, and the standard deviation as R's `sd` has it."""
-        n_rows, total, mean, squares = 0, 0.0, 0.0, 0.0
+        parts = []
         for values, weights in self.numbers():
-            if len(values):  # the batch's own moments are merged, so that no digits cancel
+            if len(values):  # the batches' own moments are merged, so that no digits cancel
                 weight = len(values) if weights is None else weights.sum()
                 own = values[0] + np.average(values - values[0], weights=weights)
-                shift, share = own - mean, weight / (total + weight)
-                squares += weight * np.average((values - own) ** 2, weights=weights)
-                squares += shift**2 * total * share
-                n_rows, total, mean = n_rows + len(values), total + weight, mean + shift * share
+                parts.append(
+                    (len(values), weight, own, np.average((values - own) ** 2, None, weights))
+                )
+        sizes, amounts, means, variances = np.array(list(chain(*hosts.gathered(parts)))).T
+        n_rows, total = sizes.sum(), amounts.sum()
+        mean = means[0] + np.average(means - means[0], weights=amounts)
+        squares = amounts @ (variances + (means - mean) ** 2)
         count = total if self.repeated and total > 1 else n_rows
         return float(mean), float(np.sqrt(squares / total * count / ((count - 1) or 1)))

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from jaxlogit import hosts
 from jaxlogit.errors import InputError, counted
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.expressions import Expression
@@ -90,11 +91,15 @@ def _quotas(first: int, count: int, shares: Array) -> Array:
 
 
 def _by_rows(batches: Sequence[Table], shares: Array, seed: int, strata: OfRows) -> OfRows:
-    by_stratum: dict[int, list[Array]] = {}
+    own: dict[int, list[Array]] = {}
     for batch in batches:
         draws, codes = _draws(batch.row_numbers(), seed), strata(batch)
         for code in np.flatnonzero(np.bincount(codes)).tolist():
-            by_stratum.setdefault(code, []).append(draws[codes == code])
+            own.setdefault(code, []).append(draws[codes == code])
+    by_stratum: dict[int, list[Array]] = {}
+    for share in hosts.gathered(own):
+        for code in list(share):
+            by_stratum.setdefault(code, []).extend(share.pop(code))
     cuts, first = np.zeros((max(by_stratum) + 1, len(shares)), np.int64), 0
     for code in sorted(by_stratum):
         draws = np.concatenate(by_stratum.pop(code))
@@ -132,6 +137,11 @@ def _group_counts(
         grown = grown.reshape(-1, width)
         grown[place[: len(keys)], : counts.shape[1]] += counts
         keys, counts = merged, grown
+    if len(shares := hosts.gathered((keys, counts))) > 1:
+        keys = np.unique(np.concatenate([own for own, _ in shares]))
+        counts = np.zeros((len(keys), max(rows.shape[1] for _, rows in shares)), np.int64)
+        for own, rows in shares:
+            counts[np.searchsorted(keys, own), : rows.shape[1]] += rows
     return keys, counts
 
 
@@ -238,7 +248,7 @@ def _outer_folds(
     shares = np.array([1 - test, test]) if holdout else np.full(n_folds, 1 / n_folds)
     if group:
         keys, counts = _group_counts(batches, group, strata)
-    if (count := len(keys) if group else sum(map(len, batches))) < n_folds:
+    if (count := len(keys) if group else hosts.summed(sum(map(len, batches)))) < n_folds:
         raise _too_few(n_folds, count, "group" if group else "row")
     for repeat in range(split.repeats or 1):
         seed = (split.seed or 0) + (repeat << 40)
@@ -282,7 +292,7 @@ def inner_folds_of(
     strata = _no_strata if strata is None or (split and split.stratify is False) else strata
     if group:
         keys, counts = _group_counts(batches, group, strata)
-    n_folds = min(n_folds, len(keys) if group else sum(map(len, batches)))
+    n_folds = min(n_folds, len(keys) if group else hosts.summed(sum(map(len, batches))))
     if n_folds < 2:
         raise InputError(
             f"the training rows are a single {'group' if group else 'row'}, so they have no inner "

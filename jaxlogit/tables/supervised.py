@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxlogit import hosts
 from jaxlogit.settings import EncodingSettings
 from jaxlogit.tables.encodings import (
     Category,
@@ -70,7 +71,7 @@ class Supervisor:
             for y, amount in amounts:
                 places = np.ravel_multi_index((*cell, y), counts.shape)
                 np.add.at(counts.reshape(-1), places, amount)
-        return counts
+        return hosts.summed(counts)
 
     def learn(
         self, factor: str, sample: Sample, category: Category, settings: EncodingSettings
@@ -78,7 +79,7 @@ class Supervisor:
         kind: Any = settings.kind
         counts, smoothing = self._counts(sample, category), settings.smoothing or SMOOTHING[kind]
         if not sample.repeated:
-            smoothing *= sum(category.weights) / sum(map(len, sample.batches))
+            smoothing *= sum(category.weights) / hosts.summed(sum(map(len, sample.batches)))
         overall, parts = counts.sum(axis=(0, 1)), np.arange(len(counts))
         sources = [parts < part if self.folds.forward else parts != part for part in parts]
         outside = [_scores(kind, counts[used].sum(axis=0), overall, smoothing) for used in sources]
