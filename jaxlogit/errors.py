@@ -36,6 +36,10 @@ class ConvergenceError(JaxlogitError, RuntimeError):
     exit_status = 3
 
 
+class ProcessLostError(JaxlogitError, RuntimeError):
+    """Another process of a distributed run has ended."""
+
+
 def printable(text: str) -> str:
     """Return `text` with characters that would steer a terminal written as escapes."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)

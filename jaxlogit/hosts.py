@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from jaxlogit.errors import InputError, JaxlogitError
+from jaxlogit.errors import InputError, JaxlogitError, ProcessLostError
 
 T = TypeVar("T")
 
@@ -120,7 +120,7 @@ def _exchange(message: Any) -> list[Any]:
     except (JaxRuntimeError, ValueError) as error:
         reason = str(error).splitlines()[0]
         raise _ElsewhereError(
-            JaxlogitError(f"another process was lost ({reason}). Run the job again.", KEY)
+            ProcessLostError(f"another process was lost ({reason}). Run the job again.", KEY)
         ) from None
     return [pickle.loads(part[:size]) for part, size in zip(parts, sizes, strict=True)]
 

@@ -66,7 +66,7 @@ def random_design(random, likelihood):
                 random.normal(size=n_rows).round(random.choice([0, 2])),
             ]
         ).astype(float)
-        strength = random.choice([0.3, 1.0, 3.0])
+        strength = random.choice([0.3, 1.0, 3.0, 8.0])
         scores = strength * X @ random.normal(size=(3, n_classes))
         y = (scores + random.gumbel(size=scores.shape)).argmax(axis=1)
         groups = np.arange(n_rows) // 4

@@ -1,6 +1,7 @@
 """The `jaxlogit` command. Commands import what they need late, so that help and faults are quick."""
 
 import io
+import os
 import re
 import sys
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from jaxlogit.app.compile_cache import use_compile_cache
-from jaxlogit.errors import JaxlogitError, printable
+from jaxlogit.errors import JaxlogitError, ProcessLostError, printable
 from jaxlogit.version import __version__
 
 app = typer.Typer(
@@ -171,5 +172,7 @@ def main() -> None:
     try:
         app(arguments, prog_name="jaxlogit")
     except JaxlogitError as error:
-        print(printable(str(error)), file=sys.stderr)
+        print(printable(str(error)), file=sys.stderr, flush=True)
+        if isinstance(error, ProcessLostError):  # JAX's own exit would wait for it, and then abort
+            os._exit(error.exit_status)
         sys.exit(error.exit_status)

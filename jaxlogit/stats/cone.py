@@ -6,15 +6,19 @@ their solution breaks are added until there are none.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from jaxlogit.errors import ConvergenceError
 from jaxlogit.tables.table import Array
 
 Margins = Callable[[Array, Array], Array]
 """Given directions as columns and the numbers of some margins, gives each margin's values."""
 
 _ZERO = 1e-9
+# A function has changed sign if it falls this far, which is beyond the tolerance of HiGHS.
+_TURNED = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,33 +31,34 @@ class Cone:
     direction: Array
     """The shortest direction that makes each strict margin at least 1, in that basis."""
     distinct: Array
-    working: Array
+    """The numbers of the strict margins, less repeats."""
+    chosen: Array
+    """Those of the working set."""
     margins: Margins
 
     def signs(self, functions: Array) -> Array:
         """Return the sign that each linear function has all over the cone's inside, or else 0."""
-        rows = _unit_rows(self.working)
-        signs = np.zeros(len(functions))
-        for number, function in enumerate(_unit_rows(functions)):
-            sign = np.sign(function @ self.direction)
-            if abs(function @ self.direction) < _ZERO * np.linalg.norm(self.direction):
+        functions, chosen = _unit_rows(functions), self.chosen
+        rows = _unit_rows(self.margins(self.span, chosen))
+        along = functions @ self.direction / np.linalg.norm(self.direction)
+        signs = np.sign(along) * (np.abs(along) > _ZERO)
+        functions = functions * signs[:, None]
+        # A function that is a margin, as that of a separated level usually is, cannot fall.
+        unsettled = (signs != 0) & ((functions @ rows.T).max(axis=1) < 1 - 1e-14)
+        while unsettled.any():
+            function = functions[unsettled.argmax()]
+            turn = _solved(function, -rows, np.zeros(len(rows)), (-1, 1))
+            if function @ turn > -_TURNED:
+                unsettled &= functions @ function < 1 - 1e-14
                 continue
-            definite = (rows @ (sign * function)).max() > 1 - 1e-14
-            while not definite:
-                # By Farkas's lemma a function is a sum of margins, or what is left of it is a
-                # direction that keeps the margins and turns the function's sign.
-                shares, _ = _nonnegative_least_squares(rows.T, sign * function)
-                turn = rows.T @ shares - sign * function
-                definite = np.linalg.norm(turn) < 1e-7
-                turn /= max(np.linalg.norm(turn), _ZERO)
-                values = self.margins(self.span @ turn[:, None], self.distinct)[:, 0]
-                broken = _worst(values, -1e-7 * np.abs(values).max(), len(turn))
-                added = _unit_rows(self.margins(self.span, self.distinct[broken]))
-                added = added[added @ turn < -1e-7]
-                if not len(added):
-                    break
-                rows = np.vstack([rows, added])
-            signs[number] = sign * definite
+            values = self.margins(self.span @ turn[:, None], self.distinct)[:, 0]
+            broken = np.setdiff1d(self.distinct[_worst(values, -_ZERO, len(turn))], chosen)
+            if len(broken):
+                chosen = np.concatenate([chosen, broken])
+                rows = np.vstack([rows, _unit_rows(self.margins(self.span, broken))])
+            else:  # the direction is in the cone, so every sign that it turns is open
+                turned = unsettled & (functions @ turn <= -_TURNED / 2)
+                signs[turned], unsettled[turned] = 0.0, False
         return signs
 
 
@@ -88,7 +93,7 @@ def find_cone(margins: Margins, n_margins: int, span: Array, weights: Array) -> 
             values = margins(span @ direction[:, None], distinct)[:, 0]
             broken = np.setdiff1d(distinct[_worst(values, 1 - 1e-6, rank)], chosen)
             if not len(broken):
-                return Cone(span, strict, direction, distinct, working, margins)
+                return Cone(span, strict, direction, distinct, chosen, margins)
             chosen = np.concatenate([chosen, broken])
     return None
 
@@ -107,19 +112,15 @@ def _null_space(matrix: Array) -> Array:
     return vectors[np.count_nonzero(values > _ZERO * values[0]) :].T
 
 
-def _nonnegative_least_squares(matrix: Array, target: Array) -> tuple[Array, float]:
-    from scipy.optimize import nnls
-
-    return nnls(matrix, target, maxiter=50 * max(matrix.shape))
-
-
 def _shortest_direction(margins: Array) -> Array | None:
     """Return the shortest u with margins @ u >= 1, or None if none is found and verified."""
+    from scipy.optimize import nnls
+
     lengths = np.linalg.norm(margins, axis=1)
     # Lawson and Hanson's least-distance programme.
     system = np.vstack([margins.T, np.full(len(margins), lengths.min())]) / lengths
     target = np.eye(len(system))[-1]
-    shares, distance = _nonnegative_least_squares(system, target)
+    shares, distance = nnls(system, target, maxiter=50 * max(system.shape))
     if distance < 1e-10:
         return None
     # Solving for the binding margins is more accurate than scaling up the small residual.
@@ -131,16 +132,27 @@ def _shortest_direction(margins: Array) -> Array | None:
 def _rising_margins(margins: Array) -> tuple[Array, Array]:
     """Return the margins that can rise while none falls, and a direction that raises them all."""
     from scipy import sparse
-    from scipy.optimize import linprog
 
     count, rank = margins.shape
-    solved = linprog(
+    solution = _solved(
         np.r_[np.zeros(rank), -np.ones(count)],
-        A_ub=sparse.hstack([sparse.csr_array(-margins), sparse.eye_array(count)]),
-        b_ub=np.zeros(count),
-        bounds=[(None, None)] * rank + [(0, 1)] * count,
-        method="highs",
+        sparse.hstack([sparse.csr_array(-margins), sparse.eye_array(count)]),
+        np.zeros(count),
+        [(None, None)] * rank + [(0, 1)] * count,
     )
-    if not solved.success:
-        raise ArithmeticError(f"the linear programme failed: {solved.message}")
-    return solved.x[rank:] > 0.5, solved.x[:rank]
+    return solution[rank:] > 0.5, solution[:rank]
+
+
+def _solved(costs: Array, matrix: Any, limits: Array, bounds: Any) -> Array:
+    """Return the x within `bounds` that minimises costs @ x, with matrix @ x <= limits."""
+    from scipy.optimize import linprog
+
+    for options in ({"primal_feasibility_tolerance": _ZERO}, {"presolve": False}):
+        solved = linprog(costs, matrix, limits, bounds=bounds, options=options)
+        if solved.success:
+            return solved.x
+    raise ConvergenceError(
+        "the data are so nearly separated that rounding cannot tell. Set `penalty: firth`, or "
+        "leave out the terms that almost give the outcome.",
+        "model.formula",
+    )
