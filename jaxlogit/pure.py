@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlogit.core.terms import row_derivatives
 from jaxlogit.likelihoods import Likelihood
 from jaxlogit.likelihoods.family import Family
 
@@ -64,16 +65,23 @@ class _Model(NamedTuple):
     def objective(self, theta: Array, data: _Data) -> Array:
         return jnp.sum(data.ridge * theta**2) / 2 - self.log_likelihood(theta, data)
 
-    def hessian(self, theta: Array, data: _Data) -> Array:
+    def derivatives(self, theta: Array, data: _Data) -> tuple[Array, Array, Array]:
+        """Return the objective, its gradient and its Hessian."""
         if self.family.likelihood.grouped:
-            return jax.hessian(self.objective)(theta, data)
-        rows = jax.vmap(jax.hessian(self.family.row))(
-            self.inputs(theta, data), data.y, data.columns
-        )
-        size, width = self.family.size, data.X.shape[1]
-        grams = _grams(data.X, -rows.reshape(len(rows), -1).T * data.weights)
+            hessian = jax.hessian(self.objective)(theta, data)
+            return *jax.value_and_grad(self.objective)(theta, data), hessian
+        of_rows = jax.vmap(partial(row_derivatives, self.family), out_axes=-1)
+        parts = of_rows(self.inputs(theta, data), data.y, data.columns)
+        value, score, information = (part * data.weights for part in parts)
+        size, width, pull = self.family.size, data.X.shape[1], data.ridge * theta
+        grams = _grams(data.X, information.reshape(size**2, -1))
         whole = grams.reshape(size, size, width, width).swapaxes(1, 2).reshape(size * width, -1)
-        return whole[np.ix_(self.free, self.free)] + jnp.diag(data.ridge)
+        return (
+            jnp.sum(pull * theta) / 2 - value.sum(),
+            pull - jnp.matmul(score, data.X, precision=_EXACT).ravel()[self.free],
+            (whole if len(whole) == len(theta) else whole[np.ix_(self.free, self.free)])
+            + jnp.diag(data.ridge),
+        )
 
     def feasible(self, theta: Array) -> Array:
         extras, (low, high) = theta[len(theta) - self.family.n_extras :], self.family.limits
@@ -114,9 +122,9 @@ def _minimise(model: _Model, data: _Data, theta: Array, max_iterations: int) -> 
 
     def advance(state: tuple[Any, ...]) -> tuple[Any, ...]:
         best, trial, damping, _, iteration = state
-        value, gradient = jax.value_and_grad(model.objective)(trial, data)
+        value, gradient, hessian = model.derivatives(trial, data)
         better = model.feasible(trial) & (value <= best[1] + 100 * rounding * jnp.abs(best[1]))
-        candidate = trial, value, gradient, model.hessian(trial, data)
+        candidate = trial, value, gradient, hessian
         best = jax.tree.map(partial(jnp.where, better), candidate, best)
         lighter = jnp.where(damping > 1e-3, damping / 10, 0.0)
         damping = jnp.where(better, lighter, jnp.maximum(10 * damping, 1e-2))
@@ -202,11 +210,12 @@ def fit(
         return jnp.column_stack([matrix[:, 0] - shift, slopes]).reshape(-1)[model.free]
 
     estimates, change = to_user(theta), jax.jacfwd(to_user)(theta)
+    value, _, hessian = model.derivatives(theta, data)
     n_coefficients = len(theta) - family.n_extras
     return Fit(
         estimates[:n_coefficients].reshape((k, -1) if k > 1 else -1),
         family.parameters(estimates[n_coefficients:]),
-        jnp.matmul(change, _solve(model.hessian(theta, data), change.T), precision=_EXACT),
-        model.log_likelihood(theta, data),
+        jnp.matmul(change, _solve(hessian, change.T), precision=_EXACT),
+        jnp.sum(data.ridge * theta**2) / 2 - value,
         last_step <= _tolerance(theta),
     )

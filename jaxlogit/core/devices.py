@@ -83,7 +83,7 @@ def in_threads(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
             return function(item)
 
     items = list(items)
-    return list(parallel_map(call, items, ahead=len(items)))
+    return [call(items[0])] if len(items) == 1 else list(parallel_map(call, items, len(items)))
 
 
 def to_host(array: Any) -> np.ndarray:

@@ -1,9 +1,11 @@
 """Compiled loops over the blocks of a chunk, which sum rows' terms over the coefficients."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from enum import IntEnum
-from functools import lru_cache, partial
+from functools import partial
+from threading import Thread
 from typing import Any, NamedTuple
 
 import jax
@@ -148,7 +150,7 @@ def _add_chunk(job: _Job, total: Any, chunk: Chunk, inputs: tuple[Frame, Argumen
             result["fourth"] = _add_fourth_powers(total["fourth"], block, rows.weights)
         return result
 
-    return _over_blocks(job, chunk, frame, add, total)
+    return _over_blocks(job, chunk, frame, add, _zeros(job, jnp.zeros) if total is None else total)
 
 
 def _add_fourth_powers(total: dict[str, Array], block: Block, weights: Array) -> dict[str, Array]:
@@ -168,13 +170,35 @@ def _information(job: _Job, rows: Rowset, arguments: Arguments, chunk: Chunk) ->
     return -jax.hessian(value)(jnp.concatenate([arguments.coefficients.T.ravel(), extras]))
 
 
-@lru_cache(maxsize=256)
-def _zeros_kernel(job: _Job, device: Any) -> Callable[[], Any]:
-    shapes = job.shapes()
-    return jax.jit(
-        lambda: jax.tree.map(jnp.zeros, shapes, is_leaf=lambda node: isinstance(node, tuple)),
-        out_shardings=jax.sharding.SingleDeviceSharding(device),
-    )
+def _zeros(job: _Job, zeros: Callable[[Any], Any]) -> Any:
+    return jax.tree.map(zeros, job.shapes(), is_leaf=lambda node: isinstance(node, tuple))
+
+
+def _empty_total(job: _Job, rows: Rows, device: Any) -> Any:
+    """Return the total before any chunk. One small chunk makes its own, which saves transfers."""
+    if rows.n_rows <= LARGEST_CPU_BLOCK:
+        return None
+    return jax.device_put(_zeros(job, np.zeros), device, may_alias=False)
+
+
+_begun: set[Any] = set()
+
+
+def compile_ahead(rows: Rows, family: Family, frame: Frame, arguments: Arguments) -> None:
+    """Start to compile the log-likelihood's kernels on another core, once for each shape."""
+    orders = [Order.GRADIENT] if family == Family(logit) else [Order.EXACT, Order.GRADIENT]
+    width, chunk = len(arguments.coefficients), rows.pieces[0].chunk
+    jobs = [_job(rows, frame, width, terms.log_likelihood, family, order) for order in orders]
+
+    def compile_all() -> None:
+        with suppress(Exception):  # the fit itself will meet the fault, and report it
+            for job in jobs:
+                zeros = partial(_empty_total, job, rows)
+                rows.compile(partial(_add_chunk, job), zeros, (frame, arguments))
+
+    if (key := (jobs[0], chunk.capacity, chunk.row_major)) not in _begun:
+        _begun.add(key)
+        Thread(target=compile_all).start()
 
 
 def sum_terms(
@@ -183,9 +207,7 @@ def sum_terms(
     """Return the sum over `rows` of the terms that `of` gives."""
     k, width = family.n_predictors, len(arguments.coefficients)
     job = _job(rows, frame, width, of, family, order)
-    total = rows.sum(
-        partial(_add_chunk, job), lambda device: _zeros_kernel(job, device)(), (frame, arguments)
-    )
+    total = rows.sum(partial(_add_chunk, job), partial(_empty_total, job, rows), (frame, arguments))
     product = finish_product(total["product"], frame.positions, width)
     matrix = total.get("direct")
     if "gram" in total:

@@ -16,6 +16,8 @@ from jaxlogit.tables.table import Array
 
 # Up to this many multiply-adds, a Hessian costs little more than the call itself.
 _TRIVIAL_WORK = 2e7
+# Below this many, float32 saves less time than a further kernel takes to compile.
+_WORTH_FLOAT32 = 2e10
 
 
 class Point(NamedTuple):
@@ -62,20 +64,35 @@ class NegativeLogLikelihood:
         return self.basis.kernel_index[self.free]
 
     @cached_property
+    def _columns(self) -> Array:
+        """Each free entry's column in the kernel. That of an extra is the constant."""
+        coefficient = self.free < self.basis.n_coefficients
+        return np.where(coefficient, self._index % self.basis.kernel_width, 0)
+
+    @cached_property
     def _units(self) -> Array:
         return self.basis.units[self.free]
 
     @cached_property
-    def hessian_cost(self) -> float:
+    def _work(self) -> tuple[float, float]:
+        """A row's work for the gradient and for the Hessian, in multiply-adds of a matrix product.
+
+        Reading a cell or scattering one costs many of those.
+        """
         k, n_slots = self.basis.family.n_predictors, self.rows.n_slots
         n_dense, pairs = len(self.basis.frame.positions), k * (k + 1) / 2
-        # In multiply-adds of a matrix product; reading a cell or scattering one costs far more.
         gradient = 20 * n_dense + k * (300 + 2 * n_dense + 60 * n_slots)
-        hessian = pairs * (0.4 * n_dense**2 + 10 * n_dense * (1 + 2 * n_slots) + 50 * n_slots**2)
-        if self.rows.n_rows * hessian < _TRIVIAL_WORK and len(self.free) < 200:
+        return gradient, pairs * (
+            0.4 * n_dense**2 + 10 * n_dense * (1 + 2 * n_slots) + 50 * n_slots**2
+        )
+
+    @cached_property
+    def hessian_cost(self) -> float:
+        (gradient, hessian), n_free = self._work, len(self.free)
+        if self.rows.n_rows * hessian < _TRIVIAL_WORK and n_free < 200:
             return 0.0
-        factoring = len(self.free) ** 2 * (len(self.free) / 3 + 400)
-        return (hessian + 50 * n_dense + factoring / self.rows.n_rows) / gradient
+        factoring = n_free**2 * (n_free / 3 + 400) / self.rows.n_rows
+        return (hessian + 50 * len(self.basis.frame.positions) + factoring) / gradient
 
     def whole(self, theta: Array) -> Array:
         """Return the whole vector, with `theta` in its free entries."""
@@ -110,14 +127,15 @@ class NegativeLogLikelihood:
         return sums._replace(vector=self.restrict(sums.vector), matrix=matrix)
 
     def __call__(self, theta: Array, order: Order) -> Point:
+        if order == Order.ROUGH and self.rows.n_rows * self._work[1] < _WORTH_FLOAT32:
+            order = Order.EXACT
         sums = self.total(terms.log_likelihood, self.arguments(theta), order)
         defined = np.isfinite(sums.value) and np.isfinite(sums.vector).all()
         reach = None
         if sums.fourth_powers is not None:
             # The fourth root of a sum of fourth powers is at least the largest of them.
-            columns = np.maximum((sums.fourth_powers / self.unit) ** 0.25, 0.0)
-            per_entry = np.append(np.tile(columns, self.basis.family.n_predictors), 1.0)
-            reach = np.maximum(per_entry.take(self._index, mode="clip") / self._units, 1.0)
+            largest = (sums.fourth_powers[self._columns] / self.unit) ** 0.25
+            reach = np.maximum(largest / self._units, 1.0)
         return Point(-sums.value if defined else np.inf, -sums.vector, sums.matrix, reach)
 
 

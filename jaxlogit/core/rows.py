@@ -56,11 +56,11 @@ class Rows:
         Each lane takes a fixed share of the chunks, so the same fit gives the same bits.
         """
         n_pieces, started = len(self.pieces), time.monotonic()
-        n_lanes = min(self.placement.lanes, n_pieces)
+        n_lanes, on_cpu = min(self.placement.lanes, n_pieces), self.placement.on_cpu
 
         def run(lane: int) -> Any:
             device = self._device(lane)
-            sent = arguments if n_pieces <= 2 * n_lanes else jax.device_put(arguments, device)
+            sent = arguments if on_cpu else jax.device_put(arguments, device)
             total = zeros(device)
             for number in range(lane, n_pieces, n_lanes):
                 piece = self._piece(number)
@@ -71,12 +71,22 @@ class Rows:
                 total = add(total, chunk, sent)
                 if not lane:
                     progress.report_rows(self.n_rows * number // n_pieces, self.n_rows, started)
-            return jax.tree.map(to_host, total)
+            return jax.tree.map(np.asarray if on_cpu else to_host, total)
 
         totals = in_threads(run, range(n_lanes))
         if n_lanes > 1:
             totals[0] = jax.tree.map(lambda *parts: sum(parts[1:], parts[0]), *totals)
         return hosts.summed(totals[0])
+
+    def compile(
+        self, add: Callable[[Any, Chunk, Any], Any], zeros: Callable[[Any], Any], arguments: Any
+    ) -> None:
+        """Have `add` compiled, by giving it a chunk with no rows."""
+        device = self._device(0)
+        with jax.enable_x64():
+            empty = jax.device_put(np.zeros(2, np.int32), device)
+            sent = arguments if self.placement.on_cpu else jax.device_put(arguments, device)
+            add(zeros(device), replace(self._piece(0).load(device), extent=empty), sent)
 
     def map(self, function: Callable[[Chunk], Any]) -> Iterator[tuple[np.ndarray, Any]]:
         """Yield the positions of each chunk's rows, and the values that `function` gives them."""

@@ -6,6 +6,7 @@ The kernels carry them over to the coefficients.
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -86,16 +87,21 @@ def log_likelihood(family: Family, rows: Rowset, arguments: Arguments, group_siz
     return Terms(*(_weighted(rows.weights, part) for part in _derivatives(family, rows, z)))
 
 
+def row_derivatives(
+    family: Family, z: Array, y: Array, columns: dict[str, Array]
+) -> tuple[Array, Array, Array]:
+    """Return one row's log-probability, score and information, from one evaluation."""
+
+    def score(z: Array) -> tuple[Array, tuple[Array, Array]]:
+        value, gradient = jax.value_and_grad(family.row)(z, y, columns)
+        return gradient, (value, gradient)
+
+    hessian, (value, gradient) = jax.jacfwd(score, has_aux=True)(z)
+    return value, gradient, -hessian
+
+
 def _derivatives(family: Family, rows: Rowset, z: Array) -> tuple[Array, Array, Array]:
-    def of_row(z: Array, y: Array, columns: dict[str, Array]) -> tuple[Array, Array, Array]:
-        def score(z: Array) -> tuple[Array, tuple[Array, Array]]:
-            value, gradient = jax.value_and_grad(family.row)(z, y, columns)
-            return gradient, (value, gradient)
-
-        hessian, (value, gradient) = jax.jacfwd(score, has_aux=True)(z)
-        return value, gradient, -hessian
-
-    return _each_row(of_row, rows, z)
+    return _each_row(partial(row_derivatives, family), rows, z)
 
 
 def input_covariance(family: Family, rows: Rowset, arguments: Arguments) -> Array:

@@ -26,6 +26,7 @@ from jaxlogit.model.solution import Solution, check_solver, solve
 from jaxlogit.model.statistics import fit_statistics
 from jaxlogit.model.threshold import choose_threshold
 from jaxlogit.model.training import Training, learn_training
+from jaxlogit.solvers.blas import FASTER_ON_ONE_THREAD, one_thread
 from jaxlogit.tables.encoder import Encoder, FormulaEncoder
 from jaxlogit.tables.recipe import Dropped, Recipe
 from jaxlogit.tables.table import Table
@@ -94,7 +95,8 @@ def fit_prepared(prepared: Prepared, warm: Model | None = None) -> Model:
     training = learn_training(
         prepared.recipe, prepared.batches, prepared.matrix_columns, prepared.store
     )
-    model = model_of(solve(training, _warm_start(training, warm)), prepared.dropped)
+    with one_thread(training.used.size in FASTER_ON_ONE_THREAD):
+        model = model_of(solve(training, _warm_start(training, warm)), prepared.dropped)
     model.scorer = replace(model.scorer, threshold=choose_threshold(model.scorer, training))
     return model
 

@@ -27,11 +27,11 @@ __all__ = [
 class Settings(Section):
     """A whole config."""
 
-    data: DataSettings = DataSettings()
+    data: DataSettings = Field(default_factory=DataSettings)
     model: ModelSettings
     encodings: dict[Label, EncodingSettings] = {}
     split: SplitSettings | None = None
-    solver: SolverSettings = SolverSettings()
-    inference: InferenceSettings = InferenceSettings()
-    evaluation: EvaluationSettings = EvaluationSettings()
+    solver: SolverSettings = Field(default_factory=SolverSettings)
+    inference: InferenceSettings = Field(default_factory=InferenceSettings)
+    evaluation: EvaluationSettings = Field(default_factory=EvaluationSettings)
     report: bool = Field(True, description="Write `report.html`.")

@@ -12,6 +12,9 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
+# Sizes of a matrix. Below these BLAS starts no threads, and above them they pay.
+FASTER_ON_ONE_THREAD = range(64, 1500)
+
 _lock = Lock()
 _limits: list[Any] = []
 """One entry for each context that is open in any thread. The first restores the setting."""

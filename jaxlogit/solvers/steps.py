@@ -6,14 +6,12 @@ from typing import Protocol
 import numpy as np
 from scipy.linalg import lapack
 
-from jaxlogit.solvers.blas import one_thread
+from jaxlogit.solvers.blas import FASTER_ON_ONE_THREAD, one_thread
 from jaxlogit.tables.table import Array
 
 # Below this share of its diagonal entry, a pivot is mostly rounding.
 _SMALLEST_PIVOT = 1e-13
 _MOST_PAIRS = 30
-# Below these sizes BLAS starts no threads, and above them they pay.
-_FASTER_ON_ONE_THREAD = range(64, 800)
 
 Pair = tuple[Array, Array, float]
 """A step, the change in the gradient along it, and their product."""
@@ -42,7 +40,7 @@ class Factor:
 
     def __init__(self, hessian: Array) -> None:
         diagonal = np.abs(hessian.diagonal())
-        with one_thread(len(hessian) in _FASTER_ON_ONE_THREAD):
+        with one_thread(len(hessian) in FASTER_ON_ONE_THREAD):
             self.lower, failed = lapack.dpotrf(hessian.T, lower=True, clean=False)
         self.singular = bool(failed) or bool(
             (self.lower.diagonal() ** 2 <= _SMALLEST_PIVOT * diagonal).any()
@@ -53,7 +51,7 @@ class Factor:
             largest = np.abs(hessian).max(axis=0)
             least = largest * (largest / max(largest.max(), 1e-200))
             size = np.sqrt(np.maximum(np.maximum(diagonal, least), 1e-30 * largest.max() + 1e-200))
-            with one_thread(len(size) < _FASTER_ON_ONE_THREAD.stop):
+            with one_thread(len(size) < FASTER_ON_ONE_THREAD.stop):
                 values, vectors = np.linalg.eigh(hessian / size / size[:, None])
             repaired = (vectors * np.maximum(np.abs(values), 1e-10 * len(size))) @ vectors.T
             self.lower = lapack.dpotrf(repaired, lower=True)[0] * size[:, None]
@@ -62,7 +60,7 @@ class Factor:
         return lapack.dpotrs(self.lower, right, lower=True)[0]
 
     def inverse(self) -> Array:
-        with one_thread(len(self.lower) in _FASTER_ON_ONE_THREAD):
+        with one_thread(len(self.lower) in FASTER_ON_ONE_THREAD):
             lower = np.tril(lapack.dpotri(self.lower, lower=True)[0])
         return lower + np.tril(lower, -1).T
 

@@ -19,6 +19,7 @@ _LEAST_L1_SHARE = 1e-3
 # What is left after a last correction is a small part of it: under glmnet's 1e-7 of the deviance.
 _ACCURACY = 1e-6
 _ACCURACY_WHEN_CHEAP = 1e-10
+_ROUNDING = 1e-14
 
 
 def null_fit(problem: Restrained) -> Array:
@@ -61,7 +62,7 @@ def walk(
     stages = (unit._replace(l1=unit.l1 * strength, l2=unit.l2 * strength) for strength in strengths)
     if not problem.matrix_free:
         accuracy = _ACCURACY if objective.hessian_cost else _ACCURACY_WHEN_CHEAP
-        accuracy = min(accuracy, tolerance**2) if tolerance else accuracy
+        accuracy = min(accuracy, max(tolerance**2, _ROUNDING)) if tolerance else accuracy
         thetas = follow(objective, null[free], stages, accuracy, problem.family.concave)
         yield from map(objective.whole, thetas)
         return

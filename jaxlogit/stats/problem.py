@@ -10,7 +10,7 @@ import numpy as np
 from jaxlogit import hosts
 from jaxlogit.core.basis import Basis
 from jaxlogit.core.devices import place
-from jaxlogit.core.kernels import power_sums
+from jaxlogit.core.kernels import compile_ahead, power_sums
 from jaxlogit.core.objective import NegativeLogLikelihood
 from jaxlogit.core.packing import Piece, stored_positions
 from jaxlogit.core.rows import Rows
@@ -142,6 +142,9 @@ def build_problem(
     if examine and first.groups is None:
         rates = sampling_rates(totals.n_rows, totals.class_rows, design.width)
     loaded = load_rows(batches, first, totals.batch_rows, placement, rates, store())
+    if loaded.sample is not None:
+        basis = _centred(family, used, positions, loaded.centres)
+        compile_ahead(loaded.rows, family, basis.frame, basis.arguments(np.zeros(basis.size)))
     if examine:
         columns = _examined(loaded, family, used, positions, totals.weight, shrunk)
     else:
