@@ -129,7 +129,7 @@ class Packer:
         if not placement.on_cpu:
             capacity = int(
                 np.clip(
-                    power_of_two((2**27 if on_accelerator(design.dense) else 2**25) / cells),
+                    power_of_two((2**26 if on_accelerator(design.dense) else 2**25) / cells),
                     2**12,
                     2**20,
                 )

@@ -17,7 +17,7 @@ def checked(model: ModelState) -> ModelState:
 
 def _scorer_checks(scorer: Scorer) -> dict[str, bool]:
     outcome, encoder, direction = scorer.outcome, scorer.encoder, scorer.direction
-    count = len(outcome.classes)
+    count, recipe = len(outcome.classes), scorer.recipe
     allowed = {"binary": count == 2, "classes": count >= 2, "ordered": count >= 2}
     outcomes = scorer.family.likelihood.outcomes
     return {
@@ -31,7 +31,8 @@ def _scorer_checks(scorer: Scorer) -> dict[str, bool]:
         "its direction of separation does not match its coefficients": direction is None
         or (direction.shape == scorer.estimates.shape and bool(np.isfinite(direction).all())),
         "its encodings do not match its formula": not isinstance(encoder, FormulaEncoder)
-        or encoder.encodings.keys() == scorer.recipe.factors.keys(),
+        or encoder.encodings.keys() - recipe.indicators().keys()
+        == recipe.factors.keys() - recipe.indicators().keys(),
     }
 
 

@@ -12,8 +12,10 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
+from jaxlogit.threads import n_cores
+
 # Sizes of a matrix. Below these BLAS starts no threads, and above them they pay.
-FASTER_ON_ONE_THREAD = range(64, 1500)
+FASTER_ON_ONE_THREAD = range(64, 1500 if n_cores() <= 4 else 400)
 
 _lock = Lock()
 _limits: list[Any] = []

@@ -142,7 +142,7 @@ def build_problem(
     if examine and first.groups is None:
         rates = sampling_rates(totals.n_rows, totals.class_rows, design.width)
     loaded = load_rows(batches, first, totals.batch_rows, placement, rates, store())
-    if loaded.sample is not None:
+    if loaded.sample is not None and placement.on_cpu:  # a GPU times its kernels as it compiles
         basis = _centred(family, used, positions, loaded.centres)
         compile_ahead(loaded.rows, family, basis.frame, basis.arguments(np.zeros(basis.size)))
     if examine:

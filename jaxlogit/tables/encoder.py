@@ -55,6 +55,17 @@ class _Product:
         return {*self.categories, *(name for name, _ in self.numeric)}
 
 
+def _columns_of(positions: Array, codes: Array) -> Array:
+    """Return `positions[codes]`. With the first level as the reference, arithmetic is far quicker."""
+    worthwhile = len(codes) >= 2**14 and not positions[0] and positions[1]
+    if not worthwhile or (np.diff(positions[1:-1]) != 1).any() or codes.max() == len(positions) - 1:
+        return positions.take(codes)
+    columns = codes.astype(positions.dtype)
+    columns += positions[1] - 1
+    columns *= codes > 0
+    return columns
+
+
 class FormulaEncoder:
     """The design of a recipe's formulas, given what its factors learned."""
 
@@ -217,7 +228,7 @@ class FormulaEncoder:
         for part in self._products:
             values = self._values(part, numeric)
             if len(part.categories) == 1:
-                slots.append(Slot(part.positions.take(codes[part.categories[0]]), values))
+                slots.append(Slot(_columns_of(part.positions, codes[part.categories[0]]), values))
             elif part.categories:
                 slots.append(Slot(part.positions[tuple(codes[n] for n in part.categories)], values))
             else:

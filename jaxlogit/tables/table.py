@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from jaxlogit.errors import InputError, suggest
@@ -85,6 +86,10 @@ def count_codes(codes: Array, n_levels: int, weights: Array | None = None) -> Ar
         above = [len(codes), np.count_nonzero(codes)]
         above += [np.count_nonzero(codes > level) for level in range(1, n_levels - 1)]
         return -np.diff([*above[:n_levels], 0])
+    if weights is None and len(codes) > SLICE_ROWS:  # unlike bincount, Arrow runs in many threads
+        found, counts = pc.value_counts(codes), np.zeros(n_levels, int)
+        counts[found.field("values").to_numpy()] = found.field("counts").to_numpy()
+        return counts
     return np.bincount(codes, weights, n_levels)
 
 
