@@ -1,6 +1,6 @@
 """Times fits side by side with scikit-learn, its Intel extension, glum and statsmodels.
 
-    python benchmarks/fits.py [--other] [--all-peers] [--scale 0.1] [PART OF A NAME ...]
+    python benchmarks/fits.py [--other] [--scale 0.1] [PART OF A NAME ...]
 
 Ours includes standard errors and the check for separation. A peer runs at the loosest tolerance that
 comes within 0.01 of the best log-likelihood. First calls and memory come from a new process each,
@@ -88,26 +88,27 @@ def alone(*arguments):
         return process.submit(first_call, *arguments).result()
 
 
-def compare(workload, scale, all_peers, cold):
+def compare(workload, scale, thorough):
     work = (MAIN | OTHER)[workload](scale)
     best = ours(work)()
     results, fastest = {OURS: (None, warm_time(partial(ours, work)))}, np.inf
     for name, peer in peers_for(work).items():
-        if name == "statsmodels" and not all_peers:
+        if name == "statsmodels" and not thorough:
             continue
         importlib.import_module(IMPORTS[name.split()[0]])
         tolerance, seconds = tuned(peer, work, best, give_up=min(1.5 * fastest, 20))
-        if tolerance and seconds < 2 * fastest:
-            seconds = warm_time(partial(peer, work, tolerance), 3 if seconds < 5 else 1)
+        if tolerance and seconds < 3 * fastest:  # its first call may have been a slow one
+            if seconds < 3:
+                seconds = warm_time(partial(peer, work, tolerance), 3)
             fastest = min(fastest, seconds)
         results[name] = (tolerance, seconds)
     del work
     for name, (tolerance, seconds) in results.items():
         reached = name == OURS or tolerance
-        if not (all_peers or name in (OURS, "glum") or (reached and seconds == fastest)):
+        if not (thorough or name == OURS or (reached and seconds == fastest) or np.isinf(fastest)):
             continue
         first = ["", ""]
-        if cold and (name == OURS or (reached and seconds < 2 * fastest)):
+        if thorough and (name == OURS or (reached and seconds < 1.5 * fastest)):
             first = [
                 f"{v:.{d}f}"
                 for v, d in zip(alone(workload, scale, name, tolerance), (2, 0), strict=True)
@@ -124,7 +125,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--other", action="store_true", help="the inputs beyond the main ones")
-    parser.add_argument("--all-peers", action="store_true", help="add statsmodels; list every peer")
     parser.add_argument("--scale", type=float, default=1.0)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -136,7 +136,7 @@ def main():
     print("| Work | Library | Warm, s | Against ours | First call, s | Peak added, MB |")
     for workload in OTHER if arguments.other else MAIN:
         if not arguments.names or any(part in workload for part in arguments.names):
-            compare(workload, arguments.scale, arguments.all_peers, cold=not arguments.other)
+            compare(workload, arguments.scale, thorough=not arguments.other)
 
 
 if __name__ == "__main__":

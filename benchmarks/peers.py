@@ -74,15 +74,14 @@ def statsmodels(work, tolerance):
 
 def peers_for(work):
     """Return the peers that can fit `work` in this machine's memory."""
-    peers = {
+    peers = {"glum": glum} if work.n_classes == 2 else {}
+    peers |= {
         f"scikit-learn {solver}": partial(scikit_learn, "sklearn", solver)
         for solver in ("newton-cholesky", "newton-cg", "lbfgs")
     }
     if importlib.util.find_spec("sklearnex") and not work.factors and not sparse.issparse(work.X):
         for solver in ("newton-cg", "lbfgs"):
             peers[f"intelex {solver}"] = partial(scikit_learn, "sklearnex", solver)
-    if work.n_classes == 2:
-        peers["glum"] = glum
     width = work.X.shape[1] + sum(work.X[name].nunique() for name in work.factors)
     if not sparse.issparse(work.X) and len(work.y) * width < 2e8:
         peers["statsmodels"] = statsmodels

@@ -223,3 +223,9 @@ assert model.statistics.device == "3 x cpu"
 assert dict(jax.config.values) == before
 """
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
+
+
+def test_an_identifier_given_as_a_term_is_refused():
+    frame = simulate.frame(900).assign(id=[f"loan {number}" for number in range(900)])
+    with pytest.raises(jl.InputError, match="'id' has 900 levels in 900 rows"):
+        jl.fit("y ~ x + id", frame)

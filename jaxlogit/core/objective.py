@@ -121,8 +121,8 @@ class NegativeLogLikelihood:
         matrix = sums.matrix
         if matrix is not None:
             if len(matrix) != len(self._index) or len(basis.replaced):
-                matrix = matrix.take(self._index, 0).take(self._index, 1)
-            matrix = matrix / self._units
+                matrix = matrix[np.ix_(self._index, self._index)]
+            matrix = np.divide(matrix, self._units, out=matrix if matrix.flags.writeable else None)
             matrix /= self._units[:, None]
         return sums._replace(vector=self.restrict(sums.vector), matrix=matrix)
 

@@ -165,7 +165,7 @@ class Packer:
             edges = [Cut(np.r_[:start, stop : len(batch)])]
         size = self.capacity
         if self.placement.on_cpu:
-            shares = self.shares if stop - start > 4 * LARGEST_CPU_BLOCK else 1
+            shares = self.shares if stop - start > 3 * LARGEST_CPU_BLOCK else 1
             n_chunks = -(-(stop - start) // (size * shares)) * shares
             size = -(-(stop - start) // (n_chunks * LARGEST_CPU_BLOCK)) * LARGEST_CPU_BLOCK
         return [Cut(range(row, min(row + size, stop))) for row in range(start, stop, size)] + edges

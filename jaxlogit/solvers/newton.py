@@ -33,11 +33,13 @@ def newton(
     stepper: Stepper | None = None,
     finite: bool = False,
     enough: float = 0.0,
+    independence: float = 1.0,
 ) -> Result:
     """Minimise `objective` from `theta`.
 
     `hessian` is an approximation to start with. `finite` says that an optimum is known to exist.
     With `enough`, it stops once the value can fall by no more than about that, and certifies nothing.
+    Steps may be longer where the columns' `independence` is small, since they then partly cancel.
     """
     cost = objective.hessian_cost
     tolerance = tolerance or (TOLERANCE if cost else _TOLERANCE_WHEN_CHEAP)
@@ -78,7 +80,7 @@ def newton(
         # Near an optimum steps shrink fast. Along a direction of separation they do not.
         creeping = (
             not finite
-            and decrement < 1e-2 * objective.unit
+            and decrement < (0.3 if cost else 1e-2) * objective.unit
             and before is not None
             and size > 0.5 * before.size
             and size > 10 * tolerance
@@ -111,7 +113,9 @@ def newton(
             next_order = Order.EXACT
         else:
             next_order = pace.next_order(before, cost, tolerance, enough)
-        searched = line_search(objective, stepper, theta, value, step, decrement, next_order)
+        searched = line_search(
+            objective, stepper, theta, value, step, decrement, next_order, independence
+        )
         if searched is None:
             if order == Order.EXACT:
                 return Result(Status.STALLED, theta, point, step, trace, stepper.singular)
@@ -149,7 +153,7 @@ class _Pace:
             return Order.EXACT
         left = math.sqrt(enough / self.decrement) if enough else tolerance / self.size
         if self.fresh:
-            return Order.ROUGH if self.size > 0.5 and cost < 3 else Order.GRADIENT
+            return Order.ROUGH if self.size > 0.5 and cost < 2 else Order.GRADIENT
         passes_with_new_hessian = cost + (1.5 if enough else 3)
         stale = before is not None and math.log(left) / math.log(rate) > passes_with_new_hessian
         return Order.ROUGH if stale else Order.GRADIENT
@@ -163,16 +167,17 @@ def line_search(
     step: Array,
     decrement: float,
     order: Order,
+    independence: float = 1.0,
 ) -> tuple[Array, Point, Order] | None:
     """Return the first fraction of `step` that lowers the value enough, and the point there."""
     # A far longer step could land where the likelihood is too flat to show the way back.
-    allowed = _LONGEST_STEP + np.abs(theta).max()
+    allowed = _LONGEST_STEP / math.sqrt(independence) + np.abs(theta).max()
     fraction = min(1.0, allowed / max(np.abs(step).max(), 1e-300))
     for _ in range(50):
         point = objective(theta + fraction * step, order)
         rise = point.value + stepper.kink(theta + fraction * step) - value
         if rise <= -1e-4 * fraction * decrement + _ROUNDING * abs(value):
-            return fraction * step, point, order
+            return fraction * step, point, order if point.reach is None else Order.EXACT
         parabola = 0.5 * fraction * decrement / (rise + fraction * decrement)
         fraction *= min(0.5, max(0.1, parabola)) if np.isfinite(rise) else 0.25
         order = Order.GRADIENT if objective.hessian_cost else order

@@ -21,6 +21,7 @@ _ALIASED = 1e-22
 # Among indicators the Gram matrix holds counts, so a share is either rounding or well above this.
 _ROUNDING = 1e-12
 _ROUNDS = 5
+_WIDEST_KEPT = 2000
 
 
 class NotFiniteError(ArithmeticError):
@@ -33,6 +34,10 @@ class Columns(NamedTuple):
     """For each aliased column, the columns that it depends on."""
     squares: Array
     """Each column's weighted sum of squares, in the basis."""
+    independence: float = 1.0
+    """The least share of a dense column's square that the columns before it leave unexplained."""
+    gram: Array | None = None
+    """X'X in the basis, kept where it can spare a sample its first Hessian."""
 
 
 def _measure(rows: Rows, basis: Basis) -> tuple[Array, Array]:
@@ -76,14 +81,18 @@ def examine_columns(
     """
     if sample is not None:  # columns that are independent in some rows are so in all
         gram, scale = _measure(sample, basis)
-        if all((_shares(gram, basis, s, scale, weight, _WEAK) >= _WEAK).all() for s in sets):
-            return Columns(replace(basis, scale=scale), {}, gram.diagonal() / scale**2)
+        unexplained = np.ones(basis.width)
+        for members in sets:
+            unexplained[members] = _shares(gram, basis, members, scale, weight, _WEAK)
+        left = unexplained * gram.diagonal()
+        if (unexplained >= _WEAK).all() and (left >= _ALIASED * _lengths(gram, basis)).all():
+            return _found(replace(basis, scale=scale), {}, gram, unexplained, sample)
     aliased: dict[int, Array] = {}
     lengths = None
     for round_ in range(_ROUNDS):
         gram, scale = _measure(rows, basis)
-        if lengths is None:  # of the user's own columns, squared
-            lengths = gram.diagonal() + basis.centre * (2 * gram[0] + basis.centre * gram[0, 0])
+        lengths = _lengths(gram, basis) if lengths is None else lengths
+        unexplained = np.ones(basis.width)
         last = round_ == _ROUNDS - 1 or not repair
         threshold = 10 * _ROUNDING if last else _WEAK
         weak_columns, weak_vectors = [], []
@@ -97,6 +106,7 @@ def examine_columns(
                 gram = gram.copy()
                 gram[members[lost], members[lost]] = 0.0
                 shares = _shares(gram, basis, members, scale, weight, threshold)
+            unexplained[members] = np.where(shares < threshold, 1.0, shares)
             weak = members[shares < threshold]
             if not len(weak):
                 continue
@@ -120,7 +130,20 @@ def examine_columns(
         replaced=basis.replaced[needed],
         combinations=basis.combinations[:, needed],
     )
-    return Columns(basis, aliased, gram.diagonal() / scale**2)
+    return _found(basis, aliased, gram, unexplained, sample)
+
+
+def _lengths(gram: Array, basis: Basis) -> Array:
+    """Return the sums of squares of the user's own columns, from the Gram matrix of centred ones."""
+    return gram.diagonal() + basis.centre * (2 * gram[0] + basis.centre * gram[0, 0])
+
+
+def _found(
+    basis: Basis, aliased: dict[int, Array], gram: Array, unexplained: Array, sample: Rows | None
+) -> Columns:
+    scale, independence = basis.scale, unexplained[basis.dense_positions].min(initial=1.0)
+    kept = gram / scale / scale[:, None] if sample and len(gram) <= _WIDEST_KEPT else None
+    return Columns(basis, aliased, gram.diagonal() / scale**2, float(independence), kept)
 
 
 def _shares(

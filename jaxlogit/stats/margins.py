@@ -103,7 +103,8 @@ def widen(problem: Problem, closed: Closed, theta: Array, step: Array, singular:
     """
     family = problem.family
     theta, step = problem.basis.to_user(theta), problem.basis.to_user(step)
-    for threshold in (0.05, 1e-3):
+    # A logit's separated margins rise by 1 or more, and those of thinner tails by less.
+    for threshold in (0.7, 0.05, 1e-3):
         parts = []
         for first, batch in zip(problem.totals.first_rows, problem.batches, strict=True):
             counted = _counted(problem, first, len(batch))

@@ -98,6 +98,7 @@ class Method:
             tolerance=solver.tolerance or (_FIRTH_TOLERANCE if self.firth else None),
             max_iterations=solver.max_iterations if solver.name in ("auto", "newton") else None,
             hessian=hessian,
+            independence=problem.independence,
             stepper=stepper_for(problem, free),
             finite=finite,
         )

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxlogit.core.kernels import Order
 from jaxlogit.core.objective import NegativeLogLikelihood, Ridged
+from jaxlogit.likelihoods import logit, multinomial
 from jaxlogit.settings import SolverSettings
 from jaxlogit.solvers.newton import newton
 from jaxlogit.solvers.result import Iteration, Status
@@ -194,6 +195,16 @@ def _optimum(
     )
 
 
+def _hessian_at_start(problem: Problem, free: Array, ridge: Array) -> Array | None:
+    """Return the Hessian of a logit or multinomial with no slopes, where all rows weigh the same."""
+    plain = problem.family.likelihood in (logit, multinomial) and not problem.family.trials
+    if problem.gram is None or not plain or problem.rows.has_offset or not problem.used.all():
+        return None
+    shares = problem.totals.class_weights[1:] / problem.totals.weight
+    hessian = np.kron(np.diag(shares) - np.outer(shares, shares), problem.gram)
+    return hessian[np.ix_(free, free)] + np.diag(ridge)
+
+
 def _from_sample(problem: Problem, free: Array, theta: Array) -> tuple[Array, Array | None]:
     """Return the sample's optimum, and its Hessian as an estimate of that of all rows."""
     assert problem.sample is not None
@@ -201,7 +212,7 @@ def _from_sample(problem: Problem, free: Array, theta: Array) -> tuple[Array, Ar
     likelihood = replace(problem.objective(free, theta), rows=problem.sample)
     slopes = (free % problem.basis.width > 0) & (free < problem.basis.n_coefficients)
     dense = np.isin(free % problem.basis.width, problem.basis.frame.positions)
-    prior = slopes * np.where(dense, _NUMBER_PRIOR, _LEVEL_PRIOR)
+    prior = slopes * np.where(dense, _NUMBER_PRIOR * problem.independence, _LEVEL_PRIOR)
     objective = Ridged(likelihood, prior * rows_per_draw * problem.unit)
     # The sample's optimum is this far from the true one, so there is no point in getting closer.
     noise = len(free) * rows_per_draw * problem.unit
@@ -209,6 +220,8 @@ def _from_sample(problem: Problem, free: Array, theta: Array) -> tuple[Array, Ar
         objective,
         theta[free],
         max_iterations=40,
+        hessian=_hessian_at_start(problem, free, objective.strengths),
+        independence=problem.independence,
         stepper=stepper_for(problem, free),
         finite=True,
         enough=0.3 * noise,

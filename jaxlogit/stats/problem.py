@@ -58,6 +58,9 @@ class Problem:
     aliased: dict[int, Array]
     squares: Array
     """Each column's weighted sum of squares in the basis, which a sample may have estimated."""
+    independence: float = 1.0
+    gram: Array | None = None
+    """These two are as in `Columns`."""
     multiplicity: Array | None = None
     """Further weights on the rows, as a bootstrap draw or a fold gives them."""
     shrunk: bool = False

@@ -17,10 +17,12 @@ def unexplained_shares(gram: Array, threshold: float) -> Array:
     inverse = np.divide(1.0, size, out=np.zeros_like(size), where=size > 0)
     scaled = gram * inverse
     scaled *= inverse[:, None]
+    empty = np.flatnonzero(size == 0)
+    scaled[empty, empty] = 1.0  # with the rest of its row zero, such a column explains nothing
     factor, failed = lapack.dpotrf(scaled.T, lower=True, clean=False)
     shares = factor.diagonal() ** 2
     if not failed and (shares >= threshold).all():
-        return shares
+        return shares * (size > 0)
     # LAPACK cannot skip a column and keep the order, so this is the same factoring by panels.
     lower = np.zeros_like(scaled)
     for start in range(0, len(size), _PANEL):
@@ -31,14 +33,14 @@ def unexplained_shares(gram: Array, threshold: float) -> Array:
             shares[j] = column[0]
             if column[0] >= threshold:
                 lower[j:, j] = column / np.sqrt(column[0])
-    return shares
+    return shares * (size > 0)
 
 
 def residual_vectors(gram: Array, kept: Array, columns: Array) -> Array:
     """Return each of `columns` less its regression on the earlier `kept` ones, as combinations."""
     vectors = np.zeros((len(gram), len(columns)))
     vectors[columns, range(len(columns))] = 1.0
-    if len(kept):
+    if len(kept) and (gram.diagonal()[columns] > 0).any():
         factor = np.linalg.cholesky(gram[np.ix_(kept, kept)])
         half = solve_triangular(factor, gram[np.ix_(kept, columns)], lower=True)
         half *= kept[:, None] < columns

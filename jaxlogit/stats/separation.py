@@ -96,7 +96,9 @@ def resolve_separation(
     plain = np.linalg.qr(cone.span)[0]
     plain[np.abs(plain) < 1e-9] = 0.0
     # An entry is a sum of terms, and is zero if they cancel to rounding.
-    mapping = basis.to_user(np.eye(basis.size)[:, plain.any(axis=1)])
+    mapping = basis.to_user(
+        np.equal.outer(np.arange(basis.size), np.flatnonzero(plain.any(axis=1)))
+    )
     moving = plain[plain.any(axis=1)]
     infinite = np.abs(mapping @ moving).max(axis=1) > 1e-8 * (np.abs(mapping) @ np.abs(moving)).max(
         axis=1

@@ -34,6 +34,7 @@ from jaxlogit.tables.table import Column, Table, is_missing
 from jaxlogit.threads import parallel_map
 
 MAX_LEVELS = 20_000
+_MOST_THIN_LEVELS = 200
 # Levels that are pooled, or that become one column, cost only their place in the saved model.
 MAX_DISTINCT = 2_000_000
 
@@ -129,6 +130,17 @@ def _too_many(name: str, levels: list[str], most: int) -> InputError:
     )
 
 
+def _refuse_identifier(name: str, levels: list[str], n_rows: int) -> None:
+    """With under two rows a level, most levels are separated, and the fit says nothing."""
+    if len(levels) > max(_MOST_THIN_LEVELS, n_rows / 2):
+        raise InputError(
+            f"{name!r} has {len(levels):,} levels in {n_rows:,} rows ({listing(levels, 3)}). If it "
+            "identifies rows, take it out of the formula. Otherwise give it `min_count` or "
+            "`kind: target` under `encodings`, or add a ridge penalty.",
+            FORMULA,
+        )
+
+
 def learn_category(
     sample: Sample, settings: EncodingSettings, cut: bool, fills: dict[str, float]
 ) -> Category:
@@ -157,6 +169,8 @@ def learn_category(
     }
     if len(weights) > MAX_LEVELS and not supervised:
         raise _too_many(sample.name, seen, MAX_LEVELS)
+    if not (supervised or sample.recipe.settings.model.shrunk):
+        _refuse_identifier(sample.name, list(weights), counts.rows.total())
     values = [counts.numbers[level] for level in (*weights, *pooled)] if numbers else None
     weights |= {OTHER: sum(counts.weights[level] for level in pooled)} if pooled else {}
     weights |= {MISSING: missing_weight} if missing_weight else {}
