@@ -30,7 +30,9 @@ print(smf.logit(sys.argv[2], pd.read_csv(sys.argv[1])).fit(disp=False).summary()
 def measure(*arguments):
     """Return the seconds and the peak megabytes of a Python process."""
     started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        [sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = status
     assert status == 0, arguments

@@ -22,8 +22,11 @@ def _log_odds(shares: np.ndarray) -> np.ndarray:
 
 
 def _logit(eta: Array, y: Array) -> Array:
-    # Not max(eta, 0) + log1p(exp(-|eta|)): autodiff gets its slope wrong at 0, where a fit starts.
-    return jax.nn.log_sigmoid(_toward_outcome(eta[0], y))
+    # One condition picks both branches: with min() and abs(), autodiff gets the slope wrong at 0,
+    # where a fit starts. Unlike log_sigmoid's, these derivatives need no further exponentials, and
+    # keep their digits in both tails.
+    lead = _toward_outcome(eta[0], y)
+    return jnp.where(lead > 0, 0.0, lead) - jnp.log1p(jnp.exp(jnp.where(lead > 0, -lead, lead)))
 
 
 def _probit(eta: Array, y: Array) -> Array:
