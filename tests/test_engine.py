@@ -12,6 +12,8 @@ from scipy import sparse
 
 import jaxlogit as jl
 from jaxlogit.core import kernels
+from jaxlogit.core.devices import Placement
+from jaxlogit.tables import table
 from tests import simulate
 from tests.conftest import ROOT
 from tests.simulate import assert_same_fit, textbook_fit
@@ -142,10 +144,10 @@ def test_aliased_columns_are_named_and_change_nothing(n_rows):
     frame = simulate.frame(n_rows).assign(one=0.1, none=0.0)
     frame = frame.assign(total=frame["x"] + 1e3 * frame["z"], ab=frame["g"].isin(["a", "b"]))
     model = jl.fit("y ~ x + z + total + one + none + g + C(ab)", frame)
-    table = model.coefficients.set_index("term")
-    aliased = table.index[table["status"] == "aliased"]
+    rows = model.coefficients.set_index("term")
+    aliased = rows.index[rows["status"] == "aliased"]
     assert list(aliased) == ["total", "one", "none", "C(ab)[T.True]"]
-    assert table.loc[aliased, ["estimate", "std_error", "p_value"]].isna().all(axis=None)
+    assert rows.loc[aliased, ["estimate", "std_error", "p_value"]].isna().all(axis=None)
     causes = [note.message.partition(": it ")[2] for note in model.notes]
     assert causes == [
         "is a linear combination of 'x', 'z'.",
@@ -229,3 +231,13 @@ def test_an_identifier_given_as_a_term_is_refused():
     frame = simulate.frame(900).assign(id=[f"loan {number}" for number in range(900)])
     with pytest.raises(jl.InputError, match="'id' has 900 levels in 900 rows"):
         jl.fit("y ~ x + id", frame)
+
+
+def test_the_layouts_and_sums_meant_for_a_gpu_give_the_same_fit(monkeypatch):
+    """They are plain JAX, so a CPU can check them."""
+    frame, (X, y) = simulate.frame(2**16 + 5, n_classes=3), simulate.arrays(MANY, 30)
+    expected = jl.fit("y ~ x * g + z + h + k", frame)
+    monkeypatch.setattr(Placement, "on_cpu", False)
+    monkeypatch.setattr(table, "SLICE_ROWS", 2**14)
+    assert_same_fit(jl.fit("y ~ x * g + z + h + k", frame), expected, 4e-6)
+    assert_same_fit(jl.fit_arrays(X, y), textbook_fit(X, y))
