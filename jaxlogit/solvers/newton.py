@@ -55,13 +55,13 @@ def newton(
         stepper.reset(np.asarray(hessian))
     before, was_creeping = None, False
     while True:
-        if point.hessian is not None:
-            if not np.isfinite(point.hessian.diagonal()).all():
+        if (hessian := point.hessian) is not None:
+            if not np.isfinite(hessian.diagonal()).all():
                 if order == Order.EXACT:
                     return Result(Status.UNDEFINED, theta, point, np.zeros_like(theta), trace)
                 cost, order, point = 0.0, Order.EXACT, objective(theta, Order.EXACT)
                 continue  # float32 overflowed
-            stepper.reset(point.hessian, keep_pairs=not objective.true_hessian)
+            stepper.reset(hessian, keep_pairs=not objective.true_hessian)
         step = stepper.propose(theta, point.gradient)
         value = point.value + stepper.kink(theta)
         decrement = float(

@@ -16,6 +16,7 @@ from jaxlogit.tables.table import Array
 from jaxlogit.threads import n_cores
 
 _ROWS_FOR_A_CENTRE = 127
+_Job = Callable[[], Any]
 
 
 class Loaded(NamedTuple):
@@ -66,7 +67,7 @@ def _pack(
     room = packer.placement.room() if in_memory else 0.0
     numbers, together = range(len(batch_rows)), n_cores() if in_memory else 2
     for start in numbers[::together]:
-        some, draws, jobs = numbers[start : start + together], [], list[Callable[[], Any]]()
+        some, draws, jobs = numbers[start : start + together], list[_Job](), list[_Job]()
         for number, batch in zip(some, in_threads(batch_at, some), strict=True):
             if rates is not None:
                 draws.append(partial(draw_sample, batch, rates, seed=number))
@@ -75,7 +76,7 @@ def _pack(
                 device = devices[(len(pieces) + len(jobs)) % len(devices)] if room > 0 else None
                 jobs.append(partial(packer.piece, batch, cut, first_row, device))
             first_row += batch_rows[number]
-        done: list[Any] = in_threads(lambda job: job(), [*draws, *jobs])
+        done: list[Any] = in_threads(lambda job: job(), draws + jobs)
         samples += done[: len(draws)]
         pieces.extend(done[len(draws) :])
     return samples
