@@ -45,7 +45,7 @@ def many_at_once(n_fits=5000):
     X = dense(500, 10).X
     random = np.random.default_rng(0)
     eta = (X - X.mean(0)) / X.std(0) @ random.normal(size=(10, n_fits)) / 3
-    outcomes = (random.logistic(size=eta.shape) < eta).T.astype(np.int32)
+    outcomes = (random.logistic(size=eta.shape) < eta).T.astype(np.int32, order="C")
     with jax.enable_x64():
         fit_all = jax.jit(jax.vmap(partial(pure.fit, logit), (None, 0)))
         assert fit_all(X, outcomes).converged.all()

@@ -85,3 +85,31 @@ def test_float32_converges_to_its_own_precision():
     assert fit.converged
     assert fit.coefficients.dtype == np.float32
     np.testing.assert_allclose(fit.coefficients, simulate.textbook_fit(X, y)[0], atol=1e-4)
+
+
+def test_fits_in_several_blocks_each_get_their_own_data_and_closure():
+    X, y = simulate.arrays(300)
+    slopes = np.linspace(0.5, 2.0, 1801)  # a prime, so that the last block is padded
+    estimates, errors, _ = simulate.textbook_fit(X, y)
+
+    def stretched(slope):
+        return pure.fit(lambda eta, y: logit(slope * eta, y), X, y)
+
+    fits = jax.jit(jax.vmap(stretched))(slopes)
+    assert fits.converged.all()
+    np.testing.assert_allclose(fits.coefficients, estimates / slopes[:, None], rtol=1e-8)
+    np.testing.assert_allclose(fits.std_errors, errors / slopes[:, None], rtol=1e-8)
+    rates = jax.jit(jax.vmap(jax.grad(lambda slope: stretched(slope).std_errors[1])))(slopes)
+    np.testing.assert_allclose(rates, -errors[1] / slopes**2, rtol=1e-7)
+
+
+def test_second_derivatives_follow_from_a_change_of_scale():
+    X, y = simulate.arrays(300)
+    estimates, errors, _ = simulate.textbook_fit(X, y)
+
+    def result(scale):
+        fit = pure.fit(logit, scale * X, y)
+        return fit.coefficients[1] + fit.std_errors[1]
+
+    curvature = jax.jit(jax.hessian(result))(2.0)
+    np.testing.assert_allclose(curvature, 2 * (estimates[1] + errors[1]) / 2**3, rtol=1e-7)

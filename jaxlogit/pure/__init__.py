@@ -15,8 +15,9 @@ from jax import Array
 from jaxlogit.core.terms import row_derivatives
 from jaxlogit.likelihoods import Likelihood
 from jaxlogit.likelihoods.family import Family
+from jaxlogit.pure.batching import EXACT, grams, in_blocks
 
-_EXACT = jax.lax.Precision.HIGHEST  # a GPU's default for float32 keeps three digits
+_ROUGH_ROUNDS = 8
 
 
 class Fit(NamedTuple):
@@ -52,7 +53,7 @@ class _Model(NamedTuple):
 
     def inputs(self, theta: Array, data: _Data) -> Array:
         flat = jnp.zeros(self.family.size * data.X.shape[-1], theta.dtype).at[self.free].set(theta)
-        z = jnp.matmul(data.X, flat.reshape(self.family.size, -1).T, precision=_EXACT)
+        z = jnp.matmul(data.X, flat.reshape(self.family.size, -1).T, precision=EXACT)
         return z + data.offset[..., None] * (np.arange(self.family.size) == 0)
 
     def log_likelihood(self, theta: Array, data: _Data) -> Array:
@@ -74,11 +75,11 @@ class _Model(NamedTuple):
         parts = of_rows(self.inputs(theta, data), data.y, data.columns)
         value, score, information = (part * data.weights for part in parts)
         size, width, pull = self.family.size, data.X.shape[1], data.ridge * theta
-        grams = _grams(data.X, information.reshape(size**2, -1))
-        whole = grams.reshape(size, size, width, width).swapaxes(1, 2).reshape(size * width, -1)
+        blocks = grams(data.X, information.reshape(size**2, -1))
+        whole = blocks.reshape(size, size, width, width).swapaxes(1, 2).reshape(size * width, -1)
         return (
             jnp.sum(pull * theta) / 2 - value.sum(),
-            pull - jnp.matmul(score, data.X, precision=_EXACT).ravel()[self.free],
+            pull - jnp.matmul(score, data.X, precision=EXACT).ravel()[self.free],
             (whole if len(whole) == len(theta) else whole[np.ix_(self.free, self.free)])
             + jnp.diag(data.ridge),
         )
@@ -88,65 +89,105 @@ class _Model(NamedTuple):
         return jnp.all((extras >= low) & (extras <= high))
 
 
-def _plain_grams(X: Array, weights: Array) -> Array:
-    return jnp.matmul(weights[:, None] * X.T, X, precision=_EXACT)
-
-
-_batched_grams = jax.custom_batching.custom_vmap(_plain_grams)
-
-
-@_batched_grams.def_vmap
-def _grams_of_many(size: int, batched: list[bool], X: Array, weights: Array) -> tuple[Array, bool]:
-    """Where many fits share X, all their X'WX are one product with its pairs of columns."""
-    if batched[0] or size < X.shape[1]:
-        return jax.vmap(_plain_grams, [0 if b else None for b in batched])(X, weights), True
-    pairs = (X[:, :, None] * X[:, None]).reshape(len(X), -1)
-    return jnp.matmul(weights, pairs, precision=_EXACT).reshape(size, -1, *X.shape[1:] * 2), True
-
-
-_grams: Any = jax.custom_jvp(_batched_grams)
-_grams.defjvp(partial(jax.jvp, _plain_grams))
-
-
 def _solve(matrix: Array, right: Array) -> Array:
     """Solve a positive definite system, and give NaN for any other."""
     return jax.scipy.linalg.cho_solve((jnp.linalg.cholesky(matrix), True), right)
 
 
-def _minimise(model: _Model, data: _Data, theta: Array, max_iterations: int) -> tuple[Array, Array]:
-    """Return the optimum by Newton's method, damped after a failed step, and its last step's size.
+class _Search(NamedTuple):
+    """Newton's method between two rounds: the best point, its derivatives, and the step from it."""
+
+    theta: Array
+    value: Array
+    gradient: Array
+    hessian: Array
+    step: Array
+    damping: Array
+    near: Array
+    """The step's square, which is the error left after it, is near rounding."""
+    converged: Array
+    rounds: Array
+
+
+def _minimise(
+    model: _Model, data: _Data, theta: Array, max_iterations: int, exact: bool = True
+) -> _Search:
+    """Run Newton's method, damped after a failed step.
 
     Each round evaluates once and has no inner loop, so that many fits can run in lockstep.
     """
-    rounding = jnp.finfo(theta.dtype).eps
+    rounding, identity = float(jnp.finfo(theta.dtype).eps), jnp.eye(len(theta), dtype=theta.dtype)
 
-    def advance(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        best, trial, damping, _, iteration = state
-        value, gradient, hessian = model.derivatives(trial, data)
-        better = model.feasible(trial) & (value <= best[1] + 100 * rounding * jnp.abs(best[1]))
-        candidate = trial, value, gradient, hessian
-        best = jax.tree.map(partial(jnp.where, better), candidate, best)
-        lighter = jnp.where(damping > 1e-3, damping / 10, 0.0)
-        damping = jnp.where(better, lighter, jnp.maximum(10 * damping, 1e-2))
-        stiffness = damping * data.weights.sum() * jnp.eye(len(theta), dtype=theta.dtype)
-        step = -_solve(best[3] + stiffness, best[2])
+    def advance(last: _Search) -> _Search:
+        trial = last.theta + last.step
+        found = trial, *(part.astype(trial.dtype) for part in model.derivatives(trial, data))
+        allowed = last.value + 100 * rounding * jnp.abs(last.value)
+        better = model.feasible(trial) & (last.near | (found[1] <= allowed))
+        theta, value, gradient, hessian = jax.tree.map(partial(jnp.where, better), found, last[:4])
+        lighter = jnp.where(last.damping > 1e-3, last.damping / 10, 0.0)
+        damping = jnp.where(better, lighter, jnp.maximum(10 * last.damping, 1e-2))
+        step = -_solve(hessian + damping * data.weights.sum() * identity, gradient)
         size = jnp.where(damping == 0, jnp.abs(step).max(), jnp.inf)
-        return best, best[0] + step, damping, jnp.nan_to_num(size, nan=jnp.inf), iteration + 1
+        near = size <= rounding**0.36
+        # The errors come from this Hessian, so they are off by about the step itself.
+        converged = (near & last.near) | (size <= 0.1 * rounding**0.5) if exact else near
+        return _Search(
+            theta, value, gradient, hessian, step, damping, near, converged, last.rounds + 1
+        )
 
-    def unfinished(state: tuple[Any, ...]) -> Array:
-        return (state[3] > _tolerance(theta)) & (state[4] < max_iterations)
-
-    never = jnp.full((), jnp.inf, theta.dtype)
-    nothing = theta, never, jnp.zeros_like(theta), jnp.eye(len(theta), dtype=theta.dtype)
-    state = jax.lax.while_loop(
-        unfinished, advance, (nothing, theta, jnp.zeros_like(never), never, 0)
+    zeros, zero, no = jnp.zeros_like(theta), jnp.zeros((), theta.dtype), jnp.array(False)
+    return jax.lax.while_loop(
+        lambda search: ~search.converged & (search.rounds <= max_iterations),
+        advance,
+        _Search(theta, zero + jnp.inf, zeros, identity, zeros, zero, no, no, jnp.int32(0)),
     )
-    return jnp.where(state[3] <= _tolerance(theta), state[1], state[0][0]), state[3]
 
 
-def _tolerance(theta: Array) -> float:
-    """Return the step whose square, the error left after it, is near rounding."""
-    return float(jnp.finfo(theta.dtype).eps) ** 0.36
+def _optimum(model: _Model, data: _Data, theta: Array, max_iterations: int) -> tuple[Array, ...]:
+    """Return the optimum, the value and the inverse Hessian there, and whether it was reached.
+
+    It comes near in float32, at half the cost, and finishes in the data's precision.
+    """
+
+    def single(array: Any) -> Any:
+        return array.astype(jnp.float32) if jnp.result_type(array) == jnp.float64 else array
+
+    if theta.dtype == jnp.float64 and not model.family.likelihood.grouped:
+        rounds = min(_ROUGH_ROUNDS, max_iterations // 2)
+        rough = _minimise(model, *jax.tree.map(single, (data, theta)), rounds, exact=False)
+        theta = (rough.theta + jnp.where(rough.near, rough.step, 0.0)).astype(theta.dtype)
+        max_iterations -= rounds
+    end = _minimise(model, data, theta, max_iterations)
+    inverse = _solve(end.hessian, jnp.eye(len(theta), dtype=theta.dtype))
+    return end.theta + jnp.where(end.converged, end.step, 0.0), end.value, inverse, end.converged
+
+
+@jax.custom_jvp
+def _known(value: Any, expression: Any) -> Any:
+    """Return `value` with the derivatives of an equal `expression`, which XLA otherwise drops."""
+    return value
+
+
+@_known.defjvp
+def _known_jvp(primals: tuple[Any, Any], tangents: tuple[Any, Any]) -> tuple[Any, Any]:
+    return primals[1], tangents[1]
+
+
+@jax.custom_jvp
+def _inverse(matrix: Array, known: Array) -> Array:
+    """Return the `known` inverse of `matrix`, with derivatives that factor nothing.
+
+    Two batched LAPACK calls at once can each wait for the other's thread, and hang XLA.
+    """
+    return known
+
+
+@_inverse.defjvp
+def _inverse_jvp(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    inverse = _inverse(*primals)
+    return inverse, -jnp.linalg.multi_dot([inverse, tangents[0], inverse], precision=EXACT)
 
 
 def fit(
@@ -183,22 +224,31 @@ def fit(
     scale = jnp.sqrt(jnp.mean((rows - centre) ** 2, axis=0))
     scale = jnp.where(scale > 0, scale, 1.0)
     penalty = jnp.tile(jnp.append(0.0, ridge * weights.sum() / scale**2), family.size)[model.free]
-    data = _Data(
-        jnp.concatenate([jnp.ones_like(X[..., :1]), (X - centre) / scale], axis=-1),
-        y.astype(X.dtype if likelihood.outcomes is None else jnp.int32),
-        weights,
-        offset,
-        dict(columns or {}),
-        penalty.astype(X.dtype),
-    )
-    start = np.zeros(used.shape)
+    start = np.zeros(used.shape, X.dtype)
     start[:, 0] = family.start(np.full(n_classes, 1 / n_classes))
-    theta, last_step = jax.lax.custom_root(
+
+    def standardised() -> _Data:
+        return _Data(
+            jnp.concatenate([jnp.ones_like(X[..., :1]), (X - centre) / scale], axis=-1),
+            y.astype(X.dtype if likelihood.outcomes is None else jnp.int32),
+            weights,
+            offset,
+            dict(columns or {}),
+            penalty.astype(X.dtype),
+        )
+
+    found, least, inverse, converged = in_blocks(
+        lambda: _optimum(model, standardised(), jnp.asarray(start[used]), max_iterations),
+        y.size * family.size**2,
+    )
+    data = standardised()  # only derivatives of the fit use this copy
+    theta = jax.lax.custom_root(
         lambda theta: jax.grad(model.objective)(theta, data),
-        jnp.asarray(start[used], X.dtype),
-        lambda _, theta: _minimise(model, data, theta, max_iterations),
-        lambda linear, right: jnp.linalg.solve(jax.jacfwd(linear)(right), right),
-        has_aux=True,
+        found,
+        lambda _, theta: theta,
+        lambda linear, right: jnp.matmul(
+            _inverse(jax.jacfwd(linear)(right), inverse), right, precision=EXACT
+        ),
     )
 
     def to_user(theta: Array) -> Array:
@@ -215,7 +265,7 @@ def fit(
     return Fit(
         estimates[:n_coefficients].reshape((k, -1) if k > 1 else -1),
         family.parameters(estimates[n_coefficients:]),
-        jnp.matmul(change, _solve(hessian, change.T), precision=_EXACT),
-        jnp.sum(data.ridge * theta**2) / 2 - value,
-        last_step <= _tolerance(theta),
+        jnp.linalg.multi_dot([change, _inverse(hessian, inverse), change.T], precision=EXACT),
+        jnp.sum(data.ridge * theta**2) / 2 - _known(least, value),
+        converged,
     )
