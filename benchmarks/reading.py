@@ -1,42 +1,44 @@
-"""Reading a clean CSV file, beside a bare `pandas.read_csv`, and converting a frame."""
+"""Reading clean CSV files, beside a bare `pandas.read_csv`."""
 
-import argparse
 import tempfile
-import timeit
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from timing import Row, in_turns
 
 from jaxlogit.settings import DataSettings
-from jaxlogit.tables.frames import table_from_frame
 from jaxlogit.tables.read import read_tables
 from jaxlogit.tables.table import Needs
 
+LOANS = Path(__file__).parent.parent / "data" / "lending_club.csv"
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scale", type=float, default=1.0, help="the share of 1M rows")
-    n_rows, random = int(1e6 * parser.parse_args().scale), np.random.default_rng(0)
+
+def frames(scale):
+    n_rows, random = int(1e6 * scale), np.random.default_rng(0)
     frame = pd.DataFrame({f"x{j}": random.normal(size=n_rows).round(5) for j in range(10)})
     for size in (3, 5, 8, 12, 20, 50, 200, 600):
         frame[f"g{size}"] = random.choice([f"level {k}" for k in range(size)], n_rows)
-    needs, row = Needs(dict.fromkeys(frame, "")), frame[:1].copy()
+    yield "1M rows, 10 numbers, 8 factors", frame
+    yield (
+        "200k x 50, to 17 digits",
+        pd.DataFrame(random.normal(size=(n_rows // 5, 50))).add_prefix("x"),
+    )
+    yield (
+        "the loans, drawn 1M times",
+        pd.read_csv(LOANS).sample(n_rows, replace=True, random_state=0),
+    )
+
+
+def read_all(path, names):
+    return list(read_tables(DataSettings(path=str(path)), Needs(dict.fromkeys(names, ""))))
+
+
+def rows(scale):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "rows.csv")
-        frame.to_csv(path, index=False)
-        data = DataSettings(path=str(path))
-        jobs = {
-            "pandas.read_csv": lambda: pd.read_csv(path),
-            "jaxlogit, whole": lambda: list(read_tables(data, needs)),
-            "jaxlogit, 32 MB batches": lambda: sum(map(len, read_tables(data, needs, 2**25))),
-            "jaxlogit, from a frame": lambda: table_from_frame(frame, needs),
-            "jaxlogit, from one row": lambda: table_from_frame(row, needs),
-        }
-        print(f"{n_rows:,} rows of 10 numbers and 8 factors; best of 3")
-        for name, job in jobs.items():
-            print(f"{name:26}{1000 * min(timeit.repeat(job, number=1, repeat=3)):10.2f} ms")
-
-
-if __name__ == "__main__":
-    main()
+        for name, frame in frames(scale):
+            frame.to_csv(path, index=False)
+            ours, theirs = in_turns(partial(read_all, path, frame), partial(pd.read_csv, path))
+            yield Row(f"Reading a CSV: {name}", ours, "`pandas.read_csv`", theirs, 1 / 1.2)

@@ -125,6 +125,13 @@ FAULTS = {
     "units": (text().replace("\n", "\n,USD,,\n", 1), "row 1: column 'x' holds 'USD'.*units"),
     "totals": (text() + "Total,5,,\n", "row 301.*'Total'.*data.footer"),
     "bare totals": (text() + f",{sum(EXPECTED['x'])},,150\n", "row 301.*sum of.*data.footer"),
+    "subtotals": (
+        text()
+        .replace("\n5,", "\nEast Total,5371.25,,2\n5,")
+        .replace("\n8,", "\nWest Total,3666.75,,2\n8,"),
+        "row 6.*'East Total'.*subtotal",
+    ),
+    "width": (text() + "1,2,\uff2eone,0\n", "row 301.*'None'.*letter_case"),
     "short row": (text() + "300,12", "line 302.*2 cells"),
     "long row": (text().replace("\n250,", "\n250,1,"), "line 252.*5 cells"),
     "filled spare": (text(end=",\n").replace(",\n", "\n", 1) + "1,2,3,0,1\n", "line 302"),
@@ -196,6 +203,27 @@ def test_a_key_that_does_not_apply_is_refused(saved):
 def test_the_last_row_settles_the_first(first, last, expected, batch_bytes, saved):
     found = read(saved("x;y\n" + f"{first};0\n" * 400 + f"{last};1\n"), "xy", batch_bytes)["x"]
     assert (found[0], found[-1]) == expected
+
+
+def test_a_level_called_total_is_no_subtotal(saved):
+    assert read(saved(text().replace("b c", "Total loss")))["g"][2] == "Total loss"
+
+
+@pytest.mark.parametrize("batch_bytes", [None, 1000])
+@pytest.mark.parametrize(("late", "value"), [("NA", None), ("Null", None), ('"1,000.5"', 1000.5)])
+def test_a_late_odd_cell_loses_and_repeats_no_row(late, value, batch_bytes, saved):
+    found = read(saved(text().replace(",10250.25,", f",{late},")), batch_bytes=batch_bytes)
+    assert found == EXPECTED | {"x": [*EXPECTED["x"][:250], value, *EXPECTED["x"][251:]]}
+
+
+def test_codes_keep_their_spelling_in_a_column_that_turns_out_to_be_text(saved):
+    found = read(saved("x,y\n" + "01,0\n1.50,1\n" * 100 + "none,1\n" * 300), "xy")["x"]
+    assert found[:2] == ["01", "1.50"]
+
+
+def test_a_later_file_of_plain_numerals_is_read_as_the_first_was(saved):
+    saved("x\ty\n" + "1.000,5\t0\n" * 3)
+    assert read(saved("x\ty\n2.500\t1\n", "b.csv").with_name("*.csv"), "xy")["x"][-1] == 2500
 
 
 def test_a_streamed_column_that_starts_as_text_is_still_mostly_numbers(saved):

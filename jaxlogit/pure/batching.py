@@ -17,7 +17,8 @@ _CELLS_IN_CACHE = 2**19
 def in_blocks(function: Callable[[], Any], cells: int) -> Any:
     """Return `function()`, with no derivatives. Under `vmap` a CPU takes a few calls at a time.
 
-    `cells` is the size of one call's largest array. A block of calls stays in cache, and its loops end without waiting for the slowest call of all.
+    `cells` is the size of one call's largest array. A block of calls stays in cache, and its loops
+    end without waiting for the slowest call of all.
     """
     # Tracing makes arguments of all that the function refers to, which `custom_vmap` insists on.
     traced, shapes = jax.make_jaxpr(function, return_shape=True)()

@@ -135,14 +135,25 @@ class ColumnReader:
     def read(self, values: Any, origin: Origin) -> Column:
         self.origin, form = origin, plain_form(values, self.name)
         if isinstance(form, Coded):
+            if origin.separator:  # a text file's words, which are no categorical of the user's
+                return self._from_cells(_Cells(form, self.missing))
             if self.kind != "dates" and self.name not in self.needs.numbers:
                 return self._labels(_Cells(form, self.missing), ordered=True)
         elif isinstance(form, np.ndarray):
             kind: Kind = "dates" if form.dtype.kind == "M" else "numbers"
             if self.kind in (None, kind) or self.name in self.needs.levels:
                 self.kind = kind
+                if origin.separator:  # Arrow parsed these from a text file
+                    self._settle_numbers(form, self.formats["numbers"])
                 return self._without_sentinels(form)
         return self._from_text(as_strings(form))
+
+    def takes_plain_numbers(self, origin: Origin) -> bool:
+        """Say whether cells such as `1.234` are certain to be read as a program would read them."""
+        self.origin = origin
+        decimal = self.formats["numbers"] or self._default_format("numbers", "1.234")
+        as_numbers = not self.as_labels and self.kind in (None, "numbers")
+        return as_numbers and "%" not in self._units and decimal == "."
 
     def finish(self) -> None:
         """Raise if a column that began as text has turned out to be mostly numbers."""
@@ -173,7 +184,9 @@ class ColumnReader:
     def _from_text(self, strings: Any) -> Column:
         if not self.as_labels and (values := self._cast(strings)) is not None:
             return self._without_sentinels(values)
-        cells = _Cells(distinct_cells(strings), self.missing)
+        return self._from_cells(_Cells(distinct_cells(strings), self.missing))
+
+    def _from_cells(self, cells: _Cells) -> Column:
         self.kind = self.kind or cells.kind() or self._ahead(_Cells.kind)
         if self.as_labels or self.kind == "text":
             return self._labels(cells)
@@ -198,9 +211,7 @@ class ColumnReader:
                 if decimal := evident_reading(sample.numbers, sample.filled):
                     values = cast_numerals(strings, decimal, self.missing)
             if values is not None and (self.kind or self._has_number(values)):
-                self.kind = "numbers"
-                self.formats["numbers"] = decimal or ("." if _has_fraction(values) else None)
-                self._units.add("")
+                self._settle_numbers(values, decimal)
                 return values
         if self.missing or strings.null_count == len(strings):
             return None
@@ -208,6 +219,11 @@ class ColumnReader:
             self.kind = "dates"
             return values
         return None
+
+    def _settle_numbers(self, values: Array, decimal: str | None) -> None:
+        self.kind = "numbers"
+        self.formats["numbers"] = decimal or ("." if _has_fraction(values) else None)
+        self._units.add("")
 
     def _has_number(self, values: Array) -> bool:
         return not (np.isnan(values[:1]).all() and np.isnan(values).all())

@@ -1,26 +1,26 @@
-"""Delimited text. It is cut into blocks of whole rows here, and Arrow parses each block."""
+"""Delimited text. Its table is found here, and cut into blocks of whole rows for the cores."""
 
 import bz2
 import csv
 import gzip
-import io
 import lzma
 import re
+import sys
 import zlib
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from pyarrow import csv as arrow_csv
 
-from jaxlogit.errors import InputError, counted
+from jaxlogit.errors import InputError
 from jaxlogit.settings.data import SPACES
+from jaxlogit.tables.columns import Origin
 from jaxlogit.tables.layout import (
     HEAD_ROWS,
     Piece,
@@ -29,14 +29,17 @@ from jaxlogit.tables.layout import (
     find_header,
     is_blank,
     locate_table,
-    refuse_totals,
 )
-from jaxlogit.tables.numerals import evident_reading, read_numerals
+from jaxlogit.tables.numerals import PLAIN, USUAL_MARKS, evident_reading, read_numerals
+from jaxlogit.tables.parsing import NUMBERS, WORDS, Parser, count_of
+from jaxlogit.tables.totals import SEARCHED_ROWS, refuse_subtotals, refuse_totals
+from jaxlogit.threads import n_cores, parallel_map
 
 OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 MAX_LINE = 2**24
 _SEPARATORS = (",", ";", "\t", "|", SPACES)
 _BLOCK = 2**22
+_BLOCKS_IN_BATCH = 8
 _LONGEST_CELL = 2**17
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
 _OPEN_CELL = re.compile(r'(?:^|[,;\t|])"(?:[^"]|"")*+$')
@@ -44,11 +47,23 @@ _LINE_END = re.compile(r"\r\n?|\n")
 
 
 def read_delimited(path: Path, request: Request) -> Iterator[Piece]:
+    """Yield the pieces of a file, in the hope that it goes on as cleanly as it starts.
+
+    If it does not, spellings and line numbers matter, so the rest is read again as text.
+    """
     opener, encoding = OPENERS.get(path.suffix.lower(), open), request.data.encoding
+    done = _Done()
+    # Once glibc has freed this much at a time, it reuses the blocks' pages in place of new ones.
+    np.empty(7 * _BLOCK, np.uint8)
     try:
-        # Undecodable bytes are let through here, so that the error can give their line.
-        with opener(path, "rt", encoding=encoding, errors="surrogateescape", newline="") as file:
-            yield from _TextFile(file, path, request).pieces()
+        for hopeful in (path.is_file(), False):  # a pipe cannot be read twice
+            # Undecodable bytes are let through here, so that the error can give their line.
+            with (
+                opener(path, "rt", encoding=encoding, errors="surrogateescape", newline="") as file,
+                suppress(*[InputError] * hopeful),
+            ):
+                yield from _TextFile(file, path, request, hopeful).pieces(done)
+                return
     except UnicodeError:
         raise _undecodable(path.name, encoding) from None
     except (EOFError, zlib.error, lzma.LZMAError) as error:
@@ -82,35 +97,90 @@ def _records(lines: list[str]) -> list[str]:
     return records
 
 
+class _Block(NamedTuple):
+    content: bytes
+    lines_before: int
+    last_text: str | None
+    """The text, of the last block only."""
+
+
+@dataclass
+class _Done:
+    """How much of a file has been yielded."""
+
+    blocks: int = 0
+    rows: int = 0
+
+
 @dataclass
 class _TextFile:
     file: TextIO
     path: Path
     request: Request
+    hopeful: bool
+    """Numbers are parsed as such, and lines are not counted, so its errors are not for users."""
     line: int = 0
     """The lines before the block in hand."""
-    n_rows: int = 0
     spare: range = range(0)
-    """The empty cells that separators at the end of each row make."""
 
-    def pieces(self) -> Iterator[Piece]:
-        head = self._find_table()
-        limit, n_yielded = self.request.batch_bytes, 0
+    def pieces(self, done: _Done) -> Iterator[Piece]:
+        head, rows = self._find_table()
+        request, limit = self.request, self.request.batch_bytes
+        types = self._types(rows) if self.hopeful else {}
+        parser = Parser(self.path, request, self.choice, self.separator, self.spare, types)
         tables: list[pa.Table] = []
-        for block, is_last in self._blocks(head):
-            content = self._encoded(block)
-            tables.append(self._parse(content))
-            self.n_rows += len(tables[-1])
-            if is_last and self.request.data.footer is None and not self.request.scoring:
-                last = next(filter(self._is_filled, _lines_backwards(block)), "")
-                refuse_totals(_split(last, self.separator), block.count, self.n_rows, self.path)
-            self.line += _count(content, "\n") or _count(content, "\r")
+        n_rows, size = done.rows, 0
+        for table, last_text in parallel_map(
+            lambda block: (parser.parse(block.content, block.lines_before), block.last_text),
+            islice(self._encoded_blocks(head), done.blocks, None),
+            ahead=min(n_cores() + 2, _BLOCKS_IN_BATCH) if limit else 0,
+        ):
+            tables.append(table)
+            n_rows += len(table)
+            if last_text and request.checks_totals:
+                last = next(filter(self._is_filled, _lines_backwards(last_text)), "")
+                refuse_totals(_split(last, self.separator), last_text.count, n_rows, self.path)
             # Numbers take 8 bytes in the end, however short their text is.
-            size = sum(max(t.nbytes, 8 * t.num_rows * t.num_columns) for t in tables)
-            if is_last or (limit and size >= 0.75 * limit):
-                if self.n_rows > n_yielded or not n_yielded:
+            size += max(table.get_total_buffer_size(), 8 * len(table) * table.num_columns)
+            if last_text is not None or (limit and size >= 0.75 * limit):
+                is_new = n_rows > done.rows or not done.rows
+                done.blocks, done.rows, size = done.blocks + len(tables), n_rows, 0
+                if is_new:
                     yield self._piece(tables)
-                n_yielded = self.n_rows
+                tables.clear()
+
+    def _types(self, rows: list[list[str]]) -> dict[int, pa.DataType]:
+        """Return the columns whose first rows are plain numbers, or are words that recur."""
+        request, choice = self.request, self.choice
+        origin, types = Origin(separator=self.separator, decimal=self.decimal), {}
+        for name, place in choice.used.items():
+            cells = {row[place].strip() for row in rows if place < len(row)}
+            cells -= {*USUAL_MARKS, *request.data.missing}
+            if not cells or place in choice.kept.values():
+                continue
+            if all(map(PLAIN.fullmatch, cells)) and request.takes_numbers(name, origin):
+                types[place] = NUMBERS
+            elif len(cells) < len(rows) and (
+                name in request.needs.labels or all(cell[0].isalpha() for cell in cells)
+            ):
+                types[place] = WORDS
+        return types
+
+    def _encoded_blocks(self, head: str) -> Iterator[_Block]:
+        for number, (text, is_last) in enumerate(self._blocks(head)):
+            content = self._encoded(text)
+            if not number and self.request.checks_totals:
+                self._refuse_subtotals(text)
+            yield _Block(content, self.line, text if is_last else None)
+            if not self.hopeful:
+                self.line += count_of(content, "\n") or count_of(content, "\r")
+
+    def _refuse_subtotals(self, text: str) -> None:
+        if "total" in (text := text[: 2**19]).lower():
+            lines = filter(self._is_filled, _records(_LINE_END.split(text)))
+            refuse_subtotals(
+                [_split(line, self.separator) for line in islice(lines, SEARCHED_ROWS)], self.path
+            )
 
     def _piece(self, tables: list[pa.Table]) -> Piece:
         """Return the tables as one piece, and let go of them."""
@@ -131,7 +201,7 @@ class _TextFile:
             )
         return line
 
-    def _find_table(self) -> str:
+    def _find_table(self) -> tuple[str, list[list[str]]]:
         """Settle the separator and the columns, and return the rows that were read to do so."""
         data, lines = self.request.data, iter(self._read_line, "")
         self.line = sum(1 for _ in islice(lines, self.request.stated("skip") or 0))
@@ -162,7 +232,7 @@ class _TextFile:
             cell.strip() for row in rows[:30] for cell in row[:100] if "." in cell or "," in cell
         }
         self.decimal = evident_reading(read_numerals(list(cells)))
-        return text
+        return text, rows
 
     def _merit(self, rows: list[list[str]]) -> tuple[Any, ...]:
         """Rank a separator: by the needed names that it reveals, then by the rows that it fits."""
@@ -193,7 +263,7 @@ class _TextFile:
 
     def _blocks(self, text: str) -> Iterator[tuple[str, bool]]:
         """Yield blocks of whole rows, each with whether it is the last. There is at least one."""
-        size = min(_BLOCK, max((self.request.batch_bytes or _BLOCK * 8) // 8, 256))
+        size = min(_BLOCK, max((self.request.batch_bytes or sys.maxsize) // _BLOCKS_IN_BATCH, 256))
         footer = self.request.data.footer or 0
         text = self._to_row_end(text + self.file.read(size))
         while more := self._to_row_end(self.file.read(size)):
@@ -232,92 +302,6 @@ class _TextFile:
             place = f"{self.path.name}, line {line} (the byte {byte:#x})"
             raise _undecodable(place, self.request.data.encoding) from None
 
-    def _parse(self, content: bytes) -> pa.Table:
-        mark, every_row = re.escape(self.separator), self.request.scoring
-        if self.separator == SPACES:
-            content = b"\n".join(map(b" ".join, map(bytes.split, content.splitlines())))
-        elif b'"' in content and f'{self.separator} "'.encode() in content:
-            # Arrow would not see the quotes of a cell that starts with a space.
-            content = re.sub(f'("[^"]*")|({mark}) +(?=")'.encode(), rb"\1\2", content)
-        table = self._table(content, careful=False)
-        if table is None or not (every_row or _all_filled(table)):
-            blank = r"[ \x1a]" if every_row else rf'[ \t\x1a{mark}]|""'
-            content = re.sub(rf"(?<![^\r\n])(?:{blank})++(?![^\r\n])".encode(), b"", content)
-            table = self._table(content, careful=True)
-        if table is None:
-            raise self._find_fault(content) or InputError(f"{self.path.name} is not a table.")
-        # Arrow lets an open quote swallow the lines after it, and a surplus cell fill a spare column.
-        suspect = b'"' in content and (
-            _count(content, '"') % 2 or _count(content[:-1], "\n") >= len(table)
-        )
-        surplus = any(table[str(place)].null_count < len(table) for place in self.spare)
-        if (suspect or surplus) and (fault := self._find_fault(content)):
-            raise fault
-        return table
-
-    def _table(self, content: bytes, careful: bool) -> pa.Table | None:
-        choice, width = self.choice, len(self.choice.header)
-        read = [str(p) for p in dict.fromkeys(chain(choice.places, self.spare))]
-        one_column = width == 1 and self.request.scoring  # where an empty line is an empty cell
-        if not content or (content.isspace() and not one_column):
-            return pa.table({name: pa.array([], pa.string()) for name in read})
-        try:
-            return arrow_csv.read_csv(
-                pa.BufferReader(content),
-                arrow_csv.ReadOptions(
-                    column_names=[str(place) for place in range(width)],
-                    block_size=len(content) + 1 if careful else 2**20,
-                ),
-                arrow_csv.ParseOptions(
-                    delimiter=self.separator,
-                    newlines_in_values=b'"' in content,
-                    ignore_empty_lines=not one_column,
-                ),
-                arrow_csv.ConvertOptions(
-                    include_columns=read,
-                    column_types=dict.fromkeys(read, pa.string()),
-                    null_values=[""],
-                    strings_can_be_null=True,
-                    check_utf8=False,
-                ),
-            )
-        except pa.ArrowInvalid:
-            return None
-
-    def _find_fault(self, content: bytes) -> InputError | None:
-        """Go over a block row by row, to say which one is wrong."""
-        text, width = io.StringIO(content.decode(), newline=""), len(self.choice.header)
-        reader, line = csv.reader(text, delimiter=self.separator, strict=True), self.line + 1
-        try:
-            for row in reader:
-                if row and (len(row) != width or not is_blank(row[place] for place in self.spare)):
-                    return self._ragged(row, line)
-                line = self.line + reader.line_num + 1
-        except csv.Error:
-            return InputError(
-                f"{self.path.name}, line {line}: a quote opens a cell and does not close it. "
-                "Correct the quotes, or copy the file again if it is cut short."
-            )
-        return None
-
-    def _ragged(self, row: Row, line: int) -> InputError:
-        width = len(self.choice.header) - len(self.spare)
-        advice = (
-            "Put quotes around a cell that contains the separator, or set `data.separator`."
-            if len(row) > width
-            else "Complete the row, or copy the file again if it is cut short. Leave out notes "
-            "below the data with `data.footer`."
-        )
-        return InputError(
-            f"{self.path.name}, line {line}: the row {self.separator.join(row)[:60]!r} has "
-            f"{counted(len(row), 'cell')}, and the header has {width}. {advice}"
-        )
-
-
-def _count(content: bytes, character: str) -> int:
-    """As `bytes.count`, which is several times slower."""
-    return int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord(character)))
-
 
 def _lines_backwards(text: str) -> Iterator[str]:
     end = len(text)
@@ -326,14 +310,3 @@ def _lines_backwards(text: str) -> Iterator[str]:
         start = max(start, text.rfind("\r", start, max(end - 2, 0)) + 1)
         yield text[start:end]
         end = start
-
-
-def _all_filled(table: pa.Table) -> bool:
-    """Say whether every row has something in the columns that were read."""
-    blank = None
-    for column in table.columns:
-        empty = pc.or_kleene(column.is_null(), pc.ascii_is_space(column))
-        blank = empty if blank is None else pc.and_(blank, empty)
-        if not pc.any(blank).as_py():
-            return True
-    return False

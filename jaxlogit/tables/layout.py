@@ -1,6 +1,5 @@
 """Where a table lies among the lines of a text file or the rows of a sheet."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,16 +9,12 @@ import numpy as np
 
 from jaxlogit.errors import InputError
 from jaxlogit.settings import DataSettings
-from jaxlogit.tables.names import choose_columns, count_found, folded
+from jaxlogit.tables.names import choose_columns, count_found
 from jaxlogit.tables.numerals import read_numerals
 from jaxlogit.tables.table import Needs
 
 HEAD_ROWS = 100
 """The header is looked for among this many rows."""
-_TOTAL = re.compile(
-    r"((grand|sub|overall)[ -]?)?(totals?|totale?|totaal|sum|summe|gesamt|average|mean)"
-    r"( ?\(.*\)| of .*| général)?:?"
-)
 Row = Sequence[str]
 
 
@@ -36,6 +31,12 @@ class Request:
     """Further columns, to be passed on as they are."""
     hints: frozenset[str] = frozenset()
     """The keys of `data` that describe training's file, and need not hold for this one."""
+    takes_numbers: Callable[[str, Any], bool] = lambda name, origin: False
+    """Says whether a column's plain numerals may be parsed at once, their spelling dropped."""
+
+    @property
+    def checks_totals(self) -> bool:
+        return self.data.footer is None and not self.scoring
 
     def stated(self, key: str) -> Any:
         """Return a setting, if it is about this very file."""
@@ -147,17 +148,3 @@ def _given_names(row: Row, request: Request, path: Path) -> list[str]:
             "data.names",
         )
     return names
-
-
-def refuse_totals(last: Row, repeats: Callable[[str], int], n_rows: int, path: Path) -> None:
-    """Raise if the last row calls itself a total, in a word that the rows above it do not use."""
-    label = next((cell.strip() for cell in last if _TOTAL.fullmatch(folded(cell))), None)
-    if label and repeats(label) == 1:
-        raise totals_error(path, n_rows, f"holds {label!r}")
-
-
-def totals_error(path: Path, row: int, evidence: str) -> InputError:
-    return InputError(
-        f"{path.name}, row {row}: the last row {evidence}, so it looks like a row of totals. Leave "
-        "it out with `data.footer: 1`, or set `data.footer: 0` if it is data."
-    )

@@ -16,8 +16,10 @@ FORMATS = {".": "1,234.5", ",": "1.234,5"}
 MISSING_MARKS = frozenset(("na", "nan", "n/a", "null"))
 """What is missing among numbers and dates, in lower case."""
 TRUTHS = {"false": 0.0, "true": 1.0}
+USUAL_MARKS = ("", "NA", "NaN", "N/A", "n/a", "null", "NULL")
+PLAIN = re.compile(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+"""A number as programs write it."""
 
-_USUAL_MARKS = ("", "NA", "NaN", "N/A", "n/a", "null", "NULL")
 _UNITS = "$€£¥₹%"
 _GAPS = " \u00a0\u202f\u2009'\u2019"
 _MINUS = "\u2212"
@@ -85,7 +87,7 @@ def cast_numerals(cells: Any, decimal: str | None, missing: Collection[str]) -> 
 
     Without `decimal`, only numbers as programs write them pass.
     """
-    tidied = partial(_tidied, absent=[*_USUAL_MARKS, *missing])
+    tidied = partial(_tidied, absent=[*USUAL_MARKS, *missing])
     ways: list[Callable[[Any], Any]] = [] if decimal == "," else [lambda same: same, tidied]
     if decimal:
         ways.append(lambda some: _respelt(tidied(some), decimal))

@@ -15,9 +15,10 @@ from jaxlogit.settings import DataSettings, Settings
 from jaxlogit.tables.columns import ColumnReader, Origin
 from jaxlogit.tables.delimited import read_delimited
 from jaxlogit.tables.frames import each_column
-from jaxlogit.tables.layout import Choice, Piece, Request, totals_error
+from jaxlogit.tables.layout import Choice, Piece, Request
 from jaxlogit.tables.names import folded
 from jaxlogit.tables.table import Labels, Needs, Table
+from jaxlogit.tables.totals import Sums, totals_error
 from jaxlogit.tables.typed_files import read_feather, read_parquet, read_stata, read_workbook
 
 _READERS: dict[str, Callable[[Path, Request], Iterator[Piece]]] = {
@@ -108,10 +109,16 @@ def read_batches(
     readers: dict[str, ColumnReader] = {}
     first: Choice | None = None
     n_read = 0
+
+    def takes_numbers(name: str, origin: Origin) -> bool:
+        alike = (reader for known, reader in readers.items() if folded(known) == folded(name))
+        reader = readers.get(name) or next(alike, None) or _column_reader(name, request)
+        return reader.takes_plain_numbers(origin)
+
     for path in files:
-        n_before, sums = n_read, _Sums()
+        n_before, sums = n_read, Sums()
         source = source_name(path.name, n_read)
-        for piece in _pieces(path, request):
+        for piece in _pieces(path, replace(request, takes_numbers=takes_numbers)):
             if first is None:
                 first, readers = piece.choice, _column_readers(piece.choice, request, files)
             _check_same_columns(first, piece.choice, files[0], path)
@@ -122,7 +129,7 @@ def read_batches(
             columns = _read_columns(piece, readers, origin)
             if not request.scoring:
                 _refuse_repeated_header(columns, origin)
-            if piece.typed_by_hand and request.data.footer is None and not request.scoring:
+            if piece.typed_by_hand and request.checks_totals:
                 sums.add(columns)
             yield Table(columns, piece.n_rows, source, n_read, unread=first.unread), kept
             n_read += piece.n_rows
@@ -132,7 +139,8 @@ def read_batches(
         reader.finish()
         if formats is not None and (found := reader.found_format()):
             formats[name] = found
-    pa.default_memory_pool().release_unused()
+    if request.batch_bytes:
+        pa.default_memory_pool().release_unused()
 
 
 def source_name(file: str, rows_before: int) -> str:
@@ -165,7 +173,7 @@ def _unreadable(path: Path, error: OSError) -> InputError:
 
 
 def _column_readers(choice: Choice, request: Request, files: list[Path]) -> dict[str, ColumnReader]:
-    data, needs = request.data, request.needs
+    data = request.data
     for key in () if request.scoring else ("formats", "letter_case"):
         for name in getattr(data, key).keys() - choice.used.keys():
             message = f"no column {name!r} is in use. {suggest(name, choice.used)}"
@@ -178,16 +186,23 @@ def _column_readers(choice: Choice, request: Request, files: list[Path]) -> dict
 
     in_parts = (request.batch_bytes or len(files) > 1) and files[0].is_file()
     return {
-        name: ColumnReader(
-            name,
-            replace(needs, letter_case=data.letter_case),
-            data.missing,
-            {"numbers": data.decimal_mark, "dates": data.dates},
-            data.formats.get(name),
-            partial(whole, name) if in_parts else None,
-        )
+        name: _column_reader(name, request, partial(whole, name) if in_parts else None)
         for name in choice.used
     }
+
+
+def _column_reader(
+    name: str, request: Request, whole: Callable[[], Iterator[Any]] | None = None
+) -> ColumnReader:
+    data = request.data
+    return ColumnReader(
+        name,
+        replace(request.needs, letter_case=data.letter_case),
+        data.missing,
+        {"numbers": data.decimal_mark, "dates": data.dates},
+        data.formats.get(name),
+        whole,
+    )
 
 
 def _read_columns(piece: Piece, readers: dict[str, ColumnReader], origin: Origin) -> dict[str, Any]:
@@ -223,37 +238,3 @@ def _check_same_columns(first: Choice, other: Choice, first_path: Path, path: Pa
                 "Give them the same columns, or narrow the pattern.",
                 "data.path",
             )
-
-
-class _Sums:
-    """Finds a last row that has no label and holds the sums of the rows above it."""
-
-    _LEAST_TERMS = 8  # fewer could add up to the last by chance
-
-    def __init__(self) -> None:
-        self.columns: dict[str, tuple[float, int, float]] = {}
-
-    def add(self, columns: dict[str, Any]) -> None:
-        for name, values in columns.items():
-            if isinstance(values, Labels) and values.numbers is not None:
-                values = values.lookup(values.numbers, np.nan)
-            if isinstance(values, np.ndarray) and values.dtype.kind == "f" and len(values):
-                total, terms, _ = self.columns.get(name, (0.0, 0, 0.0))
-                with np.errstate(all="ignore"):
-                    whole = values.sum()
-                    total += whole if np.isfinite(whole) else values.sum(where=np.isfinite(values))
-                for part in (values[:100], values[100:]):
-                    if terms <= self._LEAST_TERMS:
-                        terms += int(np.count_nonzero(np.abs(part) > 0))
-                self.columns[name] = total, terms, values[-1]
-
-    def totalled(self) -> str | None:
-        filled = {name: sums for name, sums in self.columns.items() if np.isfinite(sums[2])}
-        if not all(np.isclose(total, 2 * last, 1e-5, 0) for total, _, last in filled.values()):
-            return None
-        clear = (
-            n
-            for n, (_, terms, last) in filled.items()
-            if terms > self._LEAST_TERMS and abs(last) > 1
-        )
-        return next(clear, None)

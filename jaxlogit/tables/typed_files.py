@@ -21,8 +21,8 @@ from jaxlogit.tables.layout import (
     find_header,
     is_blank,
     locate_table,
-    refuse_totals,
 )
+from jaxlogit.tables.totals import SEARCHED_ROWS, refuse_subtotals, refuse_totals
 
 _MOST_BATCH_ROWS = 2**16
 
@@ -118,7 +118,8 @@ def read_workbook(path: Path, request: Request) -> Iterator[Piece]:
     header, start = locate_table(_texts(rows[:HEAD_ROWS]), request, path)
     choice = request.choose(header, path)
     rows = [row for row in rows[start:] if request.scoring or not is_blank(map(str, row))]
-    if data.footer is None and not request.scoring and rows:
+    if request.checks_totals and rows:
+        refuse_subtotals(_texts(rows[:SEARCHED_ROWS]), path)
         cells = (str(cell).strip() for row in rows for cell in row)
         refuse_totals(_texts(rows[-1:])[0], lambda c: sum(map(c.__eq__, cells)), len(rows), path)
     elif data.footer:
