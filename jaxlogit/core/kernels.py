@@ -15,6 +15,7 @@ from jax import Array
 
 from jaxlogit.core import terms
 from jaxlogit.core.chunks import LARGEST_CPU_BLOCK, Chunk, Frame, Rowset, read_block
+from jaxlogit.core.compiling import kernel
 from jaxlogit.core.matrix import Block, Layout, finish_gram, finish_product
 from jaxlogit.core.packing import power_of_two
 from jaxlogit.core.rows import Rows
@@ -63,13 +64,18 @@ class _Job(NamedTuple):
         """Rows in a group share their information, so it is no X'WX and is differentiated whole."""
         return self.family.likelihood.grouped and self.order > Order.GRADIENT
 
+    @property
+    def by_pairs(self) -> bool:
+        """With many weights it is cheaper to multiply the columns first, each pair once."""
+        return self.on_cpu and self.n_pairs >= max(6, 0.4 * self.layout.n_dense)
+
     def shapes(self) -> dict[str, Any]:
         family, layout = self.family, self.layout
         curved = self.order > Order.GRADIENT and not self.direct
         n_vectors = family.size * (1 + curved * family.n_extras)
         shapes: dict[str, Any] = {"value": (), "product": layout.product_shapes(n_vectors)}
         if curved:
-            shapes["gram"] = layout.gram_shapes(self.n_pairs)
+            shapes["gram"] = layout.gram_shapes(self.n_pairs, self.by_pairs)
         if self.direct:
             shapes["direct"] = (family.n_predictors * layout.width + family.n_extras,) * 2
         if self.order == Order.EXACT:
@@ -86,7 +92,9 @@ class _Job(NamedTuple):
         elif self.order > Order.GRADIENT or self.terms is not terms.log_likelihood:
             per_pair = min(self.layout.n_dense, 64) * (1 + n_slots) + n_slots**2 // 2
             cells = max(cells, self.n_pairs * per_pair // 4)
-        if self.on_cpu:
+        if self.by_pairs and self.order > Order.GRADIENT and not self.direct:
+            size = np.clip(power_of_two(2**16 / (self.layout.n_dense**2 + 2 * self.n_pairs)), 64, 256)
+        elif self.on_cpu:
             size = np.clip(
                 power_of_two(2**14 / cells),
                 256 if self.order > Order.GRADIENT and cells < 2**10 else 64,
@@ -127,7 +135,7 @@ def _over_blocks(job: _Job, chunk: Chunk, frame: Frame, add: Callable[..., Any],
     )
 
 
-@partial(jax.jit, static_argnums=0, donate_argnums=1)
+@kernel(1)
 def _add_chunk(job: _Job, total: Any, chunk: Chunk, inputs: tuple[Frame, Arguments]) -> Any:
     frame, arguments = inputs
     family, k = job.family, job.family.n_predictors
@@ -219,7 +227,7 @@ def sum_terms(
     return Sums(float(total["value"]), _flatten(product[: family.size], k), matrix, fourth)
 
 
-@partial(jax.jit, static_argnums=0)
+@kernel()
 def _add_powers(job: _Job, total: Any, chunk: Chunk, frame: Frame) -> Any:
     def add(total: Any, rows: Rowset, first: Any) -> Any:
         return {p: rows.block.power(p).add_product(t, rows.weights[None]) for p, t in total.items()}
@@ -258,7 +266,7 @@ def _assemble(family: Family, grams: np.ndarray, against_extras: np.ndarray) -> 
     return matrix
 
 
-@partial(jax.jit, static_argnums=0, donate_argnums=1)
+@kernel(1)
 def _add_scores(job: _Job, total: Array, chunk: Chunk, inputs: Any) -> Array:
     frame, arguments, first_cluster = inputs
 
@@ -288,7 +296,7 @@ def cluster_scores(
     return _flatten(total.swapaxes(1, 2), family.n_predictors)
 
 
-@partial(jax.jit, static_argnums=0)
+@kernel()
 def _chunk_terms(job: _Job, frame: Frame, arguments: Arguments, chunk: Chunk) -> Terms:
     def write(outputs: Terms, rows: Rowset, first: Any) -> Terms:
         values = job.terms(job.family, rows, arguments, chunk.group_size)

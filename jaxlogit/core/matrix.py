@@ -28,8 +28,12 @@ class Layout(NamedTuple):
         shapes: dict[str, tuple[int, ...]] = {"dense": (n_vectors, self.n_dense)}
         return shapes | ({"coded": (self.width, n_vectors)} if self.n_slots else {})
 
-    def gram_shapes(self, n_weights: int) -> dict[str, tuple[int, ...]]:
-        shapes: dict[str, tuple[int, ...]] = {"dense": (n_weights, self.n_dense, self.n_dense)}
+    def gram_shapes(self, n_weights: int, by_pairs: bool) -> dict[str, tuple[int, ...]]:
+        shapes: dict[str, tuple[int, ...]] = (
+            {"pairs": (self.n_dense * (self.n_dense + 1) // 2, n_weights)}
+            if by_pairs
+            else {"dense": (n_weights, self.n_dense, self.n_dense)}
+        )
         if self.n_slots:
             shapes["cross"] = (self.width, n_weights * self.n_dense)
         if self.n_slots > 1:
@@ -98,15 +102,13 @@ class Block:
             result["coded"] = self._scatter(total["coded"], self._by_slot(vectors))
         return result
 
-    def add_gram(
-        self, total: dict[str, Array], weights: Array, dtype: Any, panel: int
-    ) -> dict[str, Array]:
-        """Add the upper triangle of X'WX for each row of `weights`, with dense products in `dtype`.
+    def _add_pairs(self, total: Array, weights: Array) -> Array:
+        x, (first, second) = self.dense.astype(weights.dtype), np.triu_indices(len(self.positions))
+        return total + (x.at[first].get(**_UNCHECKED) * x.at[second].get(**_UNCHECKED)) @ weights.T
 
-        XLA has no symmetric product, so panels of about `panel` columns skip most of the other half.
-        """
-        x, w = self.varying.astype(dtype), weights.astype(dtype)
-        dense = total["dense"].at[:, 0].add(self._dense_product(weights))
+    def _add_panels(self, total: Array, w: Array, panel: int) -> Array:
+        """XLA has no symmetric product, so panels of columns skip most of the other half."""
+        x = self.varying.astype(w.dtype)
         edges = np.linspace(0, len(x), min(len(x), max(1, round(len(x) / panel))) + 1).astype(int)
         for start, stop in pairwise(edges):
             if self.on_cpu:
@@ -114,8 +116,19 @@ class Block:
             else:  # the same, laid out by rows
                 weighted = (w.T[:, :, None] * x.T[:, None, start:stop]).reshape(x.shape[1], -1).T
             part = (weighted @ x[start:].T).reshape(len(w), stop - start, -1)
-            dense = dense.at[:, 1 + start : 1 + stop, 1 + start :].add(part.astype(dense.dtype))
-        result = {"dense": dense}
+            total = total.at[:, 1 + start : 1 + stop, 1 + start :].add(part.astype(total.dtype))
+        return total
+
+    def add_gram(
+        self, total: dict[str, Array], weights: Array, dtype: Any, panel: int
+    ) -> dict[str, Array]:
+        """Add the upper triangle of X'WX for each row of `weights`, with dense products in `dtype`."""
+        x = self.varying
+        if "pairs" in total:
+            result = {"pairs": self._add_pairs(total["pairs"], weights.astype(dtype))}
+        else:
+            dense = total["dense"].at[:, 0].add(self._dense_product(weights))
+            result = {"dense": self._add_panels(dense, weights.astype(dtype), panel)}
         if self.index is None:
             return result
         weighted = (weights[:, None] * self.dense).reshape(-1, x.shape[1])
@@ -173,6 +186,13 @@ class Block:
         return total.at[clusters, self.index].add(entries, mode="drop")
 
 
+def pair_numbers(size: int) -> np.ndarray:
+    """Return the place of each cell of a symmetric matrix in a list of its upper triangle."""
+    (first, second), numbers = np.triu_indices(size), np.empty((size, size), int)
+    numbers[first, second] = numbers[second, first] = range(len(first))
+    return numbers
+
+
 def finish_product(total: dict[str, np.ndarray], positions: np.ndarray, width: int) -> np.ndarray:
     """Return X'V, of shape (k, width), from the sums of `add_product`."""
     n_vectors = len(total["dense"])
@@ -183,10 +203,12 @@ def finish_product(total: dict[str, np.ndarray], positions: np.ndarray, width: i
 
 def finish_gram(total: dict[str, np.ndarray], positions: np.ndarray, width: int) -> np.ndarray:
     """Return each X'WX, of shape (k, width, width), from the sums of `add_gram`."""
-    upper = total["dense"]
-    n_weights, n_dense = upper.shape[:2]
-    columns = np.arange(n_dense)
-    dense = np.where(columns[:, None] <= columns, upper, upper.swapaxes(1, 2))
+    columns = np.arange(n_dense := len(positions))
+    if "pairs" in total:
+        dense = total["pairs"].T[:, pair_numbers(n_dense)]
+    else:
+        dense = np.where(columns[:, None] <= columns, total["dense"], total["dense"].swapaxes(1, 2))
+    n_weights = len(dense)
     if "cross" not in total and n_dense == width and (positions == columns).all():
         return dense
     if "coded" in total:

@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array
 
 from jaxlogit.core.chunks import Rowset
+from jaxlogit.core.matrix import pair_numbers
 from jaxlogit.likelihoods.family import Family
 
 
@@ -111,9 +112,7 @@ def input_covariance(family: Family, rows: Rowset, arguments: Arguments) -> Arra
     covariance, split = arguments.covariance, k * width
     first, second = np.triu_indices(k)
     blocks = covariance[:split, :split].reshape(k, width, k, width)[first, :, second]
-    pair = np.zeros((k, k), int)
-    pair[first, second] = pair[second, first] = range(len(first))
-    result = rows.block.quadratic((blocks + blocks.swapaxes(1, 2)) / 2)[pair]
+    result = rows.block.quadratic((blocks + blocks.swapaxes(1, 2)) / 2)[pair_numbers(k)]
     if size == k:
         return result
     against = covariance[:split, split:].reshape(k, width, -1).swapaxes(0, 1).reshape(width, -1)

@@ -10,6 +10,8 @@ import numpy as np
 from jax import Array
 from jax.custom_batching import custom_vmap
 
+from jaxlogit.core.matrix import pair_numbers
+
 EXACT = jax.lax.Precision.HIGHEST  # a GPU's default for float32 keeps three digits
 _CELLS_IN_CACHE = 2**19
 
@@ -64,9 +66,8 @@ def _grams_of_many(size: int, batched: list[bool], X: Array, weights: Array) -> 
     if batched[0] or size < X.shape[1]:
         return jax.vmap(_plain_grams, [0 if b else None for b in batched])(X, weights), True
     first, second = np.triu_indices(X.shape[1])
-    pair = np.zeros(X.shape[1:] * 2, int)
-    pair[first, second] = pair[second, first] = range(len(first))
-    return jnp.matmul(weights, X[:, first] * X[:, second], precision=EXACT)[..., pair], True
+    pairs = jnp.matmul(weights, X[:, first] * X[:, second], precision=EXACT)
+    return pairs[..., pair_numbers(X.shape[1])], True
 
 
 grams: Any = jax.custom_jvp(_batched_grams)

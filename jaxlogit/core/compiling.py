@@ -1,0 +1,32 @@
+"""Compiles a kernel with the options that suit its device and its design."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import jax
+
+_ON_CPU = {
+    # Each core sums its own chunks, so XLA's threads would only contend with them.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_prefer_vector_width": 512,
+}
+# The older emitters compile in two thirds of the time, but scatter slowly. Later releases of XLA
+# may drop them, and refuse the option.
+_WITHOUT_SCATTER = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+
+
+def kernel(*donated: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Return a `jit` for a function whose first argument is a static job."""
+
+    def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+        @cache
+        def variant(on_cpu: bool, scatters: bool) -> Callable[..., Any]:
+            options = _ON_CPU | ({} if scatters else _WITHOUT_SCATTER) if on_cpu else None
+            return jax.jit(
+                function, static_argnums=0, donate_argnums=donated, compiler_options=options
+            )
+
+        return lambda job, *inputs: variant(job.on_cpu, job.layout.n_slots > 0)(job, *inputs)
+
+    return compiled
