@@ -78,6 +78,7 @@ def test_many_classes_of_many_rows():
         ("x + g + h + k", MANY, 2),
         ("x * g + z:h + g:k", 900, 2),
         ("x * g + z:h + g:k", 900, 3),
+        ("x * g + z + v", 900, 6),
         ("0 + g + x + h", 900, 2),
         ("g", 900, 2),
         ("1", 900, 3),
@@ -91,8 +92,22 @@ def test_codes_equal_dummies(right, n_rows, n_classes):
     assert_same_fit(model, textbook_fit(dummies, frame["y"].to_numpy(), intercept=False), 4e-6)
 
 
-def test_a_sparse_matrix_with_uneven_rows_equals_the_dense_one():
-    X, y = simulate.arrays(3000, 30)
+def test_a_factor_of_many_levels_equals_its_dummies_less_a_separated_level():
+    frame = simulate.frame(6600).assign(zip=[f"z{row // 6:04d}" for row in range(6600)])
+    frame.loc[::6, "y"], frame.loc[1::6, "y"] = 0, 1
+    frame.loc[frame["zip"] == "z0500", "y"] = 1
+    table = jl.fit("y ~ g + x + zip + h", frame).coefficients.set_index("term")
+    assert table.loc["zip[T.z0500]", "estimate"] == np.inf
+    rest = frame[frame["zip"] != "z0500"]
+    dummies = model_matrix("g + x + zip + h", rest)
+    estimates, errors, _ = textbook_fit(dummies, rest["y"].to_numpy(), intercept=False)
+    np.testing.assert_allclose(table["estimate"][dummies.columns], estimates, atol=1e-7)
+    np.testing.assert_allclose(table["std_error"][dummies.columns], errors, rtol=4e-6)
+
+
+@pytest.mark.parametrize("n_rows", [3000, MANY])
+def test_a_sparse_matrix_with_uneven_rows_equals_the_dense_one(n_rows):
+    X, y = simulate.arrays(n_rows, 30)
     X[3:][np.abs(X[3:]) < 1.8] = 0
     assert_same_fit(jl.fit_arrays(sparse.csc_array(X), y), textbook_fit(X, y))
 
@@ -196,11 +211,14 @@ def test_a_fit_that_runs_out_of_iterations_is_an_error():
         jl.fit_arrays(*simulate.arrays(900), solver={"max_iterations": 2})
 
 
-def test_kernels_do_not_depend_on_the_number_of_rows():
-    jl.fit_arrays(*simulate.arrays(MANY, 30))
-    compiled = kernels._add_chunk._cache_size()
-    jl.fit_arrays(*simulate.arrays(MANY + 23_456, 30, seed=1))
-    assert kernels._add_chunk._cache_size() == compiled
+def test_kernels_do_not_depend_on_the_number_of_rows(monkeypatch):
+    traced, read_block = [], kernels.read_block
+    monkeypatch.setattr(kernels, "read_block", lambda *a: traced.append(1) or read_block(*a))
+    jl.fit_arrays(*simulate.arrays(MANY, 29))
+    assert traced
+    traced.clear()
+    jl.fit_arrays(*simulate.arrays(MANY + 23_456, 29, seed=1))
+    assert not traced
 
 
 @pytest.mark.skipif(jax.default_backend() == "gpu", reason="there is a GPU")

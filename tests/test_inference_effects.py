@@ -194,7 +194,8 @@ def test_powers_of_a_year_give_the_results_of_centred_powers(covariance, tmp_pat
     near(found.statistics.lr_statistic, expected.statistics.lr_statistic)
     near(found.variance_inflation().gvif[3], expected.variance_inflation().gvif[3])
     found.save(tmp_path / "model.json")
-    assert jl.load(tmp_path / "model.json").predict_interval(years).std_error.isna().all()
+    loaded = jl.load(tmp_path / "model.json")
+    near(loaded.predict_interval(years)[FIGURES], expected.predict_interval(DATA)[FIGURES])
 
 
 def test_trials_are_averaged_over_rows():

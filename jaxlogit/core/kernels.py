@@ -93,7 +93,9 @@ class _Job(NamedTuple):
             per_pair = min(self.layout.n_dense, 64) * (1 + n_slots) + n_slots**2 // 2
             cells = max(cells, self.n_pairs * per_pair // 4)
         if self.by_pairs and self.order > Order.GRADIENT and not self.direct:
-            size = np.clip(power_of_two(2**16 / (self.layout.n_dense**2 + 2 * self.n_pairs)), 64, 256)
+            size = np.clip(
+                power_of_two(2**16 / (self.layout.n_dense**2 + 2 * self.n_pairs)), 64, 256
+            )
         elif self.on_cpu:
             size = np.clip(
                 power_of_two(2**14 / cells),
@@ -113,7 +115,7 @@ class _Job(NamedTuple):
 def _job(
     rows: Rows, frame: Frame, width: int, of: TermsOfRows, family: Family, order: Order
 ) -> _Job:
-    layout = Layout(width, len(frame.positions), rows.n_slots)
+    layout = Layout(width, len(frame.positions), rows.n_slots, rows.apart)
     return _Job(of, family, order, layout, rows.placement.on_cpu)
 
 
@@ -151,7 +153,7 @@ def _add_chunk(job: _Job, total: Any, chunk: Chunk, inputs: tuple[Frame, Argumen
             weights = jnp.concatenate([matrix[first, first:k] for first in range(k)])
             dtype = jnp.float64 if job.order == Order.EXACT else jnp.float32
             result["gram"] = total["gram"] | block.add_gram(
-                total["gram"], weights, dtype, job.panel
+                total["gram"], weights, dtype, job.panel, job.layout.apart
             )
         result["product"] = block.add_product(total["product"], vectors)
         if job.order == Order.EXACT:
@@ -219,7 +221,7 @@ def sum_terms(
     product = finish_product(total["product"], frame.positions, width)
     matrix = total.get("direct")
     if "gram" in total:
-        grams = finish_gram(total["gram"], frame.positions, width)
+        grams = finish_gram(total["gram"], frame.positions, job.layout)
         matrix = _assemble(family, grams, product[family.size :])
     fourth = (
         finish_product(total["fourth"], frame.positions, width)[0] if "fourth" in total else None

@@ -23,6 +23,8 @@ class Layout(NamedTuple):
     n_dense: int
     """Dense columns, with the constant."""
     n_slots: int
+    apart: range
+    """Columns that never meet each other, and so need no rows in the table of pairs."""
 
     def product_shapes(self, n_vectors: int) -> dict[str, tuple[int, ...]]:
         shapes: dict[str, tuple[int, ...]] = {"dense": (n_vectors, self.n_dense)}
@@ -37,7 +39,7 @@ class Layout(NamedTuple):
         if self.n_slots:
             shapes["cross"] = (self.width, n_weights * self.n_dense)
         if self.n_slots > 1:
-            shapes["coded"] = (self.width**2, n_weights)
+            shapes["coded"] = ((self.width - len(self.apart)) * self.width, n_weights)
         if self.n_slots:
             shapes["diagonal"] = (self.width, n_weights)
         return shapes
@@ -120,7 +122,7 @@ class Block:
         return total
 
     def add_gram(
-        self, total: dict[str, Array], weights: Array, dtype: Any, panel: int
+        self, total: dict[str, Array], weights: Array, dtype: Any, panel: int, apart: range
     ) -> dict[str, Array]:
         """Add the upper triangle of X'WX for each row of `weights`, with dense products in `dtype`."""
         x = self.varying
@@ -139,10 +141,12 @@ class Block:
         else:
             result["diagonal"] = self._scatter(total["diagonal"], entries * self.values[..., None])
         if len(self.index) > 1:
-            result["coded"] = self._add_slot_pairs(total["coded"], weights, len(total["cross"]))
+            result["coded"] = self._add_slot_pairs(
+                total["coded"], weights, len(total["cross"]), apart
+            )
         return result
 
-    def _add_slot_pairs(self, total: Array, weights: Array, width: int) -> Array:
+    def _add_slot_pairs(self, total: Array, weights: Array, width: int, apart: range) -> Array:
         """Add each pair of slots once, by pairing every slot with the next, the next but one..."""
         index, values = self.index, self.values
         assert index is not None
@@ -154,7 +158,12 @@ class Block:
                 lambda a: jax.lax.dynamic_slice_in_dim(a, shift, count), twice
             )
             pairs = entries[:count] if factor is None else entries[:count] * factor[..., None]
-            return self._scatter(total, pairs, index[:count] * width + other)
+            row = index[:count]
+            if apart:
+                inside = (row >= apart.start) & (row < apart.stop)
+                row, other = jnp.where(inside, other, row), jnp.where(inside, row, other)
+                row = jnp.where(row >= apart.stop, row - len(apart), row)
+            return self._scatter(total, pairs, row * width + other)
 
         total = jax.lax.fori_loop(1, (n_slots + 1) // 2, add, total)
         return total if n_slots % 2 else add(n_slots // 2, total, n_slots // 2)
@@ -201,9 +210,10 @@ def finish_product(total: dict[str, np.ndarray], positions: np.ndarray, width: i
     return product
 
 
-def finish_gram(total: dict[str, np.ndarray], positions: np.ndarray, width: int) -> np.ndarray:
+def finish_gram(total: dict[str, np.ndarray], positions: np.ndarray, layout: Layout) -> np.ndarray:
     """Return each X'WX, of shape (k, width, width), from the sums of `add_gram`."""
-    columns = np.arange(n_dense := len(positions))
+    width, n_dense, apart = layout.width, layout.n_dense, layout.apart
+    columns = np.arange(n_dense)
     if "pairs" in total:
         dense = total["pairs"].T[:, pair_numbers(n_dense)]
     else:
@@ -211,11 +221,13 @@ def finish_gram(total: dict[str, np.ndarray], positions: np.ndarray, width: int)
     n_weights = len(dense)
     if "cross" not in total and n_dense == width and (positions == columns).all():
         return dense
+    gram = np.zeros((n_weights, width, width))
     if "coded" in total:
-        pairs = total["coded"].T.reshape(n_weights, width, width)
-        gram = pairs + pairs.swapaxes(1, 2)
-    else:
-        gram = np.zeros((n_weights, width, width))
+        pairs = total["coded"].T.reshape(n_weights, -1, width)
+        before, after = np.split(pairs, [apart.start], axis=1)
+        for part, place in ((before, slice(apart.start)), (after, slice(apart.stop, None))):
+            gram[:, place] += part
+            gram[:, :, place] += part.swapaxes(1, 2)
     if "cross" in total:
         gram[:, np.arange(width), np.arange(width)] += total["diagonal"].T
         cross = total["cross"].reshape(width, n_weights, n_dense)

@@ -12,7 +12,8 @@ import numpy as np
 
 from jaxlogit.core.chunks import LARGEST_CPU_BLOCK, Chunk
 from jaxlogit.core.devices import Placement, on_accelerator
-from jaxlogit.tables.design import Design, Observations, Slot
+from jaxlogit.core.sparse_rows import as_slots, padded_lengths, usual_lengths
+from jaxlogit.tables.design import Design, Observations
 from jaxlogit.tables.streams import ALIGNMENT
 from jaxlogit.tables.table import Array
 
@@ -119,6 +120,8 @@ class Packer:
     row_major: bool
     shares: int = 1
     """A batch makes a multiple of this many equal chunks, which keeps the lanes equally busy."""
+    usual_lengths: tuple[int, ...] = ()
+    """Those that the rows of a sparse matrix are padded to."""
 
     @classmethod
     def suited_to(
@@ -140,9 +143,9 @@ class Packer:
             capacity = int(np.clip(power_of_two(2**20 / cells), 2 * LARGEST_CPU_BLOCK, 2**16))
         if streamed or not placement.on_cpu:  # there, a chunk's unused part is moved too
             capacity = min(capacity, power_of_two(max(design.n_rows, 2**12)))
-        return cls(
-            placement, capacity, _is_row_major(design.dense), 1 if streamed else placement.lanes
-        )
+        shares = 1 if streamed else placement.lanes
+        lengths = usual_lengths(design.dense) if _is_sparse(design.dense) else ()
+        return cls(placement, capacity, _is_row_major(design.dense), shares, lengths)
 
     def bytes_for(self, batch: Observations) -> int:
         """Return about how much of a device's memory one chunk takes."""
@@ -156,7 +159,7 @@ class Packer:
         if batch.groups is not None:
             return list(self._group_cuts(batch.groups))
         if _is_sparse(batch.design.dense):
-            return list(self._sparse_cuts(np.diff(batch.design.dense.indptr)))
+            return list(self._sparse_cuts(batch.design.dense))
         start, stop, edges = 0, len(batch), []
         if self._can_share(batch.design.dense):
             # No aligned buffer inside the array covers its two ends, so these are copied.
@@ -183,18 +186,16 @@ class Packer:
                 rows = order[starts[some, None] + np.where(present, member, 0)]
                 yield Cut(rows.ravel(), present.ravel(), group_size=size)
 
-    def _sparse_cuts(self, lengths: Array) -> Iterator[Cut]:
-        """Put rows of like length together, so that one long row does not pad all the others."""
-        usual = max(1, int(np.quantile(lengths, 0.95, method="higher")))
-        steps = np.ceil(np.log2(np.maximum(lengths, usual) / usual) / 2).astype(int)
-        for step in np.unique(steps):
-            alike, n_entries = np.flatnonzero(steps == step), usual * 4 ** int(step)
+    def _sparse_cuts(self, matrix: Any) -> Iterator[Cut]:
+        lengths = padded_lengths(matrix, self.usual_lengths)
+        for n_entries in np.flatnonzero(np.bincount(lengths)).tolist():
+            alike = np.flatnonzero(lengths == n_entries)
             size = self._sparse_capacity(n_entries)
             for some in np.split(alike, range(size, len(alike), size)):
                 yield Cut(some, n_entries=n_entries)
 
     def _sparse_capacity(self, n_entries: int) -> int:
-        return min(self.capacity, max(16, power_of_two(2**20 / n_entries)))
+        return min(self.capacity, max(16, power_of_two(2**18 / n_entries)))
 
     def _can_share(self, matrix: Any) -> bool:
         return (
@@ -212,13 +213,17 @@ class Packer:
         capacity = max(capacity, cut.group_size)
         pad = _Padder(cut, capacity, self.placement.on_cpu, device)
         rows, design = pad.rows, batch.design
-        dense, start = None, 0
+        dense, start, column_type = None, 0, np.min_scalar_type(design.width)
+        index: Any
+        values: Any
         if cut.n_entries:
-            slots = _sparse_slots(design.dense[rows], design, cut.n_entries)
+            positions = design.dense_positions.astype(column_type)
+            index, values = as_slots(design.dense[rows], positions, cut.n_entries)
         else:
             slots = sorted((s[rows] for s in design.slots), key=lambda s: s.values is not None)
             dense, start = self._dense(design.dense, pad)
-        values = [slot.values for slot in slots if slot.values is not None]
+            index = [slot.index for slot in slots]
+            values = [slot.values for slot in slots if slot.values is not None]
         weights: Any
         if batch.weights is None and cut.present is None and pad.n_rows == pad.filled and device:
             weights = _unit_weights(capacity, device)
@@ -228,7 +233,7 @@ class Packer:
         chunk = Chunk(
             extent=np.array([pad.n_rows, start], np.int32),
             dense=dense,
-            index=pad.stacked([slot.index for slot in slots], np.min_scalar_type(design.width)),
+            index=pad.stacked(index, column_type),
             values=pad.stacked(values),
             y=pad.single(batch.y, batch.y.dtype),
             weights=weights,
@@ -329,12 +334,3 @@ class _Padder:
             weights[: self.n_rows] *= self.cut.present
         weights[self.n_rows : self.filled] = 0.0
         return weights
-
-
-def _sparse_slots(matrix: Any, design: Design, n_entries: int) -> list[Slot]:
-    """Return a CSR matrix as slots: the first entry of each row, the second, and so on."""
-    lengths = np.diff(matrix.indptr)
-    stored = np.arange(n_entries) < lengths[:, None]
-    index, values = np.zeros(stored.shape, np.int32), np.zeros(stored.shape)
-    index[stored], values[stored] = design.dense_positions[matrix.indices], matrix.data
-    return [Slot(*pair) for pair in zip(index.T, values.T, strict=True)]

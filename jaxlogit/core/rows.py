@@ -27,6 +27,8 @@ class Rows:
     """Those of all processes."""
     n_slots: int
     has_offset: bool
+    apart: range
+    """As in the design."""
     changes: tuple[Change, ...] = ()
 
     def _device(self, number: int) -> Any:

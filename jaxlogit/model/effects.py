@@ -62,7 +62,11 @@ def whole_covariance(estimates: Estimates, size: int) -> Spread | None:
     whole, moving = np.zeros((size, size)), np.isin(estimates.status, ["ok", "separated"])
     entries = estimates.entries[moving]
     whole[np.ix_(entries, entries)] = estimates.covariance[np.ix_(moving, moving)]
-    return Spread(whole)
+    if estimates.root is None:
+        return Spread(whole)
+    root = np.zeros((size, estimates.root.shape[1]))
+    root[entries] = estimates.root[moving]
+    return Spread(whole, root.view)
 
 
 @dataclass(frozen=True, eq=False)

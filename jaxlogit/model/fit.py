@@ -167,8 +167,12 @@ def _estimates(solution: Solution, inference: Inference) -> Estimates:
         values[limit.infinite] = np.array([np.nan, np.inf, -np.inf])[
             limit.signs[limit.infinite].astype(int)
         ]
-    covariance, undefined = inference.covariance, status[entries] != "ok"
-    if covariance is not None:
+    spread, undefined = inference.covariance, status[entries] != "ok"
+    covariance = root = None
+    if spread:
+        if solution.problem.is_collinear and spread.delicate:
+            root = spread.root[entries]
+        covariance = spread.matrix
         covariance = (
             covariance if len(entries) == basis.size else covariance[np.ix_(entries, entries)]
         )
@@ -187,4 +191,5 @@ def _estimates(solution: Solution, inference: Inference) -> Estimates:
         None if inference.p_values is None else inference.p_values[entries],
         np.isin(entries % basis.width, solution.training.encoder.supervised_columns)
         & (entries < basis.n_coefficients),
+        root,
     )

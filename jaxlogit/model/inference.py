@@ -34,7 +34,7 @@ _INTERVALS = "inference.intervals"
 class Inference:
     """Arrays are over the whole vector, on the user's columns."""
 
-    covariance: Array | None
+    covariance: Spread | None
     intervals: Array | None = None
     p_values: Array | None = None
     overall_test: tuple[str, float | None] | None = None
@@ -146,8 +146,9 @@ def infer(solution: Solution) -> Inference:
         intervals, p_values = _profile(solution)
         notes = notes + _unprofiled_notes(solution, intervals)
     overall = _overall_test(solution, covariance)
-    matrix = covariance.matrix if covariance else None
-    return Inference(matrix, intervals, p_values, overall, notes, _tables(solution, uncertainty))
+    return Inference(
+        covariance, intervals, p_values, overall, notes, _tables(solution, uncertainty)
+    )
 
 
 def _can_profile(solution: Solution) -> bool:

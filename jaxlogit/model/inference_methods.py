@@ -147,12 +147,7 @@ class InferenceMethods(ModelState):
 
     @cached_property
     def _spread(self) -> Spread | None:
-        """The covariance over the whole vector, from the rows again if the matrix lacks digits."""
-        kept = whole_covariance(self.estimates, len(self.scorer.estimates))
-        if not (kept and self.training and kept.delicate):
-            return kept
-        exact = uncertainty_of(self.solution()).covariance
-        return exact and exact.take(np.arange(len(kept.matrix)), kept.unknown)
+        return whole_covariance(self.estimates, len(self.scorer.estimates))
 
     def _whole_covariance(self, solution: Solution) -> Spread | None:
         """Return the covariance with its separated entries, which a model does not keep."""

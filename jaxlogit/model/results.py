@@ -101,6 +101,8 @@ class Estimates:
     """Where they are not those of z tests. NaN is none."""
     untested: Array | None = None
     """Those for which a test would mislead, since the outcome shaped their columns or values."""
+    root: Array | None = None
+    """R with R R' = the covariance, where columns are so alike that the matrix lacks digits."""
 
     @property
     def std_errors(self) -> Array:

@@ -48,6 +48,8 @@ class _SavedEstimates(_Saved):
     has_odds_ratio: list[bool]
     covariance: Numbers | None
     """The lower triangle, row by row."""
+    root: Numbers | None
+    """Row by row."""
     intervals: Numbers | None
     p_values: Numbers | None
     untested: list[bool] | None
@@ -112,6 +114,7 @@ def write_model(model: ModelState, path: Path) -> None:
             covariance=None
             if covariance is None
             else covariance[np.tri(len(covariance), dtype=bool)],
+            root=None if estimates.root is None else estimates.root.ravel(),
             intervals=None if intervals is None else intervals.ravel(),
             p_values=estimates.p_values,
             untested=None if estimates.untested is None else estimates.untested.tolist(),
@@ -187,6 +190,7 @@ def _restored(saved: _SavedModel, path: Path, trust_code: bool, given: Any) -> M
         None if stored.intervals is None else stored.intervals.reshape(count, 2),
         stored.p_values,
         None if stored.untested is None else np.array(stored.untested, bool),
+        None if stored.root is None else stored.root.reshape(count, -1),
     )
     tables: dict[str, Columns] = {
         title: {name: {**table.numbers, **table.texts}[name] for name in table.names}  # type: ignore[misc]

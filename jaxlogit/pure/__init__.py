@@ -154,7 +154,7 @@ def _optimum(model: _Model, data: _Data, theta: Array, max_iterations: int) -> t
 
     if theta.dtype == jnp.float64 and not model.family.likelihood.grouped:
         rounds = min(_ROUGH_ROUNDS, max_iterations // 2)
-        rough = _minimise(model, *jax.tree.map(single, (data, theta)), rounds, exact=False)
+        rough = _minimise(model, jax.tree.map(single, data), single(theta), rounds, exact=False)
         theta = (rough.theta + jnp.where(rough.near, rough.step, 0.0)).astype(theta.dtype)
         max_iterations -= rounds
     end = _minimise(model, data, theta, max_iterations)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from jaxlogit.solvers.blas import FASTER_ON_ONE_THREAD, one_thread
+from jaxlogit.solvers.elimination import Elimination
 from jaxlogit.tables.table import Array
 
 # Below this share of its diagonal entry, a pivot is mostly rounding.
@@ -62,7 +63,14 @@ class Factor:
     def inverse(self) -> Array:
         with one_thread(len(self.lower) in FASTER_ON_ONE_THREAD):
             lower = np.tril(lapack.dpotri(self.lower, lower=True)[0])
-        return lower + np.tril(lower, -1).T
+        inverse = lower + lower.T
+        inverse.flat[:: len(lower) + 1] /= 2
+        return inverse
+
+
+def factored(hessian: Array) -> Factor | Elimination:
+    """Return the quickest way to solve with `hessian`."""
+    return Elimination.of(hessian, _SMALLEST_PIVOT) or Factor(hessian)
 
 
 def corrected_solve(pairs: Sequence[Pair], solve: Callable[[Array], Array], right: Array) -> Array:
@@ -89,8 +97,8 @@ class SmoothStepper:
         self.singular = False
 
     def reset(self, hessian: Array, keep_pairs: bool = False) -> None:
-        self.factor = Factor(hessian)
-        self.singular = self.factor.singular
+        self.factor = factored(hessian)
+        self.singular = isinstance(self.factor, Factor) and self.factor.singular
         self.pairs = self.pairs[-5:] if keep_pairs else []
 
     def learn(self, step: Array, gradient_change: Array) -> None:

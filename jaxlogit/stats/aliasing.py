@@ -38,10 +38,12 @@ class Columns(NamedTuple):
     """The least share of a dense column's square that the columns before it leave unexplained."""
     gram: Array | None = None
     """X'X in the basis, kept where it can spare a sample its first Hessian."""
+    one_sided: Array | None = None
+    """1 or -1 for each indicator whose rows are all events or all not, where all rows were seen."""
 
 
-def _measure(rows: Rows, basis: Basis) -> tuple[Array, Array]:
-    """Return the Gram matrix of the basis's unscaled columns, and their typical sizes."""
+def _measure(rows: Rows, basis: Basis) -> tuple[Array, Array, Array]:
+    """Return the Gram matrix of the basis's unscaled columns, their typical sizes, and X'(2y - 1)."""
     family = basis.family
     if not family.likelihood.relative:
         # At zero the logit's information is X'X / 4, and most fits need that kernel anyway.
@@ -52,8 +54,9 @@ def _measure(rows: Rows, basis: Basis) -> tuple[Array, Array]:
     sums = sum_terms(rows, terms.log_likelihood, family, basis.frame, zero, Order.EXACT)
     assert sums.matrix is not None and sums.fourth_powers is not None
     own = basis.kernel_columns
-    gram = 4 * (sums.matrix[np.ix_(own, own)] if len(basis.replaced) else sums.matrix)
-    return gram, _typical_sizes(gram.diagonal(), sums.fourth_powers[own])
+    gram = sums.matrix[np.ix_(own, own)] if len(basis.replaced) else sums.matrix
+    gram = np.multiply(gram, 4, out=gram if gram.flags.writeable else None)
+    return gram, _typical_sizes(gram.diagonal(), sums.fourth_powers[own]), 2 * sums.vector[own]
 
 
 def _typical_sizes(squares: Array, fourth_powers: Array) -> Array:
@@ -80,7 +83,7 @@ def examine_columns(
     aliased to within the precision of the Gram matrix counts as aliased.
     """
     if sample is not None:  # columns that are independent in some rows are so in all
-        gram, scale = _measure(sample, basis)
+        gram, scale, _ = _measure(sample, basis)
         unexplained = np.ones(basis.width)
         for members in sets:
             unexplained[members] = _shares(gram, basis, members, scale, weight, _WEAK)
@@ -90,7 +93,7 @@ def examine_columns(
     aliased: dict[int, Array] = {}
     lengths = None
     for round_ in range(_ROUNDS):
-        gram, scale = _measure(rows, basis)
+        gram, scale, leads = _measure(rows, basis)
         lengths = _lengths(gram, basis) if lengths is None else lengths
         unexplained = np.ones(basis.width)
         last = round_ == _ROUNDS - 1 or not repair
@@ -130,7 +133,14 @@ def examine_columns(
         replaced=basis.replaced[needed],
         combinations=basis.combinations[:, needed],
     )
-    return _found(basis, aliased, gram, unexplained, sample)
+    found = _found(basis, aliased, gram, unexplained, sample)
+    if not rows.n_slots:
+        return found
+    one_sided = (scale == 1) & (np.abs(leads) > (1 - 1e-12) * gram.diagonal())
+    one_sided[basis.frame.positions[: 1 + len(basis.dense_positions)]] = one_sided[
+        basis.replaced
+    ] = False
+    return found._replace(one_sided=np.sign(leads) * one_sided)
 
 
 def _lengths(gram: Array, basis: Basis) -> Array:

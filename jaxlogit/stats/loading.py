@@ -41,7 +41,11 @@ def load_rows(
     if hasattr(design.dense, "tocsr"):
         n_slots = max(2, round(design.dense.nnz / design.n_rows))
     as_rows = partial(
-        Rows, placement=placement, n_slots=n_slots, has_offset=first.offset is not None
+        Rows,
+        placement=placement,
+        n_slots=n_slots,
+        has_offset=first.offset is not None,
+        apart=design.apart,
     )
 
     samples = _pack(packer, lambda n: batches[n] if n else first, batch_rows, rates, pieces)

@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from jaxlogit.core.kernels import Order
-from jaxlogit.core.objective import NegativeLogLikelihood, Ridged
+from jaxlogit.core.objective import NegativeLogLikelihood, Point, Ridged
 from jaxlogit.likelihoods import logit, multinomial
 from jaxlogit.settings import SolverSettings
 from jaxlogit.solvers.newton import newton
-from jaxlogit.solvers.result import Iteration, Status
-from jaxlogit.solvers.steps import Factor
+from jaxlogit.solvers.result import Iteration, Result, Status
+from jaxlogit.solvers.steps import factored
 from jaxlogit.stats.methods import Method, stepper_for
 from jaxlogit.stats.problem import Problem
 from jaxlogit.stats.restraints import Restrained, feasible, is_matrix_free, kinks_of
@@ -54,7 +54,7 @@ class Optimum:
     @cached_property
     def inverse_information(self) -> Array:
         assert self.hessian is not None
-        return Factor(self.hessian).inverse() if len(self.free) else self.hessian
+        return factored(self.hessian).inverse() if len(self.free) else self.hessian
 
     @cached_property
     def estimates(self) -> Array:
@@ -114,12 +114,29 @@ def find_optimum(
             if attempt.result.status == Status.CONVERGED:
                 return _optimum(attempt, None, "lbfgs", [], firth)
             theta, earlier, name = attempt.theta, attempt.result.trace, "lbfgs"
+    if not firth and (evident := _evidently_diverging(problem, theta)):
+        settled = resolve_separation(evident, free, method.newton)
+        if settled[0].result.status == Status.CONVERGED:
+            return _optimum(*settled, name, earlier, firth)
     attempt = method.newton(problem, free, theta, firth or held, hessian)
     if attempt.result.status == Status.UNDEFINED and (theta != problem.start).any():
         attempt = method.newton(problem, free, feasible(problem, problem.start), firth or held)
     if attempt.result.status == Status.CONVERGED or firth or held:
         return _optimum(attempt, None, name, earlier, firth)
     return _optimum(*_settled(attempt, method), name, earlier, firth)
+
+
+def _evidently_diverging(problem: Problem, theta: Array) -> Attempt | None:
+    """Return the step along which levels of one outcome run off, as Newton would find it at length."""
+    family, free = problem.family, problem.free
+    binary = (
+        family.concave and family.size == 1 and not (family.trials or family.likelihood.grouped)
+    )
+    plain = problem.multiplicity is None and not isinstance(problem, Restrained)
+    if not (binary and plain) or problem.one_sided is None or not problem.one_sided[free].any():
+        return None
+    step, unknown = problem.one_sided[free], Point(np.inf, np.zeros(len(free)), None)
+    return Attempt(problem, free, theta, Result(Status.DIVERGING, theta[free], unknown, step, []))
 
 
 def _penalty_holds(problem: Restrained) -> bool:

@@ -60,7 +60,8 @@ class Problem:
     """Each column's weighted sum of squares in the basis, which a sample may have estimated."""
     independence: float = 1.0
     gram: Array | None = None
-    """These two are as in `Columns`."""
+    one_sided: Array | None = None
+    """These three are as in `Columns`."""
     multiplicity: Array | None = None
     """Further weights on the rows, as a bootstrap draw or a fold gives them."""
     shrunk: bool = False
@@ -89,6 +90,13 @@ class Problem:
     @property
     def unit(self) -> float:
         return self.totals.weight / self.totals.n_rows
+
+    @property
+    def is_collinear(self) -> bool:
+        """Some of the user's columns may be nearly dependent, if only on the constant."""
+        basis, dense = self.basis, self.basis.dense_positions
+        remoteness = np.abs(basis.centre[dense] / basis.scale[dense]).max(initial=1.0)
+        return bool(len(basis.replaced) or self.independence < 1e-5 * remoteness**2)
 
     def objective(self, free: Array, held: Array) -> NegativeLogLikelihood:
         return NegativeLogLikelihood(self.rows, self.basis, free, held, self.unit)

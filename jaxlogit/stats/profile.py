@@ -10,9 +10,10 @@ import numpy as np
 
 from jaxlogit.core.kernels import Order
 from jaxlogit.core.objective import Firth, NegativeLogLikelihood, Objective, Point
+from jaxlogit.solvers.elimination import Elimination
 from jaxlogit.solvers.newton import newton
 from jaxlogit.solvers.result import Result, Status
-from jaxlogit.solvers.steps import Factor, SmoothStepper
+from jaxlogit.solvers.steps import Factor, SmoothStepper, factored
 from jaxlogit.stats.optimum import Optimum
 from jaxlogit.stats.restraints import kinks_of
 from jaxlogit.tables.table import Array
@@ -73,9 +74,9 @@ class Profile:
         return basis.to_user(np.eye(basis.size)[:, self.optimum.free])
 
     @cached_property
-    def _factor(self) -> Factor:
+    def _factor(self) -> Factor | Elimination:
         assert self.optimum.hessian is not None
-        return Factor(self.optimum.hessian)
+        return factored(self.optimum.hessian)
 
     @cached_property
     def _tilted(self) -> Objective | None:

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
+from jaxlogit.solvers.elimination import Elimination
 from jaxlogit.tables.table import Array
 
 _PANEL = 96
@@ -11,7 +12,8 @@ _PANEL = 96
 def unexplained_shares(gram: Array, threshold: float) -> Array:
     """Return the share of each column's square that earlier columns do not explain.
 
-    Columns whose share is under `threshold` are not used to explain later ones.
+    Columns whose share is under `threshold` are not used to explain later ones. Where there is no
+    such column in a wide matrix, the shares may be the smaller ones that all other columns leave.
     """
     size = np.sqrt(np.maximum(gram.diagonal(), 0.0))
     inverse = np.divide(1.0, size, out=np.zeros_like(size), where=size > 0)
@@ -19,6 +21,10 @@ def unexplained_shares(gram: Array, threshold: float) -> Array:
     scaled *= inverse[:, None]
     empty = np.flatnonzero(size == 0)
     scaled[empty, empty] = 1.0  # with the rest of its row zero, such a column explains nothing
+    if elimination := Elimination.of(scaled, threshold):
+        shares = 1 / elimination.inverse_diagonal()
+        if (shares >= threshold).all():
+            return shares * (size > 0)
     factor, failed = lapack.dpotrf(scaled.T, lower=True, clean=False)
     shares = factor.diagonal() ** 2
     if not failed and (shares >= threshold).all():

@@ -61,7 +61,7 @@ def resolve_separation(
 
     def run(problem: Problem, free: Array, theta: Array, finite: bool) -> Attempt:
         ran = solve(problem, free, theta, finite)
-        trace.extend(ran.result.trace[1:])
+        trace.extend(ran.result.trace[bool(trace) :])
         return replace(ran, result=replace(ran.result, trace=trace))
 
     def run_limit(closed: Closed, theta: Array, finite: bool) -> tuple[Attempt, Array]:

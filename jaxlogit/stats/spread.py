@@ -33,7 +33,7 @@ class Spread:
     matrix: Array
     """NaN in the rows and columns of entries whose variance is unknown."""
     exact_root: Callable[[], Array] | None = None
-    """Without it, as in a saved model, the root comes from the matrix."""
+    """Without it, the root comes from the matrix."""
 
     @classmethod
     def of(cls, optimum: Optimum, covariance: Array) -> "Spread":

@@ -31,14 +31,14 @@ class Design:
     """A list of columns, or a matrix of NumPy, JAX or scipy.sparse, which is never copied whole."""
     dense_positions: Array
     slots: Sequence[Slot] = ()
+    apart: range = range(0)
+    """The columns of the widest slot, if it is wide. No row has two of them."""
 
     def take(self, rows: Any) -> "Design":
         """Return the rows in a slice or an array of positions."""
         n_rows = len(range(self.n_rows)[rows]) if isinstance(rows, slice) else len(rows)
         dense = [c[rows] for c in self.dense] if isinstance(self.dense, list) else self.dense[rows]
-        return Design(
-            n_rows, self.width, dense, self.dense_positions, [s[rows] for s in self.slots]
-        )
+        return replace(self, n_rows=n_rows, dense=dense, slots=[s[rows] for s in self.slots])
 
     def times(self, coefficients: Array) -> Array:
         """Return X B, of shape (rows, k), for coefficients of shape (width, k)."""

@@ -24,6 +24,7 @@ from jaxlogit.tables.table import Array, Column, Table
 
 INTERCEPT = "Intercept"
 MAX_COLUMNS = 200_000
+_WIDE = 256
 MATRIX = "(matrix)"
 """The column of a table that holds a whole matrix of predictors."""
 
@@ -234,7 +235,17 @@ class FormulaEncoder:
             else:
                 dense.append(values)
                 positions.append(part.positions)
-        return Design(len(scope.table), len(self.names), dense, np.array(positions, int), slots)
+        places = np.array(positions, int)
+        return Design(len(scope.table), len(self.names), dense, places, slots, self._apart)
+
+    @cached_property
+    def _apart(self) -> range:
+        tables = (p.positions for p in self._products if p.categories and not p.numeric)
+        widest = max(tables, key=np.size, default=np.zeros(0))
+        columns = widest[widest > 0]
+        return (
+            range(int(columns.min()), int(columns.max()) + 1) if len(columns) > _WIDE else range(0)
+        )
 
     def averaged(
         self, scope: Scope, coefficients: Array, unseen: Unseen

@@ -30,6 +30,7 @@ FITS = {
         "offset": "v",
         "inference": {"intervals": "profile", "effects": True, "term_tests": True},
     },
+    "collinear": {"formula": "y ~ year + I(year**2)", "derive": {"year": "2010 + 3 * z"}},
     "separated": {"formula": "tier ~ z + rare", "baseline": 1},
     "ordinal": {"formula": "tier ~ z + g", "likelihood": "ordinal"},
     "conditional": {"formula": "y ~ z + g", "likelihood": "conditional", "group": "site"},
