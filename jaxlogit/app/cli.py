@@ -1,5 +1,6 @@
 """The `jaxlogit` command. Commands import what they need late, so that help and faults are quick."""
 
+import gc
 import io
 import os
 import re
@@ -166,6 +167,8 @@ def _one_keep_for_each_column(arguments: list[str]) -> list[str]:
 
 def main() -> None:
     _reconfigure(sys.stdout, errors="backslashreplace")  # a terminal may lack a label's letters
+    # Imports make most of a run's objects, and searching them for cycles took a third of a small one.
+    gc.set_threshold(500_000)
     arguments = sys.argv[1:]
     if arguments[:1] == ["predict"]:
         arguments = _one_keep_for_each_column(arguments)
@@ -176,3 +179,5 @@ def main() -> None:
         if isinstance(error, ProcessLostError):  # JAX's own exit would wait for it, and then abort
             os._exit(error.exit_status)
         sys.exit(error.exit_status)
+    finally:
+        gc.freeze()  # nor does the interpreter's exit need to search them

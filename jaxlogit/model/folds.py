@@ -42,7 +42,7 @@ class Division:
         self.prepared, self.folds, self.classes = prepared, folds, outcome.classes
         strata = strata_of(prepared.recipe, outcome)
         width = len(outcome.classes) if strata else 1
-        self._parts: list[Array] = []
+        self._parts = prepared.store()
         self._class_rows = np.zeros((folds.n_parts, width), int)
         self._batch_rows = np.zeros((folds.n_parts, len(prepared.batches)), int)
         for number, batch in enumerate(prepared.batches):

@@ -99,7 +99,7 @@ def newton(
                 status = Status.CONVERGED
             elif level:
                 status = Status.DIVERGING
-        elif order == Order.EXACT and creeping and was_creeping:
+        elif order == Order.EXACT and creeping and was_creeping and before and before.fresh:
             status = Status.DIVERGING
         if status is None and len(trace) > (max_iterations or MAX_ITERATIONS):
             status = Status.OUT_OF_ITERATIONS

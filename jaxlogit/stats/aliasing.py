@@ -37,7 +37,7 @@ class Columns(NamedTuple):
     independence: float = 1.0
     """The least share of a dense column's square that the columns before it leave unexplained."""
     gram: Array | None = None
-    """X'X in the basis, kept where it can spare a sample its first Hessian."""
+    """X'X in the basis, kept where it can spare a fit its first Hessian."""
     one_sided: Array | None = None
     """1 or -1 for each indicator whose rows are all events or all not, where all rows were seen."""
 
@@ -89,7 +89,7 @@ def examine_columns(
             unexplained[members] = _shares(gram, basis, members, scale, weight, _WEAK)
         left = unexplained * gram.diagonal()
         if (unexplained >= _WEAK).all() and (left >= _ALIASED * _lengths(gram, basis)).all():
-            return _found(replace(basis, scale=scale), {}, gram, unexplained, sample)
+            return _found(replace(basis, scale=scale), {}, gram, unexplained)
     aliased: dict[int, Array] = {}
     lengths = None
     for round_ in range(_ROUNDS):
@@ -133,7 +133,7 @@ def examine_columns(
         replaced=basis.replaced[needed],
         combinations=basis.combinations[:, needed],
     )
-    found = _found(basis, aliased, gram, unexplained, sample)
+    found = _found(basis, aliased, gram, unexplained)
     if not rows.n_slots:
         return found
     one_sided = (scale == 1) & (np.abs(leads) > (1 - 1e-12) * gram.diagonal())
@@ -148,11 +148,9 @@ def _lengths(gram: Array, basis: Basis) -> Array:
     return gram.diagonal() + basis.centre * (2 * gram[0] + basis.centre * gram[0, 0])
 
 
-def _found(
-    basis: Basis, aliased: dict[int, Array], gram: Array, unexplained: Array, sample: Rows | None
-) -> Columns:
+def _found(basis: Basis, aliased: dict[int, Array], gram: Array, unexplained: Array) -> Columns:
     scale, independence = basis.scale, unexplained[basis.dense_positions].min(initial=1.0)
-    kept = gram / scale / scale[:, None] if sample and len(gram) <= _WIDEST_KEPT else None
+    kept = gram / scale / scale[:, None] if len(gram) <= _WIDEST_KEPT else None
     return Columns(basis, aliased, gram.diagonal() / scale**2, float(independence), kept)
 
 

@@ -1,31 +1,19 @@
 """Cox's calibration slope and intercept: logits of the outcome on the predicted log-odds."""
 
 from dataclasses import dataclass
-from typing import Any
 
-import jax
 import numpy as np
+from scipy.special import expit, log_expit
 
-from jaxlogit.core.devices import place
 from jaxlogit.core.kernels import Order
 from jaxlogit.core.objective import Point
-from jaxlogit.likelihoods import logit
 from jaxlogit.solvers.newton import newton
 from jaxlogit.solvers.result import Status
 from jaxlogit.stats.ranking import Ranking, log_odds
 from jaxlogit.tables.table import Array
 
 _BINS = 1024
-_POINTS = 4 * _BINS
-_OUTCOMES: Any = np.repeat([0, 1], _POINTS // 2)
-
-
-@jax.jit
-def _derivatives(line: jax.Array, x: jax.Array, weights: jax.Array) -> tuple[Any, ...]:
-    def loss(line: jax.Array) -> jax.Array:
-        return -weights @ jax.vmap(logit)((line[0] + line[1] * x)[:, None], _OUTCOMES)
-
-    return *jax.value_and_grad(loss)(line), jax.hessian(loss)(line)
+_SIGNS = np.repeat([-1.0, 1.0], 2 * _BINS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,10 +27,12 @@ class _Line:
     true_hessian = True
 
     def __call__(self, theta: Array, order: Order) -> Point:
-        free = len(theta)
-        results = _derivatives(np.append(theta, 1.0)[:2], self.x, self.weights)
-        value, gradient, hessian = map(np.asarray, results)
-        return Point(float(value), gradient[:free], hessian[:free, :free])
+        # In NumPy, since tracing so small a kernel would be a twelfth of a small run.
+        columns = (_SIGNS * [np.ones_like(self.x), self.x])[: len(theta)]
+        lead = _SIGNS * (theta[0] + np.append(theta, 1.0)[1] * self.x)
+        pull = self.weights * expit(-lead)
+        hessian = (columns * pull * expit(lead)) @ columns.T
+        return Point(-float(self.weights @ log_expit(lead)), -columns @ pull, hessian)
 
 
 def _points(x: Array, weights: Array) -> tuple[Array, Array]:
@@ -76,12 +66,12 @@ def calibration_line(ranking: Ranking) -> dict[str, float]:
     line = _Line(x, weights / weights.sum())
     others, events = (points[present > 0] for points, present in sides)
     overlap = others.max() > events.min() and events.max() > others.min()
-    with jax.enable_x64(), jax.default_device(place("cpu", 0).devices[0]):
-        fit = newton(line, np.zeros(1), tolerance=1e-6, finite=True)
+    fit = newton(line, np.zeros(1), tolerance=1e-6, finite=True)
+    if fit.status == Status.CONVERGED:
+        result["calibration_intercept"] = float(fit.theta[0])
+    if overlap:  # or else the slope has no finite estimate
+        fit = newton(line, np.append(fit.theta, 1.0), tolerance=1e-6, finite=True)
         if fit.status == Status.CONVERGED:
-            result["calibration_intercept"] = float(fit.theta[0])
-        if overlap:  # or else the slope has no finite estimate
-            fit = newton(line, np.append(fit.theta, 1.0), tolerance=1e-6, finite=True)
-            if fit.status == Status.CONVERGED:
-                result["calibration_slope"] = float(fit.theta[1])
+            result["calibration_slope"] = float(fit.theta[1])
+
     return result

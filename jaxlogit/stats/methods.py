@@ -53,7 +53,7 @@ def diagonal_scaling(problem: Problem, free: Array, kinks: Kinks) -> Scaling:
 
 def preconditioner(problem: Problem, free: Array, kinks: Kinks) -> Preconditioner:
     """Return the best scaling that needs no Hessian. Many classes share one of their columns."""
-    family, basis, weights = problem.family, problem.basis, problem.totals.class_weights
+    family, basis = problem.family, problem.basis
     shared = family.likelihood.per_class and family.size == family.n_predictors > 2
     if (
         not shared
@@ -68,9 +68,7 @@ def preconditioner(problem: Problem, free: Array, kinks: Kinks) -> Preconditione
     )
     quarter = single(zeros, Order.EXACT).hessian  # at zero, a logit's information is X'X / 4
     assert quarter is not None
-    shares = (weights / weights.sum())[not family.likelihood.symmetric :]
-    between, ridge = np.diag(shares) - np.outer(shares, shares), kinks_of(problem, columns).l2
-    return ClassScaling(between, 4 * quarter, ridge, free)
+    return ClassScaling(problem.class_covariance, 4 * quarter, kinks_of(problem, columns).l2, free)
 
 
 @dataclass(frozen=True)

@@ -100,6 +100,8 @@ def find_optimum(
         theta, earlier, hessian = attempt.theta, attempt.result.trace, None
     elif start is None and problem.sample is not None:
         theta[free], hessian = _from_sample(problem, free, theta)
+    elif start is None and hessian is None and problem.objective(free, theta).hessian_cost > 2:
+        hessian = _hessian_at_start(problem, free, np.zeros(len(free)))
 
     if is_matrix_free(problem):
         attempt = method.matrix_free(
@@ -217,8 +219,7 @@ def _hessian_at_start(problem: Problem, free: Array, ridge: Array) -> Array | No
     plain = problem.family.likelihood in (logit, multinomial) and not problem.family.trials
     if problem.gram is None or not plain or problem.rows.has_offset or not problem.used.all():
         return None
-    shares = problem.totals.class_weights[1:] / problem.totals.weight
-    hessian = np.kron(np.diag(shares) - np.outer(shares, shares), problem.gram)
+    hessian = np.kron(problem.class_covariance, problem.gram)
     return hessian[np.ix_(free, free)] + np.diag(ridge)
 
 

@@ -92,6 +92,13 @@ class Problem:
         return self.totals.weight / self.totals.n_rows
 
     @property
+    def class_covariance(self) -> Array:
+        """A row's information about the classes' predictors, where it has the classes' shares."""
+        weights = self.totals.class_weights
+        shares = (weights / weights.sum())[not self.family.likelihood.symmetric :]
+        return np.diag(shares) - np.outer(shares, shares)
+
+    @property
     def is_collinear(self) -> bool:
         """Some of the user's columns may be nearly dependent, if only on the constant."""
         basis, dense = self.basis, self.basis.dense_positions

@@ -6,6 +6,7 @@ found once. So it is the same however the rows are batched.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,7 @@ OfRows = Callable[[Table], Array]
 # This many groups are placed one by one. Any further ones are too small to upset the shares.
 _PLACED_SINGLY = 2000
 _CANDIDATE_TIMES = 512
+_BIN_BITS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,30 +92,37 @@ def _quotas(first: int, count: int, shares: Array) -> Array:
     return np.array([count - (after - before), after - before], int)
 
 
+def _ranked(keys: Sequence[Array], counts: Array, ranks: Array) -> Array:
+    """Return the keys of the given ranks. `counts` by bin say which few keys have to be kept."""
+    ends = np.cumsum(counts)
+    bins, wanted = np.searchsorted(ends, ranks, "right"), np.zeros(len(counts), bool)
+    wanted[bins] = True
+    own = [some[wanted[some >> _BIN_BITS]] for some in keys]
+    kept = np.sort(np.concatenate([some for share in hosts.gathered(own) for some in share]))
+    return kept[ranks - np.cumsum(counts * ~wanted)[bins]]
+
+
 def _by_rows(batches: Sequence[Table], shares: Array, seed: int, strata: OfRows) -> OfRows:
-    own: dict[int, list[Array]] = {}
-    for batch in batches:
-        draws, codes = _draws(batch.row_numbers(), seed), strata(batch)
-        for code in np.flatnonzero(np.bincount(codes)).tolist():
-            own.setdefault(code, []).append(draws[codes == code])
-    by_stratum: dict[int, list[Array]] = {}
-    for share in hosts.gathered(own):
-        for code in list(share):
-            by_stratum.setdefault(code, []).extend(share.pop(code))
-    cuts, first = np.zeros((max(by_stratum) + 1, len(shares)), np.int64), 0
-    for code in sorted(by_stratum):
-        draws = np.concatenate(by_stratum.pop(code))
-        draws.sort()
-        ends = np.cumsum(_quotas(first, len(draws), shares))
-        cuts[code] = draws.take(ends, mode="clip")
-        cuts[code, ends == len(draws)] = 2**32
-        first += len(draws)
-    cuts += np.arange(len(cuts))[:, None] << 32
+    def keys_of(rows: Table) -> Array:
+        return _draws(rows.row_numbers(), seed) + (strata(rows).astype(np.int64) << 32)
+
+    def added(first: Array, second: Array) -> Array:
+        size = max(len(first), len(second))
+        return np.pad(first, (0, size - len(first))) + np.pad(second, (0, size - len(second)))
+
+    keys = list(map(keys_of, batches)) if isinstance(batches, list) else Mapped(keys_of, batches)
+    own = reduce(added, (np.bincount(some >> _BIN_BITS) for some in keys), np.zeros(0, int))
+    counts = reduce(added, hosts.gathered(own))
+    sizes = np.add.reduceat(counts, range(0, len(counts), 2 ** (32 - _BIN_BITS)))
+    firsts = np.cumsum(sizes) - sizes
+    ends = np.cumsum([_quotas(*pair, shares) for pair in zip(firsts, sizes, strict=True)], axis=1)
+    inside = ends < sizes[:, None]
+    cuts = np.repeat((np.arange(len(sizes))[:, None] + 1) << 32, len(shares), axis=1)
+    cuts[inside] = _ranked(keys, counts, (firsts[:, None] + ends)[inside])
     part_after = np.tile(np.arange(len(shares), dtype=np.int16), len(cuts))
 
     def parts(rows: Table) -> Array:
-        keys = _draws(rows.row_numbers(), seed) + (strata(rows).astype(np.int64) << 32)
-        return part_after[np.searchsorted(cuts.ravel(), keys, "right")]
+        return part_after[np.searchsorted(cuts.ravel(), keys_of(rows), "right")]
 
     return parts
 
