@@ -1,36 +1,27 @@
-"""Times fits side by side with scikit-learn, its Intel extension, glum and statsmodels.
+"""Fits, side by side with scikit-learn, its Intel extension, glum and statsmodels.
 
-    python benchmarks/fits.py [--other] [--scale 0.1] [PART OF A NAME ...]
-
-Ours includes standard errors and the check for separation. A peer runs at the loosest tolerance that
-comes within 0.01 of the best log-likelihood. First calls and memory come from a new process each,
-with the libraries imported and the data made beforehand.
+Ours includes standard errors and the check for separation. First calls and memory come from a new
+process each, with the libraries imported and the data made beforehand.
 """
 
-import argparse
-import gc
 import importlib
-import resource
-import time
+import re
+import statistics
+import timeit
 import warnings
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from importlib.metadata import version
-from multiprocessing import get_context
+from pathlib import Path
 
 import numpy as np
-import psutil
-from peers import TOLERANCES, peers_for
-from workloads import MAIN, OTHER
+from peers import IMPORTS, peers_for, tuned_peers
+from timing import Row, in_new_process, in_turns, timed, warm_times
+from workloads import MAIN, OTHER, dense, with_factors
 
-CLOSE = 0.01
 OURS = "jaxlogit"
-IMPORTS = {
-    "jaxlogit": "jaxlogit.model.api",
-    "scikit-learn": "sklearn.linear_model",
-    "intelex": "sklearnex.linear_model",
-    "glum": "glum",
-    "statsmodels": "statsmodels.api",
+AIMS = dict(zip(MAIN, (4, 4, 3, 6, 4), strict=True))
+GROWING = {
+    "50 numbers": lambda s: dense(int(1e6 * s), 50),
+    "10 numbers, 8 factors": lambda s: with_factors(int(1e6 * s)),
 }
 
 
@@ -43,101 +34,82 @@ def ours(work):
     else:
         model = jl.fit_arrays(work.X, work.y, solver=solver)
     assert model.coefficients["std_error"].notna().any()
-    return lambda: model.log_likelihood
+    return model.log_likelihood
 
 
-def timed(function):
-    gc.collect()
-    time.sleep(0.15)  # lets the last library's idle threads stop spinning
-    started = time.perf_counter()
-    result = function()
-    return time.perf_counter() - started, result
+def megabytes(key):
+    return int(re.search(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e3
 
 
-def warm_time(function, repeats=5):
-    return float(np.median([timed(function)[0] for _ in range(repeats)]))
-
-
-def tuned(peer, work, best, give_up):
-    """Return the peer's loosest good tolerance and its time, or None and the time of its last try."""
-    for tolerance in TOLERANCES:
-        try:
-            seconds, log_likelihood = timed(partial(peer, work, tolerance))
-        except (np.linalg.LinAlgError, ValueError):
-            return None, np.inf
-        if log_likelihood() > best - CLOSE:
-            return tolerance, seconds
-        if seconds > give_up:
-            break
-    return None, seconds
-
-
-def first_call(workload, scale, name, tolerance):
+def first_call(workload, scale, name=OURS, tolerance=None):
     """Return the seconds of a first fit, and the megabytes that it adds at its peak."""
     warnings.simplefilter("ignore")
-    work = (MAIN | OTHER)[workload](scale)
-    importlib.import_module(IMPORTS[name.split()[0]])
+    work = (MAIN | OTHER | GROWING)[workload](scale)
+    importlib.import_module("jaxlogit.model.api" if name == OURS else IMPORTS[name.split()[0]])
     fit = partial(ours, work) if name == OURS else partial(peers_for(work)[name], work, tolerance)
-    before = psutil.Process().memory_info().rss
-    seconds, _ = timed(fit)
-    return seconds, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before) / 1e6
+    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak of making the data
+    before = megabytes("VmRSS")
+    return timed(fit)[0], megabytes("VmHWM") - before
 
 
-def alone(*arguments):
-    with ProcessPoolExecutor(1, mp_context=get_context("forkserver")) as process:
-        return process.submit(first_call, *arguments).result()
+def first_calls(*arguments):
+    runs = [in_new_process(first_call, *arguments) for _ in range(3)]
+    return [statistics.median(values) for values in zip(*runs, strict=True)]
 
 
-def compare(workload, scale, thorough):
-    work = (MAIN | OTHER)[workload](scale)
-    best = ours(work)()
-    results, fastest = {OURS: (None, warm_time(partial(ours, work)))}, np.inf
-    for name, peer in peers_for(work).items():
-        if name == "statsmodels" and not thorough:
-            continue
-        importlib.import_module(IMPORTS[name.split()[0]])
-        tolerance, seconds = tuned(peer, work, best, give_up=min(1.5 * fastest, 20))
-        if tolerance and seconds < 3 * fastest:  # its first call may have been a slow one
-            if seconds < 3:
-                seconds = warm_time(partial(peer, work, tolerance), 3)
-            fastest = min(fastest, seconds)
-        results[name] = (tolerance, seconds)
-    del work
-    for name, (tolerance, seconds) in results.items():
-        reached = name == OURS or tolerance
-        if not (thorough or name == OURS or (reached and seconds == fastest) or np.isinf(fastest)):
-            continue
-        first = ["", ""]
-        if thorough and (name == OURS or (reached and seconds < 1.5 * fastest)):
-            first = [
-                f"{v:.{d}f}"
-                for v, d in zip(alone(workload, scale, name, tolerance), (2, 0), strict=True)
-            ]
-        over = "" if reached else "over "
-        ratio = "" if name == OURS else f"{over}{seconds / results[OURS][1]:.1f}x"
-        print(
-            f"| {workload} | {name} | {over}{seconds:.3f} | {ratio} | {' | '.join(first)} |",
-            flush=True,
-        )
+def floor(work):
+    """Return the seconds of one read of the data plus one triangle of X'WX, at NumPy's rates."""
+    (n_rows, width), k = work.X.shape, work.n_classes - 1
+    square, vector = np.ones((2000, 2000)), np.ones(width)
+    read = min(timeit.repeat(lambda: work.X @ vector, number=1, repeat=5))
+    rate = 2 * 2000**3 / min(timeit.repeat(lambda: square @ square, number=1, repeat=5))
+    return read + n_rows * k * (k + 1) / 2 * (width + 1) * (width + 2) / rate
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*")
-    parser.add_argument("--other", action="store_true", help="the inputs beyond the main ones")
-    parser.add_argument("--scale", type=float, default=1.0)
-    arguments = parser.parse_args()
-    warnings.simplefilter("ignore")
-    print(
-        ", ".join(
-            f"{name} {version(name)}" for name in ("jax", "scikit-learn", "glum", "statsmodels")
-        )
-    )
-    print("| Work | Library | Warm, s | Against ours | First call, s | Peak added, MB |")
-    for workload in OTHER if arguments.other else MAIN:
-        if not arguments.names or any(part in workload for part in arguments.names):
-            compare(workload, arguments.scale, thorough=not arguments.other)
+def against(name, work, peers, aim, rounds, notes=""):
+    """Return the row for the fastest of some tuned peers."""
+    peer = min(peers, key=lambda peer: (not peer.tolerance, peer.seconds))
+    if not peer.tolerance:
+        (own,) = in_turns(partial(ours, work), rounds=rounds)
+        return Row(name, own, "any peer", peer.seconds, aim, notes, unfinished=True)
+    fit = partial(peers_for(work)[peer.name], work, peer.tolerance)
+    own, theirs = in_turns(partial(ours, work), fit, rounds=rounds)
+    return Row(name, own, peer.name, theirs, aim, notes)
 
 
-if __name__ == "__main__":
-    main()
+def main_rows(scale):
+    for name, make in MAIN.items():
+        work = make(scale)
+        peers = tuned_peers(work, ours(work))
+        if work.factors:
+            glum = [peer for peer in peers if peer.name == "glum"]
+            yield against(name, work, glum, AIMS[name], 5)
+            if min(peers, key=lambda peer: (not peer.tolerance, peer.seconds)) not in glum:
+                yield against("The same", work, peers, None, 5)
+        else:
+            yield against(name, work, peers, AIMS[name], 5, f"Floor {floor(work):.2g} s")
+        del work
+        fastest = min(peer.seconds for peer in peers if peer.tolerance)
+        near = [peer for peer in peers if peer.tolerance and peer.seconds < 1.5 * fastest]
+        seconds, added = first_calls(name, scale)
+        theirs, peer = min((first_calls(name, scale, *p[:2])[0], p.name) for p in near)
+        aim = None if name == "flights" else 1.5
+        yield Row("The first call", seconds, peer, theirs, aim, f"Adds {added:.0f} MB")
+
+
+def other_rows(scale):
+    for name, make in OTHER.items():
+        work = make(scale)
+        yield against(name, work, tuned_peers(work, ours(work)), 1, 3)
+
+
+def growth_rows(scale):
+    """Ten times the rows, against ten fits of a tenth."""
+    for name, make in GROWING.items():
+        times, added = [], []
+        for size in (0.5 * scale, 5 * scale):
+            times += warm_times(partial(ours, make(size)))
+            added.append(in_new_process(first_call, name, size)[1])
+        notes = f"Adds {added[1]:.0f} MB, and a tenth {added[0]:.0f} MB"
+        work = f"{5 * scale:g}M rows of {name}"
+        yield Row(work, times[1], "10 x a tenth of the rows", 10 * times[0], 1, notes)

@@ -1,46 +1,24 @@
-"""Times inference against its peers. Each time includes the fit, and is the best of a few warm runs.
+"""Inference against its peers. Each time includes the fit."""
 
-    python benchmarks/inference.py [--scale 0.1] [--repeats 3] [JOB ...]
-
-The last column is the largest difference between the two results, in standard errors. The profile
-job needs R, and the Firth job needs firthmodels; a job whose peer is absent times jaxlogit alone.
-"""
-
-import argparse
 import shutil
 import subprocess
-import sys
 import tempfile
-import time
-from importlib.util import find_spec
+from functools import partial
 from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).parent.parent))
 
 import numpy as np
 import statsmodels.api as sm
-from sklearn.linear_model import LogisticRegression
+from firthmodels import FirthLogisticRegression
+from timing import Row, in_turns, timed
 from workloads import dense
 
 import jaxlogit as jl
 
-DRAWS = 200
 PROFILE_IN_R = """
 d <- read.csv(commandArgs(TRUE)[1])
 seconds <- system.time(limits <- suppressMessages(confint(glm(y ~ ., binomial, d))))[["elapsed"]]
 cat(seconds, format(t(limits), digits = 15))
 """
-
-
-def timed(function):
-    """Return a function that gives the seconds and the result of a call."""
-
-    def run():
-        start = time.perf_counter()
-        result = function()
-        return time.perf_counter() - start, result
-
-    return run
 
 
 def in_statsmodels(data, model=sm.Logit, **keywords):
@@ -61,7 +39,7 @@ def effects(data):
         found = in_statsmodels(data, sm.Logit if data.n_classes == 2 else sm.MNLogit).get_margeff()
         return np.column_stack([found.margeff.T.ravel(), found.margeff_se.T.ravel()])
 
-    return ours, "statsmodels", timed(theirs)
+    return ours, "statsmodels", partial(timed, theirs)
 
 
 def cluster(data):
@@ -75,7 +53,7 @@ def cluster(data):
     def theirs():
         return in_statsmodels(data, cov_type="cluster", cov_kwds={"groups": clusters}).bse
 
-    return ours, "statsmodels", timed(theirs)
+    return ours, "statsmodels", partial(timed, theirs)
 
 
 def profile(data):
@@ -91,15 +69,13 @@ def profile(data):
     def ours():
         return limits(jl.fit_arrays(data.X, data.y, inference={"intervals": "profile"}))
 
-    return ours, "R confint", theirs if shutil.which("Rscript") else None
+    return ours, "R's `confint`", theirs if shutil.which("Rscript") else None
 
 
 def firth(data):
     """Estimates, profile intervals and penalised tests."""
 
     def theirs():
-        from firthmodels import FirthLogisticRegression
-
         model = FirthLogisticRegression().fit(data.X, data.y)
         model.lrt()
         return np.roll(model.conf_int(method="pl"), 1, axis=0)  # its intercept comes last
@@ -107,69 +83,29 @@ def firth(data):
     def ours():
         return limits(jl.fit_arrays(data.X, data.y, penalty="firth"))
 
-    return ours, "firthmodels", timed(theirs) if find_spec("firthmodels") else None
+    return ours, "firthmodels, without numba", partial(timed, theirs)
 
 
-def bootstrap(data):
-    """The loop fits the same draws, as weights on standardised columns, from a warm start."""
-
-    def ours():
-        inference = {"covariance": "bootstrap", "draws": DRAWS}
-        errors = jl.fit_arrays(data.X, data.y, inference=inference).coefficients.std_error[1:]
-        return errors, errors
-
-    def theirs():
-        n_rows, spread, estimates = len(data.y), data.X.std(axis=0), []
-        X = (data.X - data.X.mean(axis=0)) / spread
-        model = LogisticRegression(C=np.inf, tol=1e-5, warm_start=True).fit(X, data.y)
-        for number in range(DRAWS):
-            chosen = np.random.default_rng([0, number]).integers(n_rows, size=n_rows)
-            model.fit(X, data.y, sample_weight=np.bincount(chosen, minlength=n_rows))
-            estimates.append(model.coef_[0] / spread)
-        return np.std(estimates, axis=0, ddof=1)
-
-    return ours, "scikit-learn loop", timed(theirs)
+JOBS = [
+    ("Effects", effects, 500_000, 30, 2),
+    ("Effects of 4 classes", effects, 20_000, 10, 4),
+    ("Cluster errors", cluster, 1_000_000, 50, 2),
+    ("Profile intervals", profile, 50_000, 15, 2),
+    ("Firth", firth, 50_000, 20, 2),
+    ("Firth", firth, 5_000, 15, 2),
+    ("Firth", firth, 500, 10, 2),
+]
 
 
-JOBS = {
-    "effects": (effects, 500_000, 30, 2),
-    "class-effects": (effects, 20_000, 10, 4),
-    "cluster": (cluster, 1_000_000, 50, 2),
-    "profile": (profile, 50_000, 15, 2),
-    "firth": (firth, 50_000, 20, 2),
-    "firth-small": (firth, 500, 10, 2),
-    "bootstrap": (bootstrap, 100_000, 20, 2),
-}
-
-
-def best(run, repeats):
-    """Return the shortest time and the result. A slow call is not repeated."""
-    seconds, result = run()
-    for _ in range(repeats - 1 if seconds < 20 else 0):
-        seconds = min(seconds, run()[0])
-    return seconds, result
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(JOBS))
-    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the rows")
-    parser.add_argument("--repeats", type=int, default=3)
-    options = parser.parse_args()
-    print(f"{'job':<14}{'size':>16}{'jaxlogit':>10}{'peer':>19}{'':>9}{'ratio':>8}{'differ':>9}")
-    for name in options.jobs or JOBS:
-        job, n_rows, n_columns, n_classes = JOBS[name]
-        n_rows = max(300, int(n_rows * options.scale))
+def rows(scale):
+    for name, job, n_rows, n_columns, n_classes in JOBS:
+        n_rows = max(300, int(n_rows * scale))
         ours, peer, theirs = job(dense(n_rows, n_columns, n_classes))
-        found, errors = map(np.asarray, ours())  # this call compiles
-        seconds, _ = best(timed(ours), options.repeats)
-        line = f"{name:<14}{f'{n_rows:,} x {n_columns}':>16}{seconds:>9.3f}s"
+        found, errors = map(np.asarray, ours())
+        row = Row(f"{name}, {n_rows:,} x {n_columns}", *in_turns(ours, seconds=0.3))
         if theirs:
-            other, expected = best(theirs, options.repeats)
-            differ = np.abs((found - expected) / errors).max()
-            line += f"{peer:>19}{other:>8.3f}s{other / seconds:>7.1f}x{differ:>9.0e}"
-        print(line, flush=True)
-
-
-if __name__ == "__main__":
-    main()
+            seconds, expected = theirs()
+            seconds = min([seconds, *(theirs()[0] for _ in range(3 if seconds < 4 else 0))])
+            notes = f"Agree to {np.abs((found - expected) / errors).max():.0e} errors"
+            row = row._replace(peer=peer, theirs=seconds, aim=3, notes=notes)
+        yield row

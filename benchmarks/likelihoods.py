@@ -1,27 +1,21 @@
-"""A user's logit against the built-in, a lasso path against glmnet and adelie, and wide fits.
+"""A user's logit against the built-in, a lasso path against glmnet and adelie, and wide fits."""
 
-python benchmarks/likelihoods.py [--scale 0.1] [own] [path] [wide]
-
-adelie needs NumPy 1, so install it in an environment of its own and set ADELIE_PYTHON to its python.
-"""
-
-import argparse
 import os
 import shutil
 import subprocess
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
+from timing import Row, in_turns, timed, warm_times
 from workloads import dense, outcomes
 
 import jaxlogit as jl
-from jaxlogit.core.devices import n_cores
-from jaxlogit.model.path import penalty_path
+from jaxlogit.threads import n_cores
 
 GLMNET = """
 suppressMessages(library(glmnet))
@@ -44,26 +38,15 @@ np.append(seconds, np.column_stack([fit.intercepts - slopes @ means, slopes])).t
 """
 
 
-def timed(function, repeats=3):
-    """Return the least time of a few runs after the first, which compiles, and the result."""
-    result, times = function(), []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        function()
-        times.append(time.perf_counter() - start)
-    return min(times), result
-
-
 def own_logit(eta, y):
     return jax.nn.log_sigmoid(jnp.where(y == 1, eta[0], -eta[0]))
 
 
 def own(scale):
     data = dense(int(1_000_000 * scale), 50)
-    print(f"\nlogit, {data.X.shape[0]:,} x 50{'seconds':>16}{'log-likelihood':>20}")
-    for name, likelihood in (("built-in", "logit"), ("a user's", own_logit)):
-        seconds, model = timed(lambda f=likelihood: jl.fit_arrays(data.X, data.y, likelihood=f), 7)
-        print(f"{name:24}{seconds:12.3f}{model.log_likelihood:20.4f}")
+    fits = (partial(jl.fit_arrays, data.X, data.y, likelihood=f) for f in (own_logit, "logit"))
+    users, built_in = warm_times(*fits, rounds=9)
+    return Row("A user's logit, 1M x 50", users, "our built-in", built_in, 1 / 1.1)
 
 
 def peer(command, X, y, strengths):
@@ -79,7 +62,8 @@ def peer(command, X, y, strengths):
 def path(scale):
     data = dense(int(100_000 * scale), 200)
     X, y = data.X, data.y
-    seconds, frame = timed(lambda: penalty_path(X, y))
+    frame = jl.penalty_path(X, y)
+    (seconds,) = in_turns(lambda: jl.penalty_path(X, y))
     strengths, results = frame.index.to_numpy(), {"jaxlogit": (seconds, frame.to_numpy())}
     if shutil.which("Rscript"):
         results["glmnet"] = peer(["Rscript", "-e", GLMNET], X, y, strengths)
@@ -91,29 +75,28 @@ def path(scale):
         loss = np.logaddexp(0, eta * (1 - 2 * y)[:, None]).mean(axis=0)
         objectives[name] = loss + strengths * (np.abs(betas[:, 1:]) @ X.std(axis=0))
     best = np.min(list(objectives.values()), axis=0)
-    print(f"\nlasso path, {len(y):,} x 200{'seconds':>12}  worst objective above the best")
-    for name, (seconds, _) in results.items():
-        print(f"{name:24}{seconds:12.3f}{(objectives[name] / best - 1).max():20.1e}")
+    excess = {name: (values / best - 1).max() for name, values in objectives.items()}
+    row = Row("A 100-step lasso path, 100k x 200", results.pop("jaxlogit")[0])
+    if not results:
+        return row
+    name = min(results, key=lambda name: results[name][0])
+    notes = f"Objective above the best: ours {excess['jaxlogit']:.0e}, its {excess[name]:.0e}"
+    return row._replace(peer=name, theirs=results[name][0], aim=3, notes=notes)
 
 
 def wide(scale):
     random, n_rows = np.random.default_rng(0), int(200_000 * scale)
-    X = sparse.random_array((n_rows, 100_000), density=3e-4, rng=random, format="csr")
-    y = outcomes(random, X @ random.normal(size=(100_000, 1)))
+    matrix = sparse.random_array((n_rows, 100_000), density=3e-4, rng=random, format="csr")
+    y = outcomes(random, matrix @ random.normal(size=(100_000, 1)))
     classes = dense(n_rows // 4, 1000, 50)
-    print(f"\n{'ridge, no Hessian':36}{'seconds':>12}{'iterations':>12}")
-    for name, matrix, outcome in (("sparse", X, y), ("50 classes", classes.X, classes.y)):
-        start = time.perf_counter()
-        model = jl.fit_arrays(matrix, outcome, penalty={"kind": "ridge", "strength": 0.01})
-        label = f"{matrix.shape[0]:,} x {matrix.shape[1]:,}, {name}"
-        print(f"{label:36}{time.perf_counter() - start:12.3f}{model.statistics.iterations:12}")
+    for name, X, outcome in (("sparse", matrix, y), ("50 classes", classes.X, classes.y)):
+        ridge = {"kind": "ridge", "strength": 0.01}
+        seconds, model = timed(partial(jl.fit_arrays, X, outcome, penalty=ridge))
+        notes = f"First call; {model.statistics.iterations} iterations with no Hessian"
+        yield Row(f"Ridge, {X.shape[0]:,} x {X.shape[1]:,}, {name}", seconds, notes=notes)
 
 
-if __name__ == "__main__":
-    parts = {part.__name__: part for part in (own, path, wide)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--scale", type=float, default=1.0, help="The share of the full rows.")
-    arguments = parser.parse_args()
-    for name in arguments.parts:
-        parts[name](arguments.scale)
+def rows(scale):
+    yield own(scale)
+    yield path(scale)
+    yield from wide(scale)

@@ -5,11 +5,21 @@ A peer's time includes the scaling or encoding that it needs, and no standard er
 
 import importlib.util
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from timing import at_most, in_turns, timed
 
+CLOSE = 0.01
+LONGEST = 20.0
+IMPORTS = {
+    "scikit-learn": "sklearn.linear_model",
+    "intelex": "sklearnex.linear_model",
+    "glum": "glum",
+    "statsmodels": "statsmodels.api",
+}
 TOLERANCES = (1e-2, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6, 1e-7, 1e-8)
 
 
@@ -86,3 +96,37 @@ def peers_for(work):
     if not sparse.issparse(work.X) and len(work.y) * width < 2e8:
         peers["statsmodels"] = statsmodels
     return peers
+
+
+class Tuned(NamedTuple):
+    name: str
+    tolerance: float | None
+    """The loosest that comes within CLOSE of the best log-likelihood; None if time ran out first."""
+    seconds: float
+
+
+def _tuned(name, peer, work, best, limit):
+    for tolerance in TOLERANCES:
+        try:
+            with at_most(limit):
+                seconds, log_likelihood = timed(partial(peer, work, tolerance))
+        except TimeoutError:
+            return Tuned(name, None, limit)
+        except (np.linalg.LinAlgError, ValueError):
+            break
+        if log_likelihood() > best - CLOSE:
+            if seconds < 2:  # that may have been its first call
+                (seconds,) = in_turns(partial(peer, work, tolerance), rounds=2)
+            return Tuned(name, tolerance, seconds)
+    return Tuned(name, None, np.inf)
+
+
+def tuned_peers(work, best):
+    """Tune each peer, given the best log-likelihood. One that is well behind another is stopped."""
+    found, limit = [], LONGEST
+    for name, peer in peers_for(work).items():
+        importlib.import_module(IMPORTS[name.split()[0]])
+        found.append(_tuned(name, peer, work, best, limit))
+        if found[-1].tolerance:
+            limit = min(limit, 1 + 1.5 * found[-1].seconds)
+    return found

@@ -1,16 +1,16 @@
-"""Times `jaxlogit run` as a whole process: against scripts, and streamed against in memory.
+"""`jaxlogit run` as a whole process: against scripts, and streamed against in memory."""
 
-python benchmarks/processes.py [scripts] [streaming] [--scale 0.1]
-"""
-
-import argparse
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from multiprocessing import get_context
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+
+from timing import Row, in_new_process
 
 ROOT = Path(__file__).parent.parent
 GLUM = """
@@ -46,11 +46,6 @@ def run(data, formula, *overrides):
     return measure("-m", "jaxlogit", "run", config, *overrides, "--out", out, "--overwrite")
 
 
-def show(work, ours, peer="", theirs=None):
-    other = f"{theirs[0]:.2f} | {theirs[0] / ours[0]:.1f}x" if theirs else " | "
-    print(f"| {work} | {ours[0]:.2f} | {ours[1]:.0f} | {peer} | {other} |", flush=True)
-
-
 def write_data(path, n_rows):
     """This runs in a process of its own, since a child's peak memory starts from its parent's."""
     import numpy as np
@@ -68,48 +63,53 @@ def write_data(path, n_rows):
 
 
 def made(path, n_rows):
-    process = get_context("spawn").Process(target=write_data, args=(path, int(n_rows)))
-    process.start()
-    process.join()
+    in_new_process(write_data, path, int(n_rows))
     return path
 
 
-def scripts(folder, scale):
-    show("`--help`", min(measure("-m", "jaxlogit", "--help") for _ in range(3)))
-    small = folder / "anes96.csv"
-    small.write_bytes((ROOT / "data" / small.name).read_bytes())
-    formula = "vote ~ selfLR + age + educ + income"
-    show("A small CSV, first run", run(small, formula, "report=false"))
-    ours = min(run(small, formula, "report=false") for _ in range(3))
-    theirs = min(measure("-c", STATSMODELS, small, formula) for _ in range(3))
-    show("A small CSV, later runs", ours, "pandas, statsmodels", theirs)
-    show("The same with the report", min(run(small, formula) for _ in range(3)))
-    large = made(folder / "factors.csv", 1e6 * scale)
-    theirs = min(measure("-c", GLUM, large) for _ in range(2))
-    for which in ("first run", "later runs"):
-        show(f"A 1M-row CSV, {which}", run(large, "y ~ .", "report=false"), "pandas, glum", theirs)
-
-
-def streaming(folder, scale):
-    for n_rows in (2e6 * scale, 2e7 * scale):
-        data = made(folder / "wide.parquet", n_rows)
-        streamed = run(data, "y ~ .", "solver.memory_limit=500MB")
-        held = run(data, "y ~ .", "solver.memory_limit=1000GB")
-        show(
-            f"{n_rows / 1e6:g}M x 24 from Parquet under 500 MB, with the report",
-            streamed,
-            f"in memory, {held[1]:.0f} MB",
-            held,
-        )
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["scripts", "streaming"])
-    parser.add_argument("--scale", type=float, default=1.0)
-    arguments = parser.parse_args()
-    print("| Work | Time, s | Peak, MB | Against | Its time, s | Ratio |")
+@contextmanager
+def new_folder():
     with tempfile.TemporaryDirectory() as name:
         os.environ["XDG_CACHE_HOME"] = name  # so that a first run really is one
-        for part in arguments.parts:
-            {"scripts": scripts, "streaming": streaming}[part](Path(name), arguments.scale)
+        yield Path(name)
+
+
+def medians(*processes, rounds):
+    """Return the seconds and the megabytes of each process. They take turns."""
+    runs = zip(*([process() for process in processes] for _ in range(rounds)), strict=True)
+    return [[statistics.median(values) for values in zip(*own, strict=True)] for own in runs]
+
+
+def against_script(name, data, formula, peer, script, aim, rounds):
+    ours = partial(run, data, formula, "report=false")
+    first = ours()[0]
+    (seconds, peak), (theirs, _) = medians(
+        ours, partial(measure, "-c", script, data, formula), rounds=rounds
+    )
+    notes = f"The first run takes {first:.3g} s; peak {peak:.0f} MB"
+    return Row(f"`jaxlogit run` on {name}", seconds, peer, theirs, aim, notes)
+
+
+def script_rows(scale):
+    yield Row("`jaxlogit --help`", min(measure("-m", "jaxlogit", "--help")[0] for _ in range(3)))
+    with new_folder() as folder:
+        small, formula = folder / "anes96.csv", "vote ~ selfLR + age + educ + income"
+        small.write_bytes((ROOT / "data" / small.name).read_bytes())
+        yield against_script("944 rows", small, formula, "pandas, statsmodels", STATSMODELS, 1, 9)
+        yield Row("The same with the report", medians(partial(run, small, formula), rounds=3)[0][0])
+        large = made(folder / "factors.csv", 1e6 * scale)
+        yield against_script("a CSV of 1M rows", large, "y ~ .", "pandas, glum", GLUM, 2, 3)
+
+
+def streaming_rows(scale):
+    with new_folder() as folder:
+        for n_rows in (2e6 * scale, 2e7 * scale):
+            data = made(folder / "wide.parquet", n_rows)
+            runs = (
+                partial(run, data, "y ~ .", f"solver.memory_limit={limit}")
+                for limit in ("500MB", "1000GB")
+            )
+            streamed, held = medians(*runs, rounds=3)
+            work = f"{n_rows / 1e6:g}M x 24 from Parquet under 500 MB, with the report"
+            notes = f"Peak {streamed[1]:.0f} MB, against {held[1]:,.0f}"
+            yield Row(work, streamed[0], "in memory", held[0], 0.5, notes)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from timing import Row, in_turns
+from timing import Row, warm_times
 
 from jaxlogit.settings import DataSettings
 from jaxlogit.tables.read import read_tables
@@ -40,5 +40,7 @@ def rows(scale):
         path = Path(folder, "rows.csv")
         for name, frame in frames(scale):
             frame.to_csv(path, index=False)
-            ours, theirs = in_turns(partial(read_all, path, frame), partial(pd.read_csv, path))
+            ours, theirs = warm_times(
+                partial(read_all, path, frame), partial(pd.read_csv, path), seconds=0.6
+            )
             yield Row(f"Reading a CSV: {name}", ours, "`pandas.read_csv`", theirs, 1 / 1.2)

@@ -1,32 +1,35 @@
 """How the benchmarks take and show their times."""
 
 import gc
+import signal
+import statistics
 import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from multiprocessing import get_context
 from typing import NamedTuple
-
-import numpy as np
 
 
 class Row(NamedTuple):
     work: str
     ours: float
-    peer: str
-    theirs: float
-    target: float | None = None
+    peer: str = ""
+    theirs: float | None = None
+    aim: float | None = None
     """The least ratio that the project aims for."""
+    notes: str = ""
     unfinished: bool = False
     """The peer was stopped after this time, short of the optimum."""
 
     def __str__(self):
-        over = "over " * self.unfinished
-        ratio = self.theirs / self.ours
-        target = (
-            ""
-            if self.target is None
-            else f"{self.target:.2g}x" + ", missed" * bool(ratio < self.target)
-        )
-        times = f"{self.ours:.3g} | {self.peer} | {over}{self.theirs:.3g}"
-        return f"| {self.work} | {times} | {over}{ratio:.{1 + (ratio < 1)}f}x | {target} |"
+        cells = [self.work, f"{self.ours:.3g}", self.peer, "", "", "", self.notes]
+        if self.theirs:
+            over, ratio = "over " * self.unfinished, self.theirs / self.ours
+            digits = 0 if ratio >= 10 else 1 if ratio >= 2 else 2
+            cells[3:5] = f"{over}{self.theirs:.3g}", f"{over}{ratio:.{digits}f}x"
+            if self.aim:
+                cells[5] = f"{self.aim:.2g}x" + (", **missed**" if ratio < self.aim else "")
+        return f"| {' | '.join(cells)} |"
 
 
 def timed(function):
@@ -38,16 +41,43 @@ def timed(function):
     return time.perf_counter() - started, result
 
 
-def in_turns(*functions, rounds=3, seconds=0.6):
-    """Return each function's median warm time. They take turns, so that drift hits all alike."""
+def in_turns(*functions, rounds=3, seconds=0.0):
+    """Return the median time of each function, which has run before.
+
+    They take turns, so that drift hits all alike. A turn goes on for at least `seconds`.
+    """
     times = [[] for _ in functions]
-    for function in functions:
-        function()
     for _ in range(rounds):
         for function, taken in zip(functions, times, strict=True):
-            ends = time.perf_counter() + seconds
             taken.append(timed(function)[0])
+            ends = time.perf_counter() + seconds - taken[-1]
             while (started := time.perf_counter()) < ends:
                 function()
                 taken.append(time.perf_counter() - started)
-    return [float(np.median(taken)) for taken in times]
+    return [statistics.median(taken) for taken in times]
+
+
+def warm_times(*functions, **keywords):
+    for function in functions:
+        function()
+    return in_turns(*functions, **keywords)
+
+
+@contextmanager
+def at_most(seconds):
+    """Raise TimeoutError after `seconds`, as soon as Python has control."""
+
+    def stop(*_):
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, stop)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def in_new_process(function, *arguments):
+    with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()

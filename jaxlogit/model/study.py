@@ -21,6 +21,7 @@ from jaxlogit.model.shortcut import Shortcut
 from jaxlogit.model.solution import solve
 from jaxlogit.model.threshold import choose_threshold, threshold_for
 from jaxlogit.model.training import learn_training
+from jaxlogit.solvers.blas import FASTER_ON_ONE_THREAD, one_thread
 from jaxlogit.stats.metrics import SCALAR_METRICS
 from jaxlogit.tables.splits import outer_folds
 from jaxlogit.tables.table import Table
@@ -115,9 +116,10 @@ def cross_validated(prepared: Prepared, write: Write | None) -> tuple[Model, Res
     folds: dict[str, dict[str, Any]] = {}
     for repeat, division in enumerate(_divisions(prepared, training.outcome), 1):
         run = _Repeat(division, repeat, repeats, model, write)
-        for name, metrics, evaluation in run.results(shortcut):
-            folds[name] = metrics
-            pooled.merge(evaluation)
+        with one_thread(training.used.size < FASTER_ON_ONE_THREAD.stop):
+            for name, metrics, evaluation in run.results(shortcut):
+                folds[name] = metrics
+                pooled.merge(evaluation)
     metrics, curves = pooled.results(repeats)
     model.notes += _notes(folds, metrics["classes"])
     over_folds = _over_folds(list(folds.values()))

@@ -61,6 +61,9 @@ class Factor:
         return lapack.dpotrs(self.lower, right, lower=True)[0]
 
     def inverse(self) -> Array:
+        if len(self.lower) < FASTER_ON_ONE_THREAD.start:  # dpotri waits for threads at any size
+            inverse = self.solve(np.eye(len(self.lower)))
+            return (inverse + inverse.T) / 2
         with one_thread(len(self.lower) in FASTER_ON_ONE_THREAD):
             lower = np.tril(lapack.dpotri(self.lower, lower=True)[0])
         inverse = lower + lower.T

@@ -7,12 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from jaxlogit.settings import SolverSettings
+from jaxlogit.solvers.blas import one_thread
 from jaxlogit.solvers.newton import newton
 from jaxlogit.solvers.result import Status
 from jaxlogit.stats.methods import stepper_for
 from jaxlogit.stats.optimum import Optimum, find_optimum
 from jaxlogit.stats.problem import Problem
 from jaxlogit.tables.table import Array
+from jaxlogit.threads import parallel_map
 
 # A last step of 3% of an error leaves a draw far closer to its optimum than that.
 _ENOUGH = 1e-3
@@ -62,12 +64,17 @@ def bootstrap_estimates(
     `fragile` says that a draw may miss all the rows behind some direction.
     """
     plain = len(optimum.free) and not (optimum.limit or optimum.firth or len(optimum.at_bound))
-    result = np.empty((draws, problem.basis.size))
-    for number in range(draws):
+
+    def fitted(number: int) -> Array:
         draw = problem.reweighted(units.multiplicity(np.random.default_rng([seed, number])))
         estimates = _quick_fit(draw, optimum, fragile) if plain else None
-        result[number] = _careful_fit(draw, optimum) if estimates is None else estimates
-    return result
+        return _careful_fit(draw, optimum) if estimates is None else estimates
+
+    # A draw to each core spares them waiting for each other on every pass, at a weight a row each.
+    rows = problem.rows
+    side_by_side = isinstance(rows.pieces, list) and rows.placement.on_cpu and not fragile
+    with one_thread(side_by_side):
+        return np.array(list((parallel_map if side_by_side else map)(fitted, range(draws))))
 
 
 def _quick_fit(draw: Problem, optimum: Optimum, fragile: bool) -> Array | None:

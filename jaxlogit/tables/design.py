@@ -67,7 +67,7 @@ class Design:
         return product
 
     def _blocks(self) -> list[slice]:
-        size = max(1024, 2**19 // max(len(self.dense_positions), 1))
+        size = max(1024, 2**17 // max(len(self.dense_positions), 1))
         return [slice(start, start + size) for start in range(0, self.n_rows, size)]
 
     def _dense_matrix(self) -> Any:

@@ -141,7 +141,10 @@ class Table:
     def _selected(self, column: Any) -> Any:
         if isinstance(self.selection, range):
             return column[self.selection.start : self.selection.stop]
-        return column if self.selection is None else column[self.selection]
+        if self.selection is None:
+            return column
+        contiguous = isinstance(column, np.ndarray) and column.flags.c_contiguous
+        return column.take(self.selection, 0) if contiguous else column[self.selection]
 
     def _positions(self) -> Array:
         if isinstance(self.selection, range):
