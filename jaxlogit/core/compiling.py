@@ -6,11 +6,8 @@ from typing import Any
 
 import jax
 
-_ON_CPU = {
-    # Each core sums its own chunks, so XLA's threads would only contend with them.
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-    "xla_cpu_prefer_vector_width": 512,
-}
+# Each core sums its own chunks, so XLA's threads would only contend with them.
+_ON_CPU = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 # The older emitters compile in two thirds of the time, but scatter slowly. Later releases of XLA
 # may drop them, and refuse the option.
 _WITHOUT_SCATTER = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
