@@ -14,6 +14,7 @@ from timing import at_most, in_turns, timed
 
 CLOSE = 0.01
 LONGEST = 20.0
+_WAKING = 1.0  # more for a library's first call
 IMPORTS = {
     "scikit-learn": "sklearn.linear_model",
     "intelex": "sklearnex.linear_model",
@@ -84,11 +85,12 @@ def statsmodels(work, tolerance):
 
 def peers_for(work):
     """Return the peers that can fit `work` in this machine's memory."""
-    peers = {"glum": glum} if work.n_classes == 2 else {}
-    peers |= {
+    peers = {
         f"scikit-learn {solver}": partial(scikit_learn, "sklearn", solver)
         for solver in ("newton-cholesky", "newton-cg", "lbfgs")
     }
+    if work.n_classes == 2:
+        peers["glum"] = glum
     if importlib.util.find_spec("sklearnex") and not work.factors and not sparse.issparse(work.X):
         for solver in ("newton-cg", "lbfgs"):
             peers[f"intelex {solver}"] = partial(scikit_learn, "sklearnex", solver)
@@ -108,7 +110,7 @@ class Tuned(NamedTuple):
 def _tuned(name, peer, work, best, limit):
     for tolerance in TOLERANCES:
         try:
-            with at_most(limit):
+            with at_most(limit + _WAKING * (tolerance == TOLERANCES[0])):
                 seconds, log_likelihood = timed(partial(peer, work, tolerance))
         except TimeoutError:
             return Tuned(name, None, limit)
@@ -124,9 +126,13 @@ def _tuned(name, peer, work, best, limit):
 def tuned_peers(work, best):
     """Tune each peer, given the best log-likelihood. One that is well behind another is stopped."""
     found, limit = [], LONGEST
-    for name, peer in peers_for(work).items():
+    peers = peers_for(work)
+    # The likely winner goes first, which shortens the wait for the others.
+    for name in sorted(
+        peers, key=lambda name: name != ("glum" if work.factors else "intelex lbfgs")
+    ):
         importlib.import_module(IMPORTS[name.split()[0]])
-        found.append(_tuned(name, peer, work, best, limit))
+        found.append(_tuned(name, peers[name], work, best, limit))
         if found[-1].tolerance:
-            limit = min(limit, 1 + 1.5 * found[-1].seconds)
+            limit = min(limit, 0.3 + 1.5 * found[-1].seconds)
     return found

@@ -10,7 +10,7 @@ import pytest
 
 from jaxlogit.errors import InputError
 from jaxlogit.tables.frames import table_from_frame, to_column
-from jaxlogit.tables.table import Needs
+from jaxlogit.tables.table import Labels, Needs
 from tests.test_read import cells
 
 NEEDS = Needs({"x": "", "g": ""})
@@ -103,3 +103,17 @@ def test_codes_keep_their_spelling():
         "1",
         None,
     ]
+
+
+@pytest.mark.parametrize(
+    "cells", [["b", None, " a", "a", np.nan], ["1.5", "NA", "02"], [1.5, None, 2], ["x", 1, None]]
+)
+def test_a_long_column_of_objects_is_read_as_a_short_one_is(cells):
+    short, long = (
+        table_from_frame({"x": np.array(cells * times, object)}, Needs({"x": ""}))["x"]
+        for times in (1, 10_000)
+    )
+    if isinstance(short, Labels):
+        assert (long.levels, long.ordered) == (short.levels, False)
+        short, long = short.codes, long.codes
+    np.testing.assert_array_equal(long, np.tile(short, 10_000))

@@ -20,7 +20,7 @@ from jaxlogit.core.matrix import Block, Layout, finish_gram, finish_product
 from jaxlogit.core.packing import power_of_two
 from jaxlogit.core.rows import Rows
 from jaxlogit.core.terms import Arguments, Terms
-from jaxlogit.likelihoods import logit
+from jaxlogit.likelihoods import logit, multinomial
 from jaxlogit.likelihoods.family import Family
 
 TermsOfRows = Callable[[Family, Rowset, Arguments, int], Terms]
@@ -196,7 +196,9 @@ _begun: set[Any] = set()
 
 def compile_ahead(rows: Rows, family: Family, frame: Frame, arguments: Arguments) -> None:
     """Start to compile the log-likelihood's kernels on another core, once for each shape."""
-    orders = [Order.GRADIENT] if family == Family(logit) else [Order.EXACT, Order.GRADIENT]
+    # Examining the columns compiles the exact kernel of these two meanwhile.
+    examined = family == Family(logit) or family.likelihood is multinomial
+    orders = [Order.GRADIENT] if examined else [Order.EXACT, Order.GRADIENT]
     width, chunk = len(arguments.coefficients), rows.pieces[0].chunk
     jobs = [_job(rows, frame, width, terms.log_likelihood, family, order) for order in orders]
 

@@ -18,7 +18,7 @@ from jaxlogit.likelihoods.family import Family
 from jaxlogit.model import within_groups
 from jaxlogit.model.groups import codes_of, joined, varying
 from jaxlogit.model.outcome import Outcome
-from jaxlogit.stats.margins import closing_offsets
+from jaxlogit.stats.margins import ON_THE_BOUNDARY, closing_offsets
 from jaxlogit.stats.metrics import predicted_classes
 from jaxlogit.tables.encoder import MATRIX, Encoder, MatrixEncoder, Unseen
 from jaxlogit.tables.evaluate import Scope
@@ -29,8 +29,6 @@ from jaxlogit.tables.trained import as_trained
 
 # Rows are padded to one of these sizes, so that few kernels are ever compiled.
 _SIZES = (64, 2048, 32768)
-# Separated rows have margins of at least 1 along the direction, and the others only rounding.
-_ON_THE_BOUNDARY = 1e-6
 _OUTCOME = "(outcome)"
 
 
@@ -129,7 +127,7 @@ class Scorer:
         complete, scope, z, _ = self._complete_inputs(table, unseen)
         if self.direction is not None:
             push = self.inputs(scope, self.direction, unseen)[0]
-            z = np.where(np.abs(push) > _ON_THE_BOUNDARY, np.copysign(np.inf, push), z)
+            z = np.where(np.abs(push) > ON_THE_BOUNDARY, np.copysign(np.inf, push), z)
         likelihood, k = self.family.likelihood, self.family.n_predictors
         names = ["eta"]
         if likelihood.per_class:
@@ -206,7 +204,7 @@ class Scorer:
             y = within_groups.ranks(codes, z[:, 0]) == 0
         if self.direction is not None:
             push = self.inputs(scope, self.direction, unseen)[0][:, 0]
-            z[:, 0] += within_groups.limit_offsets(codes, push, _ON_THE_BOUNDARY)
+            z[:, 0] += within_groups.limit_offsets(codes, push, ON_THE_BOUNDARY)
         columns = row_columns(self.recipe, self.family, scope)
         return within_groups.by_group(of, self.family, z, y, columns, codes)
 
@@ -214,7 +212,7 @@ class Scorer:
         """Replace probabilities by their limits as `z` goes to infinity along `push`."""
         for outcome, contrast in enumerate(self.family.contrasts):
             margins = push @ contrast.T
-            closed, lost = margins > _ON_THE_BOUNDARY, (margins < -_ON_THE_BOUNDARY).any(axis=1)
+            closed, lost = margins > ON_THE_BOUNDARY, (margins < -ON_THE_BOUNDARY).any(axis=1)
             certain = (closed == contrast.any(axis=1)).all(axis=1)
             partly = closed.any(axis=1) & ~lost & ~certain
             if partly.any():

@@ -9,7 +9,7 @@ from jaxlogit.core import terms
 from jaxlogit.core.basis import Basis
 from jaxlogit.core.kernels import Order, power_sums, sum_terms
 from jaxlogit.core.rows import Rows
-from jaxlogit.likelihoods import logit
+from jaxlogit.likelihoods import logit, multinomial
 from jaxlogit.likelihoods.family import Family
 from jaxlogit.stats.rank import residual_vectors, unexplained_shares
 from jaxlogit.tables.table import Array
@@ -59,6 +59,18 @@ def _measure(rows: Rows, basis: Basis) -> tuple[Array, Array, Array]:
     return gram, _typical_sizes(gram.diagonal(), sums.fourth_powers[own]), 2 * sums.vector[own]
 
 
+def _measure_sample(sample: Rows, basis: Basis) -> tuple[Array, Array]:
+    """As `_measure`, but a multinomial lends its own kernel, which spares compiling another."""
+    family, width = basis.family, basis.width
+    if family.likelihood is not multinomial or sample.has_offset:
+        return _measure(sample, basis)[:2]
+    zero = terms.Arguments(np.zeros((width, family.n_predictors)), None)
+    sums = sum_terms(sample, terms.log_likelihood, family, basis.frame, zero, Order.EXACT)
+    assert sums.matrix is not None and sums.fourth_powers is not None
+    gram = sums.matrix[:width, :width] * (family.n_classes**2 / family.n_predictors)
+    return gram, _typical_sizes(gram.diagonal(), sums.fourth_powers)
+
+
 def _typical_sizes(squares: Array, fourth_powers: Array) -> Array:
     """Return sizes that are 1 for an indicator however rare, and a few deviations for a number."""
     if not np.isfinite(fourth_powers).all():
@@ -83,7 +95,7 @@ def examine_columns(
     aliased to within the precision of the Gram matrix counts as aliased.
     """
     if sample is not None:  # columns that are independent in some rows are so in all
-        gram, scale, _ = _measure(sample, basis)
+        gram, scale = _measure_sample(sample, basis)
         unexplained = np.ones(basis.width)
         for members in sets:
             unexplained[members] = _shares(gram, basis, members, scale, weight, _WEAK)

@@ -5,6 +5,7 @@ members with the other outcome, and they close together.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,12 @@ from jaxlogit.likelihoods.family import TRIALS, Family
 from jaxlogit.stats.problem import Problem
 from jaxlogit.tables.design import Design, Observations, concatenate
 from jaxlogit.tables.table import Array
+from jaxlogit.threads import n_cores, parallel_map
 
 FAR = 800.0
 """A margin at which the alternative's probability is exactly 0 in float64."""
+ON_THE_BOUNDARY = 1e-6
+"""Separated rows have margins of at least 1 along the direction, and the others only rounding."""
 
 
 def row_inputs(family: Family, design: Design, vectors: Array) -> Array:
@@ -49,10 +53,14 @@ def _margins(family: Family, batch: Observations, vector: Array, counted: Array)
     """Return the margins of rows along `vector`: (rows, margins), and NaN where there is none."""
     z = row_inputs(family, batch.design, vector[:, None])[:, :, 0]
     outcomes = np.where(counted, _outcomes(family, batch), -1)
-    values = np.full((len(batch), family.contrasts.shape[1]), np.nan)
-    for outcome, contrast in enumerate(family.contrasts):
-        rows = outcomes == outcome
-        values[rows] = np.where(contrast.any(axis=1), z[rows] @ contrast.T, np.nan)
+    contrasts = np.where(family.contrasts.any(axis=2, keepdims=True), family.contrasts, np.nan)
+    if family.size == 1:
+        values = z * np.append(contrasts, np.full_like(contrasts[:1], np.nan), 0)[outcomes, :, 0]
+    else:
+        values = np.full((len(batch), contrasts.shape[1]), np.nan)
+        for outcome, contrast in enumerate(contrasts):
+            rows = np.flatnonzero(outcomes == outcome)
+            values[rows] = z[rows] @ contrast.T
     if batch.groups is not None:
         # With signs by outcome, a row's least lead is its own value plus the other side's least.
         least = np.full((batch.groups.max() + 1, 2), np.inf)
@@ -103,19 +111,23 @@ def widen(problem: Problem, closed: Closed, theta: Array, step: Array, singular:
     """
     family = problem.family
     theta, step = problem.basis.to_user(theta), problem.basis.to_user(step)
+    certain = closed.certain(family)
+
+    def of_batch(threshold: float, number: int) -> tuple[Array, Array, Array]:
+        first, batch = problem.totals.first_rows[number], problem.batches[number]
+        counted = _counted(problem, first, len(batch))
+        part, rows = closed.within(first, len(batch))
+        counted[rows[certain[part]]] = False
+        mask = _margins(family, batch, step, counted) > threshold
+        if singular:  # margins so large that the step no longer sees them
+            mask |= _margins(family, batch, theta, counted) > 3.0
+        mask[rows] |= closed.mask[part]
+        rows = np.flatnonzero(mask.any(axis=1))
+        return rows + first, _outcomes(family, batch)[rows], mask[rows]
+
     # A logit's separated margins rise by 1 or more, and those of thinner tails by less.
     for threshold in (0.7, 0.05, 1e-3):
-        parts = []
-        for first, batch in zip(problem.totals.first_rows, problem.batches, strict=True):
-            counted = _counted(problem, first, len(batch))
-            part, rows = closed.within(first, len(batch))
-            counted[rows[closed.certain(family)[part]]] = False
-            mask = _margins(family, batch, step, counted) > threshold
-            if singular:  # margins so large that the step no longer sees them
-                mask |= _margins(family, batch, theta, counted) > 3.0
-            mask[rows] |= closed.mask[part]
-            rows = np.flatnonzero(mask.any(axis=1))
-            parts.append((rows + first, _outcomes(family, batch)[rows], mask[rows]))
+        parts = parallel_map(partial(of_batch, threshold), range(len(problem.batches)), n_cores())
         wider = Closed(*map(np.concatenate, zip(*parts, strict=True)))
         if hosts.summed(wider.mask.sum() - closed.mask.sum()):
             return wider

@@ -11,12 +11,10 @@ import numpy as np
 
 from jaxlogit.core.devices import place
 from jaxlogit.likelihoods.family import Family
-from jaxlogit.stats.margins import closing_offsets
+from jaxlogit.stats.margins import ON_THE_BOUNDARY, closing_offsets
 from jaxlogit.tables.table import Array
 
 BLOCK_SIZES = (256, 2048, 16384)
-# Separated rows have margins of at least 1 along the direction, and the others only rounding.
-_ON_THE_BOUNDARY = 1e-6
 
 
 class Differentiated(NamedTuple):
@@ -75,6 +73,6 @@ def _in_the_limit(family: Family, classes: Array, z: Array, push: Array) -> tupl
     inputs, lost = [], []
     for outcome in classes:
         margins = push.T @ family.contrasts[outcome].T
-        inputs.append(z + closing_offsets(family, outcome, margins > _ON_THE_BOUNDARY).T)
-        lost.append((margins < -_ON_THE_BOUNDARY).any(axis=1))
+        inputs.append(z + closing_offsets(family, outcome, margins > ON_THE_BOUNDARY).T)
+        lost.append((margins < -ON_THE_BOUNDARY).any(axis=1))
     return np.array(inputs), np.array(lost)

@@ -135,7 +135,7 @@ class ColumnReader:
     def read(self, values: Any, origin: Origin) -> Column:
         self.origin, form = origin, plain_form(values, self.name)
         if isinstance(form, Coded):
-            if origin.separator:  # a text file's words, which are no categorical of the user's
+            if origin.separator or not form.categorical:  # a text file has no categoricals
                 return self._from_cells(_Cells(form, self.missing))
             if self.kind != "dates" and self.name not in self.needs.numbers:
                 return self._labels(_Cells(form, self.missing), ordered=True)

@@ -13,6 +13,7 @@ from jaxlogit.settings import label_of
 from jaxlogit.tables.table import Array
 
 _FEW_CELLS = 32
+_MANY_OBJECTS = 20_000
 _EXACT_INTEGERS = 2**53
 
 
@@ -22,6 +23,8 @@ class Coded:
 
     codes: Array
     texts: list[str]
+    categorical: bool = True
+    """The user made it a category. Otherwise the codes only stand for text that recurs."""
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -69,11 +72,28 @@ def _from_numpy(values: Array, name: str) -> Any:
         return values / np.timedelta64(1, "D")
     if kind not in "OUST":
         raise _unusable(name, values.dtype)
+    if kind == "O" and len(values) > _MANY_OBJECTS and (coded := _by_identity(values, name)):
+        return coded
     try:
         cells = pa.array(values.astype(object) if kind == "T" else values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError):  # cells of mixed types
         return _from_objects(values)
     return _from_arrow(cells, name)
+
+
+def _by_identity(values: Array, name: str) -> Coded | None:
+    """Code a column in which a few string objects recur, as readers leave it, by their addresses."""
+    if len(set(map(id, values[:1000]))) > 500:
+        return None
+    codes, addresses = pd.factorize(np.frombuffer(values.tobytes(), np.intp))
+    if len(addresses) > _MANY_OBJECTS:
+        return None
+    examples = np.empty(len(addresses), np.intp)
+    examples[codes] = np.arange(len(codes))
+    if not isinstance(strings := _from_numpy(values[examples], name), pa.Array):
+        return None
+    distinct = distinct_cells(strings)
+    return Coded(distinct.codes.take(codes), distinct.texts, categorical=False)
 
 
 def _from_objects(values: Array) -> Any:
