@@ -17,6 +17,7 @@ from jaxlogit.tables.recipe import Dropped, Recipe
 from jaxlogit.tables.splits import Folds, OfRows
 from jaxlogit.tables.streams import Mapped
 from jaxlogit.tables.table import Array, Table
+from jaxlogit.threads import parallel_map
 
 
 def strata_of(recipe: Recipe, outcome: Outcome) -> OfRows | None:
@@ -45,11 +46,14 @@ class Division:
         self._parts = prepared.store()
         self._class_rows = np.zeros((folds.n_parts, width), int)
         self._batch_rows = np.zeros((folds.n_parts, len(prepared.batches)), int)
-        for number, batch in enumerate(prepared.batches):
+
+        def divided(batch: Table) -> tuple[Array, Array]:
             parts = folds.parts(batch)
-            self._parts.append(parts.astype(np.min_scalar_type(folds.n_parts)))
             cells = parts.astype(np.intp) * width + (strata(batch) if strata else 0)
-            counts = np.bincount(cells, minlength=self._class_rows.size).reshape(-1, width)
+            return parts, np.bincount(cells, minlength=folds.n_parts * width).reshape(-1, width)
+
+        for number, (parts, counts) in enumerate(parallel_map(divided, prepared.batches, 2)):
+            self._parts.append(parts.astype(np.min_scalar_type(folds.n_parts)))
             self._class_rows += counts
             self._batch_rows[:, number] = counts.sum(axis=1)
         self._class_rows = hosts.summed(self._class_rows)

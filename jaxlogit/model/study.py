@@ -14,6 +14,7 @@ from jaxlogit.model.evaluation import Curves, Evaluation, Write, curve_tables, t
 from jaxlogit.model.fit import Prepared, fit_prepared, model_of
 from jaxlogit.model.fitted import Model
 from jaxlogit.model.folds import Division, fit_fold, naming, strata_of
+from jaxlogit.model.groups import joined
 from jaxlogit.model.outcome import Outcome, learn_outcome
 from jaxlogit.model.results import Columns, Note
 from jaxlogit.model.scoring import Scorer
@@ -175,7 +176,7 @@ class _Repeat:
     def _by_shortcut(self, shortcut: Shortcut, fold: int, write: Write | None) -> _Fold | None:
         test = self.division.rows(fold, test=True)
         if self.division.prepared.store is list:  # they are read several times
-            test = list(parallel_map(Table.compact, test))
+            test = [joined(test).compact()] if test else test
         scorer = shortcut.scorer(self.division, fold, test)
         return self._tested(scorer, fold, test, write) if scorer else None
 

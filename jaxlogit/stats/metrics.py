@@ -1,7 +1,8 @@
 """How well probabilities and predictions match the outcomes."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
+from operator import call
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from jaxlogit.stats.calibration import calibration_line
 from jaxlogit.stats.ranking import LEAST_PROBABILITY, Histogram, Ranking
 from jaxlogit.tables.table import Array
+from jaxlogit.threads import parallel_map
 
 SCALAR_METRICS = (
     *("accuracy", "auc", "log_loss", "brier", "precision", "recall", "f1"),
@@ -147,12 +149,13 @@ class Assessment:
         self._by_rank = []
         for number, place in enumerate(tally.ranked):
             ranking = tally.ranking(number)
-            measures = ranking.metrics(repeats if counted else None)
+            jobs = [partial(calibration_line, ranking), partial(ranking.metrics, repeats * counted)]
+            line, measures = parallel_map(call, jobs)
             if tally.within_groups:  # rows of different groups are not rivals
                 auc = float(tally.pairs[0] / tally.pairs[1]) if tally.pairs[1] else np.nan
                 measures = dict.fromkeys(measures, np.nan)
                 measures |= {"auc": auc, "gini": 2 * auc - 1, "auc_error_bound": 0.0}
-            self._by_rank.append(measures | calibration_line(ranking))
+            self._by_rank.append(measures | line)
             if curves and ranking.has_both:
                 self._add_curves(self.classes[place], ranking)
 

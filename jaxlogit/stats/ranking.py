@@ -73,8 +73,8 @@ class Ranking:
     def has_both(self) -> bool:
         return bool(self.hits[-1] > 0 and self.alarms[-1] > 0)
 
-    def metrics(self, weight_per_count: float | None) -> dict[str, float]:
-        """Return the measures of discrimination. DeLong's interval needs weights that count rows."""
+    def metrics(self, weight_per_count: float) -> dict[str, float]:
+        """Return the measures of discrimination, and DeLong's interval unless a count weighs 0."""
         names = ("auc", "auc_low", "auc_high", "auc_error_bound", "gini", "ks", "average_precision")
         if not self.has_both:
             return dict.fromkeys(names, np.nan)
