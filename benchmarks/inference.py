@@ -83,7 +83,7 @@ def firth(data):
     def ours():
         return limits(jl.fit_arrays(data.X, data.y, penalty="firth"))
 
-    return ours, "firthmodels, without numba", partial(timed, theirs)
+    return ours, "firthmodels with numba", partial(timed, theirs)
 
 
 JOBS = [
@@ -105,7 +105,7 @@ def rows(scale):
         row = Row(f"{name}, {n_rows:,} x {n_columns}", *in_turns(ours, seconds=0.3))
         if theirs:
             seconds, expected = theirs()
-            seconds = min([seconds, *(theirs()[0] for _ in range(3 if seconds < 4 else 0))])
+            seconds = min([seconds, *(theirs()[0] for _ in range(3 if seconds < 4 else 1))])
             notes = f"Agree to {np.abs((found - expected) / errors).max():.0e} errors"
             row = row._replace(peer=peer, theirs=seconds, aim=3, notes=notes)
         yield row

@@ -12,6 +12,7 @@ from scipy.special import expit, logit, xlogy
 from scipy.stats import chi2
 
 import jaxlogit as jl
+from jaxlogit.core.firth import Firth
 from jaxlogit.core.objective import NegativeLogLikelihood
 from jaxlogit.likelihoods import Likelihood, Parameter
 from jaxlogit.stats.profile import Profile
@@ -32,13 +33,18 @@ PROFILE, LIMITS = {"intervals": "profile"}, ["ci_low", "ci_high"]
 ROW_FIGURES = ["deviance_residual", "pearson_residual", "leverage", "cooks_distance"]
 
 
-@pytest.fixture(params=["fresh Hessians", "one Hessian", "bracketing"])
+def giving_up(profile, function, z, theta):
+    yield theta
+
+
+@pytest.fixture(params=["fresh Hessians", "one Hessian", "bracketing", "shared passes"])
 def each_route(request):
     """Send small data down the routes that large or awkward data take."""
     patch = {
         "fresh Hessians": mock.patch.dict({}),
         "one Hessian": mock.patch.object(NegativeLogLikelihood, "hessian_cost", 3.0),
-        "bracketing": mock.patch.object(Profile, "_walk", return_value=None),
+        "bracketing": mock.patch.object(Profile, "_walk", giving_up),
+        "shared passes": mock.patch.object(Firth, "points_at_once", 8),
     }
     with patch[request.param]:
         yield
@@ -64,6 +70,20 @@ def test_firth_has_penalised_intervals_and_tests_by_default(each_route):
     close(model.statistics.lr_statistic, expected["overall"])
     smaller = jl.fit("apart ~ x", DATA, penalty="firth")
     close(model.nested_test(smaller).statistic, expected["terms"][1])
+
+
+@pytest.mark.parametrize(
+    ("formula", "keywords"),
+    [
+        ("k ~ x + g", {"weights": FREQUENCY}),
+        ("y ~ I(m + 2015) + I((m + 2015)**2) + x:g + I(2 * m)", {"offset": "x"}),
+    ],
+)
+def test_firth_profiles_that_share_passes_equal_those_that_do_not(formula, keywords):
+    alone = jl.fit(formula, DATA, penalty="firth", **keywords).coefficients
+    with mock.patch.object(Firth, "points_at_once", 8):
+        shared = jl.fit(formula, DATA, penalty="firth", **keywords).coefficients
+    close(shared[[*LIMITS, "p_value"]], alone[[*LIMITS, "p_value"]])
 
 
 @pytest.mark.parametrize(

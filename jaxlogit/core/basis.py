@@ -83,12 +83,12 @@ class Basis:
         )
 
     def arguments(self, theta: Array) -> Arguments:
-        """Return a solver's vector as a kernel takes it."""
-        split = self.family.n_predictors * self.kernel_width
-        flat = np.zeros(split + self.family.n_extras)
-        flat[self.kernel_index] = theta / self.units
-        coefficients = np.ascontiguousarray(flat[:split].reshape(-1, self.kernel_width).T)
-        return Arguments(coefficients, flat[split:] if self.family.n_extras else None)
+        """Return a solver's vector, or several along a leading axis, as a kernel takes it."""
+        split, points = self.family.n_predictors * self.kernel_width, theta.shape[:-1]
+        flat = np.zeros((*points, split + self.family.n_extras))
+        flat[..., self.kernel_index] = theta / self.units
+        coefficients = flat[..., :split].reshape(*points, -1, self.kernel_width).mT.copy()
+        return Arguments(coefficients, flat[..., split:] if self.family.n_extras else None)
 
     def with_replacements(self, columns: Array, combinations: Array) -> "Basis":
         """Replace `columns` by `combinations` of this basis's own unscaled columns."""

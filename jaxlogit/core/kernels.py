@@ -1,5 +1,6 @@
 """Compiled loops over the blocks of a chunk, which sum rows' terms over the coefficients."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -38,7 +39,7 @@ class Order(IntEnum):
 class Sums(NamedTuple):
     """Totals over the coefficients, by predictor and then column, followed by the extras."""
 
-    value: float
+    value: Any
     vector: np.ndarray
     matrix: np.ndarray | None
     fourth_powers: np.ndarray | None
@@ -53,6 +54,10 @@ class _Job(NamedTuple):
     order: Order
     layout: Layout
     on_cpu: bool
+    points: tuple[int, ...] = ()
+    """The shape of the arguments' leading axis, if they are of several points."""
+    spelt_out: bool = False
+    """Each block's slots become dense columns, as `layout` has them."""
 
     @property
     def n_pairs(self) -> int:
@@ -67,7 +72,9 @@ class _Job(NamedTuple):
     @property
     def by_pairs(self) -> bool:
         """With many weights it is cheaper to multiply the columns first, each pair once."""
-        return self.on_cpu and self.n_pairs >= max(6, 0.4 * self.layout.n_dense)
+        return self.on_cpu and self.n_pairs * math.prod(self.points) >= max(
+            6, 0.4 * self.layout.n_dense
+        )
 
     def shapes(self) -> dict[str, Any]:
         family, layout = self.family, self.layout
@@ -92,7 +99,7 @@ class _Job(NamedTuple):
         elif self.order > Order.GRADIENT or self.terms is not terms.log_likelihood:
             per_pair = min(self.layout.n_dense, 64) * (1 + n_slots) + n_slots**2 // 2
             cells = max(cells, self.n_pairs * per_pair // 4)
-        if self.by_pairs and self.order > Order.GRADIENT and not self.direct:
+        if self.by_pairs and (self.order > Order.GRADIENT or self.points) and not self.direct:
             size = np.clip(
                 power_of_two(2**16 / (self.layout.n_dense**2 + 2 * self.n_pairs)), 64, 256
             )
@@ -113,15 +120,28 @@ class _Job(NamedTuple):
 
 
 def _job(
-    rows: Rows, frame: Frame, width: int, of: TermsOfRows, family: Family, order: Order
+    rows: Rows,
+    frame: Frame,
+    width: int,
+    of: TermsOfRows,
+    family: Family,
+    order: Order,
+    *points: int,
 ) -> _Job:
     layout = Layout(width, len(frame.positions), rows.n_slots, rows.apart)
-    return _Job(of, family, order, layout, rows.placement.on_cpu)
+    if spelt_out := bool(points and rows.n_slots):
+        layout = Layout(width, width, 0, range(0))
+    return _Job(of, family, order, layout, rows.placement.on_cpu, points, spelt_out)
 
 
 def _block(job: _Job, chunk: Chunk, frame: Frame, number: Any) -> Rowset:
     rows = read_block(chunk, frame, number, job.block_size(chunk), job.on_cpu)
     relative = job.family.likelihood.relative
+    if job.points:  # they can share products of dense columns, and no scattering
+        block, width = rows.block, job.layout.width
+        varying = block.times(jnp.eye(width)[:, 1:]) if job.spelt_out else block.varying
+        positions = jnp.arange(width) if job.spelt_out else block.positions
+        rows = rows._replace(block=Block(varying, positions, None, None, by_pairs=job.by_pairs))
     return terms.relative_to_first(rows, chunk.group_size) if relative else rows
 
 
@@ -142,7 +162,7 @@ def _add_chunk(job: _Job, total: Any, chunk: Chunk, inputs: tuple[Frame, Argumen
     frame, arguments = inputs
     family, k = job.family, job.family.n_predictors
 
-    def add(total: Any, rows: Rowset, first: Any) -> Any:
+    def add_point(rows: Rowset, total: Any, arguments: Arguments) -> Any:
         value, vectors, matrix = job.terms(family, rows, arguments, chunk.group_size)
         block, result = rows.block, {"value": total["value"] + value.sum()}
         if job.direct:
@@ -159,6 +179,10 @@ def _add_chunk(job: _Job, total: Any, chunk: Chunk, inputs: tuple[Frame, Argumen
         if job.order == Order.EXACT:
             result["fourth"] = _add_fourth_powers(total["fourth"], block, rows.weights)
         return result
+
+    def add(total: Any, rows: Rowset, first: Any) -> Any:
+        of_block = partial(add_point, rows)
+        return (jax.vmap(of_block) if job.points else of_block)(total, arguments)
 
     return _over_blocks(job, chunk, frame, add, _zeros(job, jnp.zeros) if total is None else total)
 
@@ -181,7 +205,11 @@ def _information(job: _Job, rows: Rowset, arguments: Arguments, chunk: Chunk) ->
 
 
 def _zeros(job: _Job, zeros: Callable[[Any], Any]) -> Any:
-    return jax.tree.map(zeros, job.shapes(), is_leaf=lambda node: isinstance(node, tuple))
+    return jax.tree.map(
+        lambda shape: zeros(job.points + shape),
+        job.shapes(),
+        is_leaf=lambda n: isinstance(n, tuple),
+    )
 
 
 def _empty_total(job: _Job, rows: Rows, device: Any) -> Any:
@@ -216,19 +244,23 @@ def compile_ahead(rows: Rows, family: Family, frame: Frame, arguments: Arguments
 def sum_terms(
     rows: Rows, of: TermsOfRows, family: Family, frame: Frame, arguments: Arguments, order: Order
 ) -> Sums:
-    """Return the sum over `rows` of the terms that `of` gives."""
-    k, width = family.n_predictors, len(arguments.coefficients)
-    job = _job(rows, frame, width, of, family, order)
+    """Return the sum over `rows` of the terms that `of` gives.
+
+    Arguments with a leading axis are of several points, which then share one pass.
+    """
+    k, (*points, width, _) = family.n_predictors, arguments.coefficients.shape
+    job = _job(rows, frame, width, of, family, order, *points)
     total = rows.sum(partial(_add_chunk, job), partial(_empty_total, job, rows), (frame, arguments))
-    product = finish_product(total["product"], frame.positions, width)
-    matrix = total.get("direct")
+    positions = np.arange(width) if job.spelt_out else frame.positions
+    product = finish_product(total["product"], positions, width)
+    matrix, fourth = total.get("direct"), None
     if "gram" in total:
-        grams = finish_gram(total["gram"], frame.positions, job.layout)
-        matrix = _assemble(family, grams, product[family.size :])
-    fourth = (
-        finish_product(total["fourth"], frame.positions, width)[0] if "fourth" in total else None
-    )
-    return Sums(float(total["value"]), _flatten(product[: family.size], k), matrix, fourth)
+        grams = finish_gram(total["gram"], positions, job.layout)
+        matrix = _assemble(family, grams, product[..., family.size :, :])
+    if "fourth" in total:
+        fourth = finish_product(total["fourth"], positions, width)[..., 0, :]
+    value = total["value"] if points else float(total["value"])
+    return Sums(value, _flatten(product[..., : family.size, :], k), matrix, fourth)
 
 
 @kernel()
@@ -258,7 +290,9 @@ def _flatten(products: np.ndarray, k: int) -> np.ndarray:
 
 def _assemble(family: Family, grams: np.ndarray, against_extras: np.ndarray) -> np.ndarray:
     if family.size == 1:
-        return grams[0]
+        return grams[..., 0, :, :]
+    if grams.ndim > 3:
+        return np.array([_assemble(family, *of) for of in zip(grams, against_extras, strict=True)])
     k, width = family.n_predictors, grams.shape[1]
     matrix = np.empty((k * width + family.n_extras,) * 2)
     spans = [slice(a * width, (a + 1) * width) for a in range(k)]

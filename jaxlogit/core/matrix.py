@@ -4,6 +4,7 @@ Rows run along the last axis of every array, which is the layout that vectorises
 """
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -54,6 +55,8 @@ class Block:
     index: Array | None
     values: Array | None
     on_cpu: bool = True
+    by_pairs: bool = False
+    """So many quadratic forms are wanted that they should share the products of columns."""
 
     @property
     def dense(self) -> Array:
@@ -104,9 +107,10 @@ class Block:
             result["coded"] = self._scatter(total["coded"], self._by_slot(vectors))
         return result
 
-    def _add_pairs(self, total: Array, weights: Array) -> Array:
-        x, (first, second) = self.dense.astype(weights.dtype), np.triu_indices(len(self.positions))
-        return total + (x.at[first].get(**_UNCHECKED) * x.at[second].get(**_UNCHECKED)) @ weights.T
+    def _pairs(self, dtype: Any) -> Array:
+        """Return the product of each pair of dense columns, as `pair_numbers` lists them."""
+        x, (first, second) = self.dense.astype(dtype), np.triu_indices(len(self.positions))
+        return x.at[first].get(**_UNCHECKED) * x.at[second].get(**_UNCHECKED)
 
     def _add_panels(self, total: Array, w: Array, panel: int) -> Array:
         """XLA has no symmetric product, so panels of columns skip most of the other half."""
@@ -127,7 +131,7 @@ class Block:
         """Add the upper triangle of X'WX for each row of `weights`, with dense products in `dtype`."""
         x = self.varying
         if "pairs" in total:
-            result = {"pairs": self._add_pairs(total["pairs"], weights.astype(dtype))}
+            result = {"pairs": total["pairs"] + self._pairs(dtype) @ weights.astype(dtype).T}
         else:
             dense = total["dense"].at[:, 0].add(self._dense_product(weights))
             result = {"dense": self._add_panels(dense, weights.astype(dtype), panel)}
@@ -172,7 +176,12 @@ class Block:
         """Return x'Ax, of shape (k, rows), for symmetric matrices of shape (k, width, width)."""
         x = self.dense
         against_dense = matrices[:, :, self.positions]
-        result = ((against_dense[:, self.positions] @ x) * x).sum(1)
+        if self.by_pairs:
+            first, second = np.triu_indices(len(x))
+            upper = against_dense[:, self.positions[first], second] * (2 - (first == second))
+            result = upper @ self._pairs(x.dtype)
+        else:
+            result = ((against_dense[:, self.positions] @ x) * x).sum(1)
         if self.index is None:
             return result
         present = self.index > 0
@@ -195,6 +204,7 @@ class Block:
         return total.at[clusters, self.index].add(entries, mode="drop")
 
 
+@lru_cache(maxsize=8)
 def pair_numbers(size: int) -> np.ndarray:
     """Return the place of each cell of a symmetric matrix in a list of its upper triangle."""
     (first, second), numbers = np.triu_indices(size), np.empty((size, size), int)
@@ -203,35 +213,34 @@ def pair_numbers(size: int) -> np.ndarray:
 
 
 def finish_product(total: dict[str, np.ndarray], positions: np.ndarray, width: int) -> np.ndarray:
-    """Return X'V, of shape (k, width), from the sums of `add_product`."""
-    n_vectors = len(total["dense"])
-    product = total["coded"].T.copy() if "coded" in total else np.zeros((n_vectors, width))
-    product[:, positions] = total["dense"]
+    """Return X'V, of shape (..., k, width), from the sums of `add_product`."""
+    dense = total["dense"]
+    product = total["coded"].mT.copy() if "coded" in total else np.zeros((*dense.shape[:-1], width))
+    product[..., positions] = dense
     return product
 
 
 def finish_gram(total: dict[str, np.ndarray], positions: np.ndarray, layout: Layout) -> np.ndarray:
-    """Return each X'WX, of shape (k, width, width), from the sums of `add_gram`."""
+    """Return each X'WX, of shape (..., k, width, width), from the sums of `add_gram`."""
     width, n_dense, apart = layout.width, layout.n_dense, layout.apart
     columns = np.arange(n_dense)
     if "pairs" in total:
-        dense = total["pairs"].T[:, pair_numbers(n_dense)]
+        dense = total["pairs"].mT.take(pair_numbers(n_dense), axis=-1)
     else:
-        dense = np.where(columns[:, None] <= columns, total["dense"], total["dense"].swapaxes(1, 2))
-    n_weights = len(dense)
+        dense = np.where(columns[:, None] <= columns, total["dense"], total["dense"].mT)
     if "cross" not in total and n_dense == width and (positions == columns).all():
         return dense
-    gram = np.zeros((n_weights, width, width))
+    leading = dense.shape[:-2]
+    gram = np.zeros((*leading, width, width))
     if "coded" in total:
-        pairs = total["coded"].T.reshape(n_weights, -1, width)
-        before, after = np.split(pairs, [apart.start], axis=1)
+        before, after = np.split(total["coded"].mT.reshape(*leading, -1, width), [apart.start], -2)
         for part, place in ((before, slice(apart.start)), (after, slice(apart.stop, None))):
-            gram[:, place] += part
-            gram[:, :, place] += part.swapaxes(1, 2)
+            gram[..., place, :] += part
+            gram[..., place] += part.mT
     if "cross" in total:
-        gram[:, np.arange(width), np.arange(width)] += total["diagonal"].T
-        cross = total["cross"].reshape(width, n_weights, n_dense)
-        gram[:, :, positions] = cross.transpose(1, 0, 2)
-        gram[:, positions, :] = cross.transpose(1, 2, 0)
-    gram[:, positions[:, None], positions] = dense
+        gram[..., np.arange(width), np.arange(width)] += total["diagonal"].mT
+        cross = total["cross"].mT.reshape(*leading, n_dense, width)
+        gram[..., positions] = cross.mT
+        gram[..., positions, :] = cross
+    gram[..., positions[:, None], positions] = dense
     return gram

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.linalg import lapack
 
 from jaxlogit.core import terms
 from jaxlogit.core.basis import Basis
@@ -96,8 +95,8 @@ class NegativeLogLikelihood:
 
     def whole(self, theta: Array) -> Array:
         """Return the whole vector, with `theta` in its free entries."""
-        whole = self.held.copy()
-        whole[self.free] = theta
+        whole = np.empty((*theta.shape[:-1], len(self.held)))
+        whole[:], whole[..., self.free] = self.held, theta
         return whole
 
     def arguments(self, theta: Array, covariance: Array | None = None) -> Arguments:
@@ -105,9 +104,10 @@ class NegativeLogLikelihood:
         arguments = self.basis.arguments(self.whole(theta))
         if covariance is None:
             return arguments
-        size = arguments.coefficients.size + self.basis.family.n_extras
-        spread = np.zeros((size, size))
-        spread[np.ix_(self._index, self._index)] = covariance / np.outer(self._units, self._units)
+        family, index = self.basis.family, self._index
+        size = self.basis.kernel_width * family.n_predictors + family.n_extras
+        spread = np.zeros((*theta.shape[:-1], size, size))
+        spread[..., index[:, None], index] = covariance / (self._units[:, None] * self._units)
         return arguments._replace(covariance=spread)
 
     def restrict(self, vectors: Array) -> Array:
@@ -120,8 +120,8 @@ class NegativeLogLikelihood:
         sums = sum_terms(self.rows, of, basis.family, basis.frame, arguments, order)
         matrix = sums.matrix
         if matrix is not None:
-            if len(matrix) != len(self._index) or len(basis.replaced):
-                matrix = matrix[np.ix_(self._index, self._index)]
+            if matrix.shape[-1] != len(self._index) or len(basis.replaced):
+                matrix = matrix[..., self._index[:, None], self._index]
             matrix = np.divide(matrix, self._units, out=matrix if matrix.flags.writeable else None)
             matrix /= self._units[:, None]
         return sums._replace(vector=self.restrict(sums.vector), matrix=matrix)
@@ -167,34 +167,4 @@ class Ridged:
             value=point.value + penalty,
             gradient=point.gradient + pull,
             penalty=point.penalty + penalty,
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class Firth:
-    """The negative log-likelihood less half the log determinant of the information.
-
-    Its Hessian is the information alone, which leaves out the penalty's own curvature.
-    """
-
-    inner: NegativeLogLikelihood
-    hessian_cost = 0.0
-    true_hessian = False
-
-    @property
-    def unit(self) -> float:
-        return self.inner.unit
-
-    def __call__(self, theta: Array, order: Order) -> Point:
-        point = self.inner(theta, Order.EXACT)
-        factor, failed = lapack.dpotrf(point.hessian, lower=True)
-        if failed or not np.isfinite(point.value):
-            return point._replace(value=np.inf)
-        inverse = lapack.dpotrs(factor, np.eye(len(theta)), lower=True)[0]
-        pull = self.inner.total(
-            terms.jeffreys, self.inner.arguments(theta, inverse), Order.GRADIENT
-        )
-        penalty = -float(np.log(factor.diagonal()).sum())
-        return point._replace(
-            value=point.value + penalty, gradient=point.gradient - pull.vector, penalty=penalty
         )

@@ -171,11 +171,12 @@ def _profile(solution: Solution) -> tuple[Array, Array | None]:
     profile, size = Profile(solution.optimum), solution.problem.basis.size
     z = normal_quantile(solution.training.recipe.settings.inference.level)
     intervals, ratios = np.full((size, 2), np.nan), np.full(size, np.nan)
-    for entry in _inner_entries(solution):
-        intervals[entry] = profile.limits(profile.functions[entry], z)
-        if solution.optimum.firth:
-            ratios[entry] = profile.ratio(profile.functions[entry, None])
-    return intervals, chdtrc(1, ratios) if solution.optimum.firth else None
+    entries = _inner_entries(solution)
+    intervals[entries] = profile.limits(profile.functions[entries], z)
+    if not solution.optimum.firth:
+        return intervals, None
+    ratios[entries] = profile.ratios(profile.functions[entries])
+    return intervals, chdtrc(1, ratios)
 
 
 def _unprofiled_notes(solution: Solution, intervals: Array) -> list[Note]:

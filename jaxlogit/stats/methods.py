@@ -6,8 +6,9 @@ from functools import partial
 
 import numpy as np
 
+from jaxlogit.core.firth import Firth
 from jaxlogit.core.kernels import Order
-from jaxlogit.core.objective import Firth, NegativeLogLikelihood, Objective
+from jaxlogit.core.objective import NegativeLogLikelihood, Objective
 from jaxlogit.core.packing import Packer
 from jaxlogit.likelihoods import logit
 from jaxlogit.likelihoods.family import Family

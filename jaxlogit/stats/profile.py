@@ -3,14 +3,17 @@
 Under Firth's penalty it is the penalised likelihood, with the penalty of the whole model.
 """
 
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache, cached_property
 
 import numpy as np
 
+from jaxlogit.core.firth import Firth
 from jaxlogit.core.kernels import Order
-from jaxlogit.core.objective import Firth, NegativeLogLikelihood, Objective, Point
+from jaxlogit.core.objective import Objective, Point
 from jaxlogit.solvers.elimination import Elimination
+from jaxlogit.solvers.lockstep import T, Walk, in_lockstep
 from jaxlogit.solvers.newton import newton
 from jaxlogit.solvers.result import Result, Status
 from jaxlogit.solvers.steps import Factor, SmoothStepper, factored
@@ -25,26 +28,6 @@ _LAST_CHEAP_STEP = 1e-7
 _FAR_FROM_QUADRATIC = 0.3
 _MOST_STEPS = 25
 _MOST_DOUBLINGS = 30
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _Tilted(NegativeLogLikelihood):
-    """The negative log-likelihood plus the tangent of Firth's penalty at the optimum.
-
-    It has the penalised optimum, costs a small part of the penalised objective, and comes the
-    closer to it the more rows there are. So it takes the first steps.
-    """
-
-    origin: Array
-    penalty: float
-    slope: Array
-
-    def __call__(self, theta: Array, order: Order) -> Point:
-        point = super().__call__(theta, order)
-        return point._replace(
-            value=point.value + self.penalty + float(self.slope @ (theta - self.origin)),
-            gradient=point.gradient + self.slope,
-        )
 
 
 def _released(optimum: Optimum) -> Optimum:
@@ -78,14 +61,6 @@ class Profile:
         assert self.optimum.hessian is not None
         return factored(self.optimum.hessian)
 
-    @cached_property
-    def _tilted(self) -> Objective | None:
-        if not (self.optimum.firth and self.likelihood.hessian_cost):
-            return None
-        slope = -self.likelihood(self.theta, Order.GRADIENT).gradient
-        parts = {part.name: getattr(self.likelihood, part.name) for part in fields(self.likelihood)}
-        return _Tilted(**parts, origin=self.theta, penalty=self.optimum.penalty, slope=slope)
-
     def ratio(self, constraints: Array) -> float:
         """Return twice the fall in log-likelihood when `constraints` are 0; NaN if no fit is found."""
         if not len(constraints):
@@ -115,19 +90,16 @@ class Profile:
     def _held_anywhere(self, constraints: Array, values: Array, near: Array) -> Result | None:
         normals = self._factor.solve(constraints.T)
         start = near + normals @ np.linalg.solve(constraints @ normals, values - constraints @ near)
-        if self._tilted and (fit := self._minimum(self._tilted, constraints, start, 1e-4)):
-            start = fit.theta
         enough = self._last_step if self.optimum.firth else 1e-3 * _LAST_STEP
-        if fit := self._minimum(self.objective, constraints, start, enough):
+        if fit := self._minimum(constraints, start, enough):
             return fit
         # Far from the optimum the quadratic guess may lie where the likelihood is flat or undefined.
         plain = self.optimum.problem.start[self.optimum.free]
         plain = plain + np.linalg.lstsq(constraints, values - constraints @ plain)[0]
-        return self._minimum(self.objective, constraints, plain, enough)
+        return self._minimum(constraints, plain, enough)
 
-    def _minimum(
-        self, objective: Objective, constraints: Array, start: Array, enough: float
-    ) -> Result | None:
+    def _minimum(self, constraints: Array, start: Array, enough: float) -> Result | None:
+        objective = self.objective
         fit = newton(
             objective,
             start,
@@ -138,33 +110,62 @@ class Profile:
         )
         return fit if fit.status == Status.CONVERGED else None
 
-    def limits(self, function: Array, z: float) -> tuple[float, float]:
-        """Return the two values of `function` at which the likelihood ratio is `z` squared."""
+    def limits(self, functions: Array, z: float) -> Array:
+        """Return the two values of each function at which the likelihood ratio is `z` squared."""
+        return np.reshape(self._together(self._limits(row, z) for row in functions), (-1, 2))
+
+    def ratios(self, functions: Array) -> Array:
+        """Return the `ratio` of each function alone."""
+        return np.array(self._together(map(self._ratio, functions)))
+
+    def _together(self, walks: Iterable[Walk[T]]) -> list[T]:
+        objective = self.objective
+        order = Order.GRADIENT if objective.hessian_cost else Order.EXACT
+        with np.errstate(all="ignore"):  # a trial may land where the likelihood overflows
+            if isinstance(objective, Firth):
+                return in_lockstep(walks, objective.at_each, objective.points_at_once)
+            return in_lockstep(walks, lambda thetas: [objective(thetas[0], order)], 1)
+
+    def _limits(self, function: Array, z: float) -> Walk[list[float]]:
         toward = self._factor.solve(function)
         error = float(np.sqrt(function @ toward))
         function, limits, bend = function / error, [], np.zeros_like(toward)
         for side in (-z, z):
             guess = self.theta + side * toward / error
-            with np.errstate(all="ignore"):  # a trial may land where the likelihood overflows
-                found = self._limit(function, side, guess + bend)
-                limits.append(self._search(function, side) if found is None else function @ found)
-            if found is not None and abs(function @ (found - guess)) < _FAR_FROM_QUADRATIC:
+            found = yield from self._walk(function, side, guess + bend)
+            if found is None or not self._is_limit(function, side, found):
+                limits.append(error * self._search(function, side))
+                continue
+            limits.append(error * float(function @ found))
+            if abs(function @ (found - guess)) < _FAR_FROM_QUADRATIC:
                 bend = found - guess  # to second order, both sides bend the same way
-        return float(error * limits[0]), float(error * limits[1])
+        return limits
 
-    def _limit(self, function: Array, z: float, start: Array) -> Array | None:
-        stepper = SmoothStepper()
-        stepper.factor = self._factor
-        if self._tilted:
-            closer = self._walk(self._tilted, stepper, function, z, start, 1e-3)
-            start = start if closer is None else closer
-        found = self._walk(self.objective, stepper, function, z, start, self._last_step)
-        if found is None or len(self._outside(found)):
-            return None
+    def _ratio(self, function: Array) -> Walk[float]:
+        """Take whole steps while each lowers the value, and otherwise leave it to `ratio`."""
+        toward, stepper = self._factor.solve(function), SmoothStepper(function[None])
+        theta = self.theta - toward * (function @ self.theta) / (function @ toward)
+        before: tuple[Array, Point] | None = None
+        for _ in range(_MOST_STEPS):
+            point = yield theta
+            if point.hessian is None or not point.value < (before[1].value if before else np.inf):
+                break
+            if before:
+                stepper.learn(before[0], point.gradient - before[1].gradient)
+            stepper.reset(point.hessian, keep_pairs=not self.objective.true_hessian)
+            step = stepper.propose(theta, point.gradient)
+            theta, before, decrement = theta + step, (step, point), -float(point.gradient @ step)
+            if stepper.singular or len(self._outside(theta)):
+                break
+            if decrement < self._last_step * min(1.0, self.objective.unit):
+                return max(0.0, 2 * (point.value - self.least) - decrement)
+        return self.ratio(function[None])
+
+    def _is_limit(self, function: Array, z: float, found: Array) -> bool:
         bent = abs(function @ (found - self.theta) - z) > _FAR_FROM_QUADRATIC
-        return (
-            None if self.optimum.firth and bent and self._is_passed(function, z, found) else found
-        )
+        if len(self._outside(found)):
+            return False
+        return not (self.optimum.firth and bent and self._is_passed(function, z, found))
 
     def _is_passed(self, function: Array, z: float, found: Array) -> bool:
         """Say whether a higher ridge passes a limit. Firth's penalty can make one in very few rows."""
@@ -174,24 +175,17 @@ class Profile:
             fit = self._held(function[None], np.array([centre + share * reach]), near)
         return fit is not None and 2 * (fit.point.value - self.least) < z * z - 1e-4
 
-    def _walk(
-        self,
-        objective: Objective,
-        stepper: SmoothStepper,
-        function: Array,
-        z: float,
-        theta: Array,
-        last: float,
-    ) -> Array | None:
+    def _walk(self, function: Array, z: float, theta: Array) -> Walk[Array | None]:
         """Solve for the limit and the other entries at once, as Venzon and Moolgavkar do.
 
         Each step goes to where the quadratic model is least for its value of `function`, and has
         the wanted height. Returns None if the steps do not settle.
         """
-        order = Order.GRADIENT if objective.hessian_cost else Order.EXACT
+        objective, stepper = self.objective, SmoothStepper()
+        stepper.factor = self._factor
         before: tuple[Array, Array] | None = None
         for _ in range(_MOST_STEPS):
-            point = objective(theta, order)
+            point = yield theta
             if not np.isfinite(point.value):
                 return None
             if point.hessian is not None and (objective.true_hessian or before is None):
@@ -210,7 +204,7 @@ class Profile:
             theta, before = theta + step, (step, point.gradient)
             # The model's own curvature may have faded, so the optimum's has a say too.
             size = max(step @ (push * function - point.gradient), (function @ step) ** 2)
-            if size < last:
+            if size < self._last_step:
                 return theta if z * (function @ (theta - self.theta)) > 0 else None
         return None
 

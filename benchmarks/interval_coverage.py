@@ -1,6 +1,6 @@
 """Simulates how often each kind of 95% interval holds the true value.
 
-    python benchmarks/coverage.py [--scale 0.1] [DESIGN ...]
+    python benchmarks/interval_coverage.py [--scale 0.1] [DESIGN ...]
 
 Each design is one that its methods are meant for. Methods marked * are not, and show what ignoring
 the design costs. An interval that is missing, as under separation, counts as a miss.
