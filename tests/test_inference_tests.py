@@ -304,3 +304,22 @@ def test_a_config_writes_each_table_and_the_saved_model_keeps_them(tmp_path):
     assert loaded.variables == fitted.variables == ["x", "u", "g", "s"]
     with pytest.raises(jl.InputError, match="training rows"):
         loaded.diagnostics()
+
+
+@pytest.mark.parametrize("seed", [8, 19, 44])  # each has a second ridge
+def test_a_firth_limit_lies_on_the_highest_ridge(seed):
+    random = np.random.default_rng(seed)
+    X = np.column_stack([np.ones(14), random.normal(size=14).round(1)])
+    y = (random.logistic(size=14) < 6 * X[:, 1]).astype(int)
+    table = jl.fit_arrays(X[:, 1], y, penalty="firth").coefficients
+
+    def penalised(betas):
+        eta = betas @ X.T
+        information = np.einsum("...n,na,nb->...ab", expit(eta) * expit(-eta), X, X)
+        return (y * eta - np.logaddexp(0, eta)).sum(-1) + np.linalg.slogdet(information)[1] / 2
+
+    best, grid = penalised(table.estimate.to_numpy()), np.linspace(-60, 60, 24_001)
+    for place, limits in enumerate(table[LIMITS].to_numpy()):
+        for limit in limits:
+            highest = penalised(np.insert(grid[:, None], place, limit, axis=1)).max()
+            assert 2 * (best - highest) == pytest.approx(chi2.ppf(0.95, 1), abs=2e-3)

@@ -3,7 +3,7 @@
 Under Firth's penalty it is the penalised likelihood, with the penalty of the whole model.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache, cached_property
 
@@ -28,6 +28,9 @@ _LAST_CHEAP_STEP = 1e-7
 _FAR_FROM_QUADRATIC = 0.3
 _MOST_STEPS = 25
 _MOST_DOUBLINGS = 30
+# Ridges far from the first one take nearly separated data, and each start there costs a whole fit.
+_ROWS_WITH_RIDGES = 200
+_JOLTS = 8
 
 
 def _released(optimum: Optimum) -> Optimum:
@@ -133,12 +136,16 @@ class Profile:
         for side in (-z, z):
             guess = self.theta + side * toward / error
             found = yield from self._walk(function, side, guess + bend)
-            if found is None or not self._is_limit(function, side, found):
-                limits.append(error * self._search(function, side))
-                continue
-            limits.append(error * float(function @ found))
-            if abs(function @ (found - guess)) < _FAR_FROM_QUADRATIC:
+            if found is None or len(self._outside(found)):
+                limit, found = self._search(function, side, self.theta)
+            else:
+                limit = float(function @ found)
+            if abs(limit - function @ guess) < _FAR_FROM_QUADRATIC:
                 bend = found - guess  # to second order, both sides bend the same way
+            elif self.optimum.firth:
+                while np.isfinite(limit) and (higher := self._passing(function, z, found)):
+                    limit, found = self._search(function, side, higher.theta)
+            limits.append(error * limit)
         return limits
 
     def _ratio(self, function: Array) -> Walk[float]:
@@ -161,19 +168,28 @@ class Profile:
                 return max(0.0, 2 * (point.value - self.least) - decrement)
         return self.ratio(function[None])
 
-    def _is_limit(self, function: Array, z: float, found: Array) -> bool:
-        bent = abs(function @ (found - self.theta) - z) > _FAR_FROM_QUADRATIC
-        if len(self._outside(found)):
-            return False
-        return not (self.optimum.firth and bent and self._is_passed(function, z, found))
+    def _passing(self, function: Array, z: float, found: Array) -> Result | None:
+        """Return a point on a higher ridge that passes a limit, as Firth's penalty can make one."""
+        value = np.array([function @ found])
+        for fit in self._ridges(function[None], value, found):
+            if fit and 2 * (fit.point.value - self.least) < z * z - 1e-3:
+                return fit
+        return None
 
-    def _is_passed(self, function: Array, z: float, found: Array) -> bool:
-        """Say whether a higher ridge passes a limit. Firth's penalty can make one in very few rows."""
-        fit, centre, reach = None, function @ self.theta, function @ (found - self.theta)
+    def _ridges(self, constraint: Array, value: Array, found: Array) -> Iterator[Result | None]:
+        """Yield fits that hold `value`: one led there from the optimum, and some from far off."""
+        fit, centre = None, constraint @ self.theta
         for share in (0.4, 0.7, 1.0):
-            near = fit.theta if fit else self.theta
-            fit = self._held(function[None], np.array([centre + share * reach]), near)
-        return fit is not None and 2 * (fit.point.value - self.least) < z * z - 1e-4
+            fit = self._held(
+                constraint, centre + share * (value - centre), fit.theta if fit else self.theta
+            )
+        yield fit
+        if self.likelihood.rows.n_rows > _ROWS_WITH_RIDGES:
+            return
+        jolts = np.random.default_rng(0).normal(0, 0.5, (_JOLTS, len(found))) * np.abs(found).max()
+        for start in (2 * self.theta, *(found + jolts)):
+            gap = (value - constraint @ start) / (constraint @ constraint.T)[0]
+            yield self._minimum(constraint, start + gap @ constraint, self._last_step)
 
     def _walk(self, function: Array, z: float, theta: Array) -> Walk[Array | None]:
         """Solve for the limit and the other entries at once, as Venzon and Moolgavkar do.
@@ -208,12 +224,14 @@ class Profile:
                 return theta if z * (function @ (theta - self.theta)) > 0 else None
         return None
 
-    def _search(self, function: Array, z: float) -> float:
-        """Bracket the limit, then close in on it, with a whole fit at each trial."""
+    def _search(self, function: Array, z: float, near: Array) -> tuple[float, Array]:
+        """Return the limit beyond the point `near`, which is inside it, and a point close to it.
+
+        It brackets the limit and closes in on it, with a whole fit at each trial.
+        """
         from scipy.optimize import brentq
 
         centre, unit = float(function @ self.theta), np.linalg.norm(function)
-        near = self.theta
 
         @cache  # fits that start elsewhere may differ in rounding, and the bracket must hold
         def excess(distance: float) -> float:
@@ -229,22 +247,23 @@ class Profile:
         used = function != 0
         ends = (function[used] * self._range[:, used] - centre) / z
         farthest = ends.max() if used.sum() == 1 else np.inf
-        inside, outside = 0.0, 0.25
+        inside = (function @ near - centre) / z
+        outside = inside + 0.25
         for _ in range(_MOST_DOUBLINGS):
             outside = min(outside, farthest)
             if excess(outside) <= 0:
                 if outside == farthest:  # the end of a parameter's range
-                    return centre + farthest * z
+                    return centre + farthest * z, near
                 inside, outside = outside, 2 * outside
                 continue
             distance = brentq(excess, inside, outside, xtol=1e-8)
             if abs(excess(distance)) < 1e-3:
-                return centre + distance * z
+                return centre + distance * z, near
             # That was a jump between ridges. Go on from just before it, with fresh fits.
             if distance <= inside + 1e-6:
-                return np.nan
+                return np.nan, near
             excess.cache_clear()
             inside, outside = distance - 1e-7, distance * 1.1
             if excess(inside) > 0:
-                return np.nan
-        return float(np.copysign(np.inf, z)) if outside > 1e6 else np.nan
+                return np.nan, near
+        return float(np.copysign(np.inf, z)) if outside > 1e6 else np.nan, near
