@@ -13,7 +13,7 @@ from scipy import sparse
 import jaxlogit as jl
 from jaxlogit.core import kernels
 from jaxlogit.core.devices import Placement
-from jaxlogit.tables import table
+from jaxlogit.tables import encoder, table
 from tests import simulate
 from tests.conftest import ROOT
 from tests.simulate import assert_same_fit, textbook_fit
@@ -256,6 +256,7 @@ def test_the_layouts_and_sums_meant_for_a_gpu_give_the_same_fit(monkeypatch):
     frame, (X, y) = simulate.frame(2**16 + 5, n_classes=3), simulate.arrays(MANY, 30)
     expected = jl.fit("y ~ x * g + z + h + k", frame)
     monkeypatch.setattr(Placement, "on_cpu", False)
+    monkeypatch.setattr(encoder, "_WIDE", 2)
     monkeypatch.setattr(table, "SLICE_ROWS", 2**14)
     assert_same_fit(jl.fit("y ~ x * g + z + h + k", frame), expected, 4e-6)
     assert_same_fit(jl.fit_arrays(X, y), textbook_fit(X, y))

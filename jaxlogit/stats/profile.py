@@ -143,7 +143,7 @@ class Profile:
             if abs(limit - function @ guess) < _FAR_FROM_QUADRATIC:
                 bend = found - guess  # to second order, both sides bend the same way
             elif self.optimum.firth:
-                while np.isfinite(limit) and (higher := self._passing(function, z, found)):
+                while np.isfinite(limit) and (higher := self._passing(function, z, limit, found)):
                     limit, found = self._search(function, side, higher.theta)
             limits.append(error * limit)
         return limits
@@ -168,10 +168,9 @@ class Profile:
                 return max(0.0, 2 * (point.value - self.least) - decrement)
         return self.ratio(function[None])
 
-    def _passing(self, function: Array, z: float, found: Array) -> Result | None:
+    def _passing(self, function: Array, z: float, limit: float, found: Array) -> Result | None:
         """Return a point on a higher ridge that passes a limit, as Firth's penalty can make one."""
-        value = np.array([function @ found])
-        for fit in self._ridges(function[None], value, found):
+        for fit in self._ridges(function[None], np.array([limit]), found):
             if fit and 2 * (fit.point.value - self.least) < z * z - 1e-3:
                 return fit
         return None
