@@ -12,6 +12,9 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from jaxlogit.sklearn import LogitClassifier
 
+# The peer's `C` is the one spelling that all the supported releases of scikit-learn take.
+pytestmark = pytest.mark.filterwarnings("ignore:'C' was deprecated:FutureWarning")
+
 
 def rows(n_classes=2):
     random = np.random.default_rng(0)
