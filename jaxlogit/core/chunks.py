@@ -83,7 +83,7 @@ def read_block(chunk: Chunk, frame: Frame, number: Array | int, size: int, on_cp
     values = rows(chunk.values)
     if index is not None and values is not None:
         values = jnp.concatenate([jnp.ones((len(index) - len(values), size)), values])
-    block = Block(dense, frame.positions[: n_stored + 1], index, values, on_cpu)
+    block = Block(dense, frame.positions[: n_stored + 1], index, values, on_cpu, chunk.row_major)
     if frame.combinations is not None:
         dense = jnp.concatenate([dense, block.times(frame.combinations)])
         block = Block(dense, frame.positions, index, values, on_cpu)

@@ -55,6 +55,8 @@ class Block:
     index: Array | None
     values: Array | None
     on_cpu: bool = True
+    row_major: bool = False
+    """How `varying` lay in memory."""
     by_pairs: bool = False
     """So many quadratic forms are wanted that they should share the products of columns."""
 
@@ -87,9 +89,19 @@ class Block:
         parts = jnp.zeros((copies, *total.shape)).at[turn, cells.T]
         return total + parts.add(updates.swapaxes(0, 1), **_UNCHECKED).sum(0)
 
+    def _is_vector(self, rows: Array) -> bool:
+        """Say whether to multiply by a vector, with the columns in their stored order.
+
+        For all but a few columns, jaxlib 0.12 on a CPU takes twice as long any other way.
+        """
+        return self.on_cpu and len(rows) == 1 and len(self.varying) > 16
+
     def times(self, coefficients: Array) -> Array:
         """Return X B, of shape (k, rows), for B of shape (width, k)."""
-        product = coefficients[self.positions[1:]].T @ self.varying + coefficients[:1].T
+        slopes = coefficients[self.positions[1:]]
+        single = self.row_major and self._is_vector(slopes.T)
+        product = (self.varying.T @ slopes[:, 0])[None] if single else slopes.T @ self.varying
+        product += coefficients[:1].T
         if self.index is None:
             return product
         picked = coefficients.at[0].set(0.0).at[self.index].get(**_UNCHECKED)
@@ -98,7 +110,12 @@ class Block:
         )
 
     def _dense_product(self, vectors: Array) -> Array:
-        return jnp.hstack([vectors.sum(1, keepdims=True), vectors @ self.varying.T])
+        x = self.varying
+        if self._is_vector(vectors):
+            product = (vectors[0] @ x.T if self.row_major else x @ vectors[0])[None]
+        else:
+            product = vectors @ x.T
+        return jnp.hstack([vectors.sum(1, keepdims=True), product])
 
     def add_product(self, total: dict[str, Array], vectors: Array) -> dict[str, Array]:
         """Add X'V to `total`, for V of shape (k, rows)."""
