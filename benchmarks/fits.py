@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from peers import IMPORTS, peers_for, tuned_peers
+from peers import IMPORTS, LONGEST, peers_for, tuned_peers
 from timing import Row, in_new_process, in_turns, timed, warm_times
 from workloads import MAIN, OTHER, dense, with_factors
 
@@ -66,41 +66,48 @@ def floor(work):
     return read + n_rows * k * (k + 1) / 2 * (width + 1) * (width + 2) / rate
 
 
-def against(name, work, peers, aim, rounds, notes=""):
-    """Return the row for the fastest of some tuned peers."""
-    peer = min(peers, key=lambda peer: (not peer.tolerance, peer.seconds))
-    if not peer.tolerance:
-        (own,) = in_turns(partial(ours, work), rounds=rounds)
-        return Row(name, own, "any peer", peer.seconds, aim, notes, unfinished=True)
-    fit = partial(peers_for(work)[peer.name], work, peer.tolerance)
-    own, theirs = in_turns(partial(ours, work), fit, rounds=rounds)
-    return Row(name, own, peer.name, theirs, aim, notes)
+def contenders(peers):
+    """Return the peers that may be the fastest. One time can be off by a factor of two."""
+    reached = [peer for peer in peers if peer.tolerance]
+    return [p for p in reached if p.seconds < 2 * min(peer.seconds for peer in reached)]
+
+
+def times_beside(work, peers, rounds):
+    """Return our warm time, and those of tuned peers by name."""
+    fits = (partial(peers_for(work)[peer.name], work, peer.tolerance) for peer in peers)
+    own, *theirs = in_turns(partial(ours, work), *fits, rounds=rounds)
+    return own, {peer.name: seconds for peer, seconds in zip(peers, theirs, strict=True)}
 
 
 def main_rows(scale):
     for name, make in MAIN.items():
         work = make(scale)
-        peers = tuned_peers(work, ours(work))
-        if work.factors:
-            glum = [peer for peer in peers if peer.name == "glum"]
-            yield against(name, work, glum, AIMS[name], 5)
-            if min(peers, key=lambda peer: (not peer.tolerance, peer.seconds)) not in glum:
-                yield against("The same", work, peers, None, 5)
-        else:
-            yield against(name, work, peers, AIMS[name], 5, f"Floor {floor(work):.2g} s")
+        tuned = tuned_peers(work, ours(work))
+        peers = contenders(tuned)
+        glum = [peer for peer in tuned if work.factors and peer.name == "glum"]
+        own, theirs = times_beside(work, list({*peers, *glum}), 5)
+        fastest = min(theirs, key=theirs.get)
+        named = "glum" if glum else fastest
+        notes = "" if glum else f"Floor {floor(work):.2g} s"
+        yield Row(name, own, named, theirs[named], AIMS[name], notes)
+        if named != fastest:
+            yield Row("The same", own, fastest, theirs[fastest])
         del work
-        fastest = min(peer.seconds for peer in peers if peer.tolerance)
-        near = [peer for peer in peers if peer.tolerance and peer.seconds < 1.5 * fastest]
+        near = [peer for peer in peers if theirs[peer.name] < 1.3 * theirs[fastest]]
         seconds, added = first_calls(name, scale)
-        theirs, peer = min((first_calls(name, scale, *p[:2])[0], p.name) for p in near)
+        first, peer = min((first_calls(name, scale, *p[:2])[0], p.name) for p in near)
         aim = None if name == "flights" else 1.5
-        yield Row("The first call", seconds, peer, theirs, aim, f"Adds {added:.0f} MB")
+        yield Row("The first call", seconds, peer, first, aim, f"Adds {added:.0f} MB")
 
 
 def other_rows(scale):
     for name, make in OTHER.items():
         work = make(scale)
-        yield against(name, work, tuned_peers(work, ours(work)), 1, 3)
+        own, theirs = times_beside(work, contenders(tuned_peers(work, ours(work))), 3)
+        if theirs:
+            yield Row(name, own, min(theirs, key=theirs.get), min(theirs.values()), 1)
+        else:
+            yield Row(name, own, "any peer", LONGEST, 1, unfinished=True)
 
 
 def growth_rows(scale):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from timing import at_most, in_turns, timed
+from timing import at_most, timed
 
 CLOSE = 0.01
 LONGEST = 20.0
@@ -117,8 +117,8 @@ def _tuned(name, peer, work, best, limit):
         except (np.linalg.LinAlgError, ValueError):
             break
         if log_likelihood() > best - CLOSE:
-            if seconds < 2:  # that may have been its first call
-                (seconds,) = in_turns(partial(peer, work, tolerance), rounds=2)
+            if seconds < 10:  # that may have been its first call, or met fresh pages
+                seconds = min(seconds, timed(partial(peer, work, tolerance))[0])
             return Tuned(name, tolerance, seconds)
     return Tuned(name, None, np.inf)
 
@@ -134,5 +134,5 @@ def tuned_peers(work, best):
         importlib.import_module(IMPORTS[name.split()[0]])
         found.append(_tuned(name, peers[name], work, best, limit))
         if found[-1].tolerance:
-            limit = min(limit, 0.3 + 1.5 * found[-1].seconds)
+            limit = min(limit, 0.3 + 2 * found[-1].seconds)
     return found

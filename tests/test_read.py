@@ -207,6 +207,9 @@ def test_the_last_row_settles_the_first(first, last, expected, batch_bytes, save
 
 def test_a_level_called_total_is_no_subtotal(saved):
     assert read(saved(text().replace("b c", "Total loss")))["g"][2] == "Total loss"
+    claims = [0] * 90 + [1, 1, 2] * 3 + [0, 0, 5] * 5  # some add up, as may happen by chance
+    rows = (f"{x},{'Total' if n % 3 == 2 else 'Part'},{n % 2}\n" for n, x in enumerate(claims))
+    assert read(saved("x,g,y\n" + "".join(rows)))["x"] == claims
 
 
 @pytest.mark.parametrize("batch_bytes", [None, 1000])

@@ -47,9 +47,11 @@ def refuse_subtotals(rows: Sequence[Row], path: Path) -> None:
         for values in map(np.nan_to_num, read_numerals([cell.strip() for cell in cells]).values()):
             sums, terms = (np.append(0, np.cumsum(part)) for part in (values, values != 0))
             equal = np.isclose(sums[marked] - sums[starts], values[marked], 1e-4, 0)
-            # One row equals its own sum, and a single sum of two or three could be chance.
             counts = terms[marked] - terms[starts]
-            if 3 * equal.sum() > 2 * len(marked) and (counts[equal] - 1).clip(0).sum() > 2:
+            telling = (counts > 0) | (values[marked] != 0)  # zeros add up by themselves
+            equal &= telling
+            # One row equals its own sum, and a single sum of two or three could be chance.
+            if 3 * equal.sum() > 2 * telling.sum() and (counts[equal] - 1).clip(0).sum() > 2:
                 row = marked[int(equal.argmax())]
                 label = next(filter(_SUBTOTAL.fullmatch, rows[row])).strip()
                 raise InputError(
