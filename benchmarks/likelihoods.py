@@ -45,7 +45,7 @@ def own_logit(eta, y):
 def own(scale):
     data = dense(int(1_000_000 * scale), 50)
     fits = (partial(jl.fit_arrays, data.X, data.y, likelihood=f) for f in (own_logit, "logit"))
-    users, built_in = warm_times(*fits, rounds=9)
+    users, built_in = warm_times(*fits, rounds=21)
     return Row("A user's logit, 1M x 50", users, "our built-in", built_in, 1 / 1.1)
 
 

@@ -1,4 +1,4 @@
-"""The kernels' compiler options leave the functions in a user's likelihood right."""
+"""The kernels' compiler options leave the functions that a likelihood may use right."""
 
 from types import SimpleNamespace
 
@@ -10,6 +10,8 @@ from scipy import special
 
 from jaxlogit.core.compiling import kernel
 from jaxlogit.core.matrix import Layout
+from jaxlogit.likelihoods import logit
+from jaxlogit.likelihoods.family import Family
 
 PLAIN = (
     "exp expm1 log log1p sqrt cbrt sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arctanh"
@@ -34,6 +36,8 @@ def test_special_functions_agree_with_scipy(n_slots):
     x = np.linspace(0.01, 0.99, 1024)
     compiled = kernel()(lambda job, x: [ours(x) for ours, _ in pairs])
     with jax.enable_x64():
-        found = compiled(Job(on_cpu=True, layout=Layout(1, 1, n_slots, range(0))), x)
+        found = compiled(
+            Job(on_cpu=True, family=Family(logit), layout=Layout(1, 1, n_slots, range(0))), x
+        )
     for values, (ours, theirs) in zip(found, pairs, strict=True):
         np.testing.assert_allclose(values, theirs(x), rtol=1e-12, atol=1e-14, err_msg=str(ours))

@@ -6,11 +6,13 @@ from typing import Any
 
 import jax
 
+from jaxlogit.likelihoods.builtin import is_built_in
+
 # Each core sums its own chunks, so XLA's threads would only contend with them.
 _ON_CPU = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 # The older emitters compile in two thirds of the time, but scatter slowly. Later releases of XLA
-# may drop them, and refuse the option.
-_WITHOUT_SCATTER = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+# may drop them, and refuse the option. Users' functions, which no test has seen, get the default.
+_QUICK = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 
 
 def kernel(*donated: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -18,12 +20,16 @@ def kernel(*donated: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 
     def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
         @cache
-        def variant(on_cpu: bool, scatters: bool) -> Callable[..., Any]:
-            options = _ON_CPU | ({} if scatters else _WITHOUT_SCATTER) if on_cpu else None
+        def variant(on_cpu: bool, quick: bool) -> Callable[..., Any]:
+            options = _ON_CPU | (_QUICK if quick else {}) if on_cpu else None
             return jax.jit(
                 function, static_argnums=0, donate_argnums=donated, compiler_options=options
             )
 
-        return lambda job, *inputs: variant(job.on_cpu, job.layout.n_slots > 0)(job, *inputs)
+        def call(job: Any, *inputs: Any) -> Any:
+            quick = not job.layout.n_slots and is_built_in(job.family.likelihood)
+            return variant(job.on_cpu, quick)(job, *inputs)
+
+        return call
 
     return compiled

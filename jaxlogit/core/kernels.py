@@ -171,6 +171,10 @@ def _add_chunk(job: _Job, total: Any, chunk: Chunk, inputs: tuple[Frame, Argumen
             assert matrix is not None
             vectors = jnp.concatenate([vectors, matrix[:, k:].reshape(-1, vectors.shape[1])])
             weights = jnp.concatenate([matrix[first, first:k] for first in range(k)])
+            if job.on_cpu:
+                # This changes no value. XLA stores a quotient, where it would compute other weights
+                # again for each column, and it drops an `optimization_barrier` too soon.
+                weights /= jnp.where(rows.weights > 0, 1.0, 2.0)
             dtype = jnp.float64 if job.order == Order.EXACT else jnp.float32
             result["gram"] = total["gram"] | block.add_gram(
                 total["gram"], weights, dtype, job.panel, job.layout.apart

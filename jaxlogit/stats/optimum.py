@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxlogit.core.kernels import Order
 from jaxlogit.core.objective import NegativeLogLikelihood, Point, Ridged
-from jaxlogit.likelihoods import logit, multinomial
+from jaxlogit.likelihoods import multinomial
 from jaxlogit.settings import SolverSettings
 from jaxlogit.solvers.newton import newton
 from jaxlogit.solvers.result import Iteration, Result, Status
@@ -215,11 +215,18 @@ def _optimum(
 
 
 def _hessian_at_start(problem: Problem, free: Array, ridge: Array) -> Array | None:
-    """Return the Hessian of a logit or multinomial with no slopes, where all rows weigh the same."""
-    plain = problem.family.likelihood in (logit, multinomial) and not problem.family.trials
+    """Return the Hessian of a logit or multinomial with no slopes, where all rows weigh the same.
+
+    Other links of two classes take the logit's, which is near enough for the first steps.
+    """
+    family = problem.family
+    link = family.size == 1 and family.n_classes == 2 and not family.likelihood.grouped
+    plain = (link or family.likelihood is multinomial) and not family.trials
     if problem.gram is None or not plain or problem.rows.has_offset or not problem.used.all():
         return None
-    hessian = np.kron(problem.class_covariance, problem.gram)
+    # A likelihood that gives no start begins at even odds.
+    curvature = problem.class_covariance if family.likelihood.start else np.array([[0.25]])
+    hessian = np.kron(curvature, problem.gram)
     return hessian[np.ix_(free, free)] + np.diag(ridge)
 
 
