@@ -64,6 +64,8 @@ class Firth:
             if not failed:
                 inverses[point] = lapack.dpotrs(factor, identity, lower=True)[0]
                 pivots[point] = factor.diagonal()
+        if np.isnan(pivots).all():  # a line search often overshoots, and needs no gradient there
+            return [Point(np.inf, np.zeros(size), hessian) for hessian in hessians]
         arguments = inner.arguments(theta, inverses.reshape(sums.matrix.shape))
         pull = inner.total(terms.jeffreys, arguments, Order.GRADIENT).vector
         gradients, penalties = -(sums.vector + pull).reshape(count, size), -np.log(pivots).sum(1)

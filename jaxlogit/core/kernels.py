@@ -139,8 +139,9 @@ def _block(job: _Job, chunk: Chunk, frame: Frame, number: Any) -> Rowset:
     relative = job.family.likelihood.relative
     if job.points:  # they can share products of dense columns, and no scattering
         block, width = rows.block, job.layout.width
-        varying = block.times(jnp.eye(width)[:, 1:]) if job.spelt_out else block.varying
-        positions = jnp.arange(width) if job.spelt_out else block.positions
+        varying, positions = block.varying, block.positions
+        if job.spelt_out:
+            varying, positions = block.times(jnp.eye(width)[:, 1:]), jnp.arange(width)
         rows = rows._replace(block=Block(varying, positions, None, None, by_pairs=job.by_pairs))
     return terms.relative_to_first(rows, chunk.group_size) if relative else rows
 

@@ -149,9 +149,7 @@ def examine_columns(
     if not rows.n_slots:
         return found
     one_sided = (scale == 1) & (np.abs(leads) > (1 - 1e-12) * gram.diagonal())
-    one_sided[basis.frame.positions[: 1 + len(basis.dense_positions)]] = one_sided[
-        basis.replaced
-    ] = False
+    one_sided[np.r_[0, basis.dense_positions, basis.replaced]] = False  # these are no indicators
     return found._replace(one_sided=np.sign(leads) * one_sided)
 
 
