@@ -45,7 +45,7 @@ def first_call(workload, scale, name=OURS, tolerance=None):
     """Return the seconds of a first fit, and the megabytes that it adds at its peak."""
     warnings.simplefilter("ignore")
     work = (MAIN | OTHER | GROWING)[workload](scale)
-    importlib.import_module("jaxlogit.model.api" if name == OURS else IMPORTS[name.split()[0]])
+    importlib.import_module("jaxlogit.api.fitting" if name == OURS else IMPORTS[name.split()[0]])
     fit = partial(ours, work) if name == OURS else partial(peers_for(work)[name], work, tolerance)
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak of making the data
     before = megabytes("VmRSS")

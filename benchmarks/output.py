@@ -16,7 +16,7 @@ import pandas as pd
 from workloads import with_factors
 
 from jaxlogit.app.output import write_csv
-from jaxlogit.model.text import Grid
+from jaxlogit.display.text import Grid
 
 
 def report_costs(n, folder):

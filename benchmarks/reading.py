@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from timing import Row, warm_times
 
+from jaxlogit.reading.read import read_tables
 from jaxlogit.settings import DataSettings
-from jaxlogit.tables.read import read_tables
 from jaxlogit.tables.table import Needs
 
 LOANS = Path(__file__).parent.parent / "data" / "lending_club.csv"

@@ -11,11 +11,11 @@ from jaxlogit.version import __version__
 
 if TYPE_CHECKING:
     from jaxlogit import odds, plots, pure
+    from jaxlogit.api.cross_validation import CrossValidation, cross_validate
+    from jaxlogit.api.fitting import fit, fit_arrays
+    from jaxlogit.api.penalty_paths import penalty_path
     from jaxlogit.app.run import run
-    from jaxlogit.model.api import fit, fit_arrays
-    from jaxlogit.model.fitted import Model, load
-    from jaxlogit.model.path import penalty_path
-    from jaxlogit.model.validation import CrossValidation, cross_validate
+    from jaxlogit.model.model import Model, load
 
 __all__ = [
     "ConvergenceError",
@@ -36,13 +36,13 @@ __all__ = [
 ]
 
 _HOMES = {
-    "CrossValidation": "model.validation",
-    "cross_validate": "model.validation",
-    "Model": "model.fitted",
-    "fit": "model.api",
-    "fit_arrays": "model.api",
-    "load": "model.fitted",
-    "penalty_path": "model.path",
+    "CrossValidation": "api.cross_validation",
+    "cross_validate": "api.cross_validation",
+    "Model": "model.model",
+    "fit": "api.fitting",
+    "fit_arrays": "api.fitting",
+    "load": "model.model",
+    "penalty_path": "api.penalty_paths",
     "run": "app.run",
 }
 

@@ -11,12 +11,12 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
+from jaxlogit.api.fitting import fit_arrays
+from jaxlogit.arrays import Array
 from jaxlogit.errors import InputError
 from jaxlogit.likelihoods.builtin import BUILT_IN
-from jaxlogit.model.api import fit_arrays
+from jaxlogit.metrics.ranking import LEAST_PROBABILITY
 from jaxlogit.settings import label_of
-from jaxlogit.stats.ranking import LEAST_PROBABILITY
-from jaxlogit.tables.table import Array
 
 _MATRIX = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
 

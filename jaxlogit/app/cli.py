@@ -63,7 +63,7 @@ def run(
     finished = run(config, *(overrides or ()), out=out, overwrite=overwrite)
     if not finished.written_here:
         return
-    from jaxlogit.model.metric_tables import write_metrics
+    from jaxlogit.display.metric_tables import write_metrics
 
     print(finished.model.summary(), write_metrics(finished.metrics), sep="\n\n", flush=True)
     print(f"Wrote {printable(str(finished.folder))}", file=sys.stderr)

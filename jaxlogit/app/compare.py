@@ -12,9 +12,9 @@ import yaml
 from pyarrow.dataset import dataset
 
 from jaxlogit.app.folder import SUMMARY
+from jaxlogit.display.metric_tables import main_part, metric_notes, metric_rows, part_name
+from jaxlogit.display.text import Grid, count, fixed, labelled, note_lines, number, paragraphs
 from jaxlogit.errors import InputError
-from jaxlogit.model.metric_tables import main_part, metric_notes, metric_rows, part_name
-from jaxlogit.model.text import Grid, count, fixed, labelled, note_lines, number, paragraphs
 
 _LIKELIHOODS = {
     "log_likelihood": "log-likelihood",

@@ -17,15 +17,15 @@ import pyarrow.parquet as pq
 from jaxlogit import hosts, progress
 from jaxlogit.app.config import dump_config
 from jaxlogit.app.folder import SUMMARY, write_json
+from jaxlogit.design.recipe import Recipe
+from jaxlogit.reading.memory import open_source
+from jaxlogit.reading.partition import as_one_source, own_share
+from jaxlogit.reading.read import source_files, with_formats
 from jaxlogit.settings import Settings
-from jaxlogit.tables.memory import open_source
-from jaxlogit.tables.read import source_files, with_formats
-from jaxlogit.tables.recipe import Recipe
-from jaxlogit.tables.shares import as_one_source, own_share
 from jaxlogit.version import __version__
 
 if TYPE_CHECKING:
-    from jaxlogit.model.study import Study
+    from jaxlogit.validation.study import Study
 
 
 @contextmanager
@@ -85,9 +85,9 @@ def write_run(settings: Settings, folder: Path) -> "Study":
         reading = background.submit(open_source, settings, files, needs, formats)
         hashing = background.map(_file_hash, files)
         from jaxlogit.app.output import write_csv
-        from jaxlogit.model.fit import prepare
-        from jaxlogit.model.store import MODEL_FILE
-        from jaxlogit.model.study import run_study
+        from jaxlogit.model.saved.store import MODEL_FILE
+        from jaxlogit.training.prepared import prepare
+        from jaxlogit.validation.study import run_study
 
         source = as_one_source(reading.result(), needs, formats)
         prepared = prepare(recipe, source.tables, store=source.store)

@@ -13,20 +13,20 @@ import pyarrow as pa
 
 from jaxlogit.app.config import apply_override
 from jaxlogit.app.output import write_csv
+from jaxlogit.design.encoder import MATRIX, MatrixEncoder
+from jaxlogit.design.trained import as_trained
 from jaxlogit.errors import InputError, listing
 from jaxlogit.files import replacing, spooled_stdout, stopping_cleanly
-from jaxlogit.model.evaluation import prediction_frame
-from jaxlogit.model.fitted import load
-from jaxlogit.model.scoring import Scorer
-from jaxlogit.model.store import MODEL_FILE
+from jaxlogit.metrics.evaluation import prediction_frame
+from jaxlogit.model.model import load
+from jaxlogit.model.saved.store import MODEL_FILE
+from jaxlogit.reading.files.delimited import OPENERS
+from jaxlogit.reading.files.layout import Request
+from jaxlogit.reading.read import read_batches, source_files
+from jaxlogit.scoring.scorer import Scorer
 from jaxlogit.settings import DataSettings, Settings, validated
-from jaxlogit.tables.delimited import OPENERS
-from jaxlogit.tables.encoder import MATRIX, MatrixEncoder
-from jaxlogit.tables.layout import Request
 from jaxlogit.tables.numerals import FORMATS
-from jaxlogit.tables.read import read_batches, source_files
 from jaxlogit.tables.table import Needs, Table
-from jaxlogit.tables.trained import as_trained
 
 BATCH_BYTES = 2**25
 _FILE_KEYS = DataSettings.model_fields.keys() - {

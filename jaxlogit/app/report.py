@@ -12,16 +12,16 @@ from markupsafe import Markup
 
 from jaxlogit.app import report_tables
 from jaxlogit.app.config import dump_config
+from jaxlogit.display.equations import equation_forms
+from jaxlogit.display.metric_tables import metric_grid, metric_notes
+from jaxlogit.display.notebook import grid_html, phrases_html
+from jaxlogit.display.summary import FURTHER_TABLES, facts, fit_figures, note_messages, row_grid
 from jaxlogit.errors import printable
-from jaxlogit.model.equations import equation_forms
-from jaxlogit.model.metric_tables import metric_grid, metric_notes
-from jaxlogit.model.notebook import grid_html, phrases_html
-from jaxlogit.model.study import Study
-from jaxlogit.model.summary import FURTHER_TABLES, facts, fit_figures, note_messages, row_grid
 from jaxlogit.plots import effect_charts, fit_charts, metric_charts, row_charts
 from jaxlogit.plots.chart import Chart, Series, shortened
 from jaxlogit.plots.svg import chart_svg
 from jaxlogit.settings import Settings
+from jaxlogit.validation.study import Study
 from jaxlogit.version import __version__
 
 REPORT = "report.html"

@@ -6,12 +6,12 @@ from typing import Any
 
 import pandas as pd
 
+from jaxlogit.display.metric_tables import class_grid, main_part, part_name
+from jaxlogit.display.summary import FURTHER_TABLES, coefficient_grid, strongest
+from jaxlogit.display.text import Grid, count, fixed
 from jaxlogit.errors import counted
-from jaxlogit.model.metric_tables import class_grid, main_part, part_name
-from jaxlogit.model.study import Study
-from jaxlogit.model.summary import FURTHER_TABLES, coefficient_grid, strongest
-from jaxlogit.model.text import Grid, count, fixed
 from jaxlogit.plots.chart import shortened
+from jaxlogit.validation.study import Study
 
 _SHOWN_WHOLE = 100
 _SHOWN_OF_MANY = 40

@@ -13,7 +13,7 @@ from jaxlogit.errors import InputError
 from jaxlogit.settings import Settings
 
 if TYPE_CHECKING:
-    from jaxlogit.model.fitted import Model
+    from jaxlogit.model.model import Model
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def _run_together(settings: Settings, folder: Path, overwrite: bool) -> Run:
     """Run as one of several processes. The first owns the run folder."""
     from jaxlogit import hosts
     from jaxlogit.app.job import write_run
-    from jaxlogit.tables.shares import check_distributable
+    from jaxlogit.reading.partition import check_distributable
 
     check_distributable(settings)
     with hosts.together():

@@ -10,12 +10,12 @@ from typing import Any
 
 import yaml
 
+from jaxlogit.app.column_scan import BATCH_BYTES, Survey, survey_columns
 from jaxlogit.app.config import apply_override
-from jaxlogit.app.survey import BATCH_BYTES, Survey, survey_columns
+from jaxlogit.design.encodings import LevelCounts
 from jaxlogit.errors import InputError, counted, listing, printable
+from jaxlogit.reading.read import read_tables
 from jaxlogit.settings import DataSettings, Settings, validated
-from jaxlogit.tables.encodings import LevelCounts
-from jaxlogit.tables.read import read_tables
 from jaxlogit.tables.table import Needs, is_missing
 
 _MOST_CLASSES = 50

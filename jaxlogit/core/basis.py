@@ -10,10 +10,10 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxlogit.core.chunks import Frame
+from jaxlogit.arrays import Array
+from jaxlogit.core.chunks import ColumnTransform
 from jaxlogit.core.terms import Arguments
 from jaxlogit.likelihoods.family import Family
-from jaxlogit.tables.table import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class Basis:
 
     @property
     def size(self) -> int:
-        return self.n_coefficients + self.family.n_extras
+        return self.n_coefficients + self.family.n_ancillary
 
     @property
     def kernel_width(self) -> int:
@@ -54,9 +54,9 @@ class Basis:
         return self.width + len(self.replaced)
 
     @cached_property
-    def frame(self) -> Frame:
+    def frame(self) -> ColumnTransform:
         added = np.arange(self.width, self.kernel_width)
-        return Frame(
+        return ColumnTransform(
             self.centre[self.dense_positions],
             np.concatenate([[0], self.dense_positions, added]).astype(np.int32),
             self.combinations if len(added) else None,
@@ -73,22 +73,22 @@ class Basis:
         """Where each entry of a solver's vector lies in a kernel's."""
         k, width = self.family.n_predictors, self.kernel_width
         coefficients = (np.arange(k)[:, None] * width + self.kernel_columns).ravel()
-        return np.concatenate([coefficients, k * width + np.arange(self.family.n_extras)])
+        return np.concatenate([coefficients, k * width + np.arange(self.family.n_ancillary)])
 
     @cached_property
     def units(self) -> Array:
         """What each entry of a solver's vector is divided by to give a kernel's."""
         return np.concatenate(
-            [*[self.scale] * self.family.n_predictors, np.ones(self.family.n_extras)]
+            [*[self.scale] * self.family.n_predictors, np.ones(self.family.n_ancillary)]
         )
 
     def arguments(self, theta: Array) -> Arguments:
         """Return a solver's vector, or several along a leading axis, as a kernel takes it."""
         split, points = self.family.n_predictors * self.kernel_width, theta.shape[:-1]
-        flat = np.zeros((*points, split + self.family.n_extras))
+        flat = np.zeros((*points, split + self.family.n_ancillary))
         flat[..., self.kernel_index] = theta / self.units
         coefficients = flat[..., :split].reshape(*points, -1, self.kernel_width).mT.copy()
-        return Arguments(coefficients, flat[..., split:] if self.family.n_extras else None)
+        return Arguments(coefficients, flat[..., split:] if self.family.n_ancillary else None)
 
     def with_replacements(self, columns: Array, combinations: Array) -> "Basis":
         """Replace `columns` by `combinations` of this basis's own unscaled columns."""

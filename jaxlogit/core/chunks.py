@@ -38,7 +38,7 @@ class Chunk:
         return len(self.y)
 
 
-class Frame(NamedTuple):
+class ColumnTransform(NamedTuple):
     """How stored columns become the well-conditioned ones that the kernels use."""
 
     centre: Any
@@ -70,7 +70,9 @@ def _centred(chunk: Chunk, centre: Array, first: Array | int, size: int) -> Arra
     return (stored.reshape(size, -1).astype(jnp.float64) - centre).T
 
 
-def read_block(chunk: Chunk, frame: Frame, number: Array | int, size: int, on_cpu: bool) -> Rowset:
+def read_block(
+    chunk: Chunk, frame: ColumnTransform, number: Array | int, size: int, on_cpu: bool
+) -> Rowset:
     """Return the block at position `number`, centred and in float64."""
     first = number * size
 

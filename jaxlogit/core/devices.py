@@ -29,7 +29,7 @@ class Placement:
         return bool(self.devices[0].platform == "cpu")
 
     @property
-    def lanes(self) -> int:
+    def workers(self) -> int:
         """How many chunks are summed at once. One core on its own chunk beats XLA's threads."""
         per_device = max(1, n_cores() // len(self.devices)) if self.on_cpu else 1
         return len(self.devices) * per_device

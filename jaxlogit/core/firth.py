@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
+from jaxlogit.arrays import Array
 from jaxlogit.core import terms
 from jaxlogit.core.kernels import Order
 from jaxlogit.core.objective import NegativeLogLikelihood, Point
-from jaxlogit.tables.table import Array
 
 # Below this many multiply-adds a Hessian, two more kernels take far longer to compile than they save.
 _WORTH_SHARING = 1e6

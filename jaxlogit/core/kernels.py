@@ -15,16 +15,16 @@ import numpy as np
 from jax import Array
 
 from jaxlogit.core import terms
-from jaxlogit.core.chunks import LARGEST_CPU_BLOCK, Chunk, Frame, Rowset, read_block
+from jaxlogit.core.chunks import LARGEST_CPU_BLOCK, Chunk, ColumnTransform, Rowset, read_block
 from jaxlogit.core.compiling import kernel
 from jaxlogit.core.matrix import Block, Layout, finish_gram, finish_product
 from jaxlogit.core.packing import power_of_two
 from jaxlogit.core.rows import Rows
-from jaxlogit.core.terms import Arguments, Terms
+from jaxlogit.core.terms import Arguments, RowTerms
 from jaxlogit.likelihoods import logit, multinomial
 from jaxlogit.likelihoods.family import Family
 
-TermsOfRows = Callable[[Family, Rowset, Arguments, int], Terms]
+TermsOfRows = Callable[[Family, Rowset, Arguments, int], RowTerms]
 
 
 class Order(IntEnum):
@@ -79,12 +79,12 @@ class _Job(NamedTuple):
     def shapes(self) -> dict[str, Any]:
         family, layout = self.family, self.layout
         curved = self.order > Order.GRADIENT and not self.direct
-        n_vectors = family.size * (1 + curved * family.n_extras)
+        n_vectors = family.size * (1 + curved * family.n_ancillary)
         shapes: dict[str, Any] = {"value": (), "product": layout.product_shapes(n_vectors)}
         if curved:
             shapes["gram"] = layout.gram_shapes(self.n_pairs, self.by_pairs)
         if self.direct:
-            shapes["direct"] = (family.n_predictors * layout.width + family.n_extras,) * 2
+            shapes["direct"] = (family.n_predictors * layout.width + family.n_ancillary,) * 2
         if self.order == Order.EXACT:
             shapes["fourth"] = layout.product_shapes(1)
         return shapes
@@ -121,20 +121,20 @@ class _Job(NamedTuple):
 
 def _job(
     rows: Rows,
-    frame: Frame,
+    frame: ColumnTransform,
     width: int,
     of: TermsOfRows,
     family: Family,
     order: Order,
     *points: int,
 ) -> _Job:
-    layout = Layout(width, len(frame.positions), rows.n_slots, rows.apart)
+    layout = Layout(width, len(frame.positions), rows.n_slots, rows.diagonal_block)
     if spelt_out := bool(points and rows.n_slots):
         layout = Layout(width, width, 0, range(0))
     return _Job(of, family, order, layout, rows.placement.on_cpu, points, spelt_out)
 
 
-def _block(job: _Job, chunk: Chunk, frame: Frame, number: Any) -> Rowset:
+def _block(job: _Job, chunk: Chunk, frame: ColumnTransform, number: Any) -> Rowset:
     rows = read_block(chunk, frame, number, job.block_size(chunk), job.on_cpu)
     relative = job.family.likelihood.relative
     if job.points:  # they can share products of dense columns, and no scattering
@@ -146,7 +146,9 @@ def _block(job: _Job, chunk: Chunk, frame: Frame, number: Any) -> Rowset:
     return terms.relative_to_first(rows, chunk.group_size) if relative else rows
 
 
-def _over_blocks(job: _Job, chunk: Chunk, frame: Frame, add: Callable[..., Any], total: Any) -> Any:
+def _over_blocks(
+    job: _Job, chunk: Chunk, frame: ColumnTransform, add: Callable[..., Any], total: Any
+) -> Any:
     size = job.block_size(chunk)
     if size == chunk.capacity:
         return add(total, _block(job, chunk, frame, 0), 0)
@@ -159,7 +161,9 @@ def _over_blocks(job: _Job, chunk: Chunk, frame: Frame, add: Callable[..., Any],
 
 
 @kernel(1)
-def _add_chunk(job: _Job, total: Any, chunk: Chunk, inputs: tuple[Frame, Arguments]) -> Any:
+def _add_chunk(
+    job: _Job, total: Any, chunk: Chunk, inputs: tuple[ColumnTransform, Arguments]
+) -> Any:
     frame, arguments = inputs
     family, k = job.family, job.family.n_predictors
 
@@ -178,7 +182,7 @@ def _add_chunk(job: _Job, total: Any, chunk: Chunk, inputs: tuple[Frame, Argumen
                 weights /= jnp.where(rows.weights > 0, 1.0, 2.0)
             dtype = jnp.float64 if job.order == Order.EXACT else jnp.float32
             result["gram"] = total["gram"] | block.add_gram(
-                total["gram"], weights, dtype, job.panel, job.layout.apart
+                total["gram"], weights, dtype, job.panel, job.layout.diagonal_block
             )
         result["product"] = block.add_product(total["product"], vectors)
         if job.order == Order.EXACT:
@@ -205,8 +209,8 @@ def _information(job: _Job, rows: Rowset, arguments: Arguments, chunk: Chunk) ->
         z = terms.row_inputs(rows, Arguments(coefficients, flat[split:]))
         return terms.grouped_value(family, rows, z, chunk.group_size)
 
-    extras = jnp.zeros(0) if arguments.extras is None else arguments.extras
-    return -jax.hessian(value)(jnp.concatenate([arguments.coefficients.T.ravel(), extras]))
+    ancillary = jnp.zeros(0) if arguments.ancillary is None else arguments.ancillary
+    return -jax.hessian(value)(jnp.concatenate([arguments.coefficients.T.ravel(), ancillary]))
 
 
 def _zeros(job: _Job, zeros: Callable[[Any], Any]) -> Any:
@@ -227,7 +231,7 @@ def _empty_total(job: _Job, rows: Rows, device: Any) -> Any:
 _begun: set[Any] = set()
 
 
-def compile_ahead(rows: Rows, family: Family, frame: Frame, arguments: Arguments) -> None:
+def compile_ahead(rows: Rows, family: Family, frame: ColumnTransform, arguments: Arguments) -> None:
     """Start to compile the log-likelihood's kernels on another core, once for each shape."""
     # Examining the columns compiles the exact kernel of these two meanwhile.
     examined = family == Family(logit) or family.likelihood is multinomial
@@ -247,7 +251,12 @@ def compile_ahead(rows: Rows, family: Family, frame: Frame, arguments: Arguments
 
 
 def sum_terms(
-    rows: Rows, of: TermsOfRows, family: Family, frame: Frame, arguments: Arguments, order: Order
+    rows: Rows,
+    of: TermsOfRows,
+    family: Family,
+    frame: ColumnTransform,
+    arguments: Arguments,
+    order: Order,
 ) -> Sums:
     """Return the sum over `rows` of the terms that `of` gives.
 
@@ -269,14 +278,14 @@ def sum_terms(
 
 
 @kernel()
-def _add_powers(job: _Job, total: Any, chunk: Chunk, frame: Frame) -> Any:
+def _add_powers(job: _Job, total: Any, chunk: Chunk, frame: ColumnTransform) -> Any:
     def add(total: Any, rows: Rowset, first: Any) -> Any:
         return {p: rows.block.power(p).add_product(t, rows.weights[None]) for p, t in total.items()}
 
     return _over_blocks(job, chunk, frame, add, total)
 
 
-def power_sums(rows: Rows, frame: Frame, width: int) -> list[np.ndarray]:
+def power_sums(rows: Rows, frame: ColumnTransform, width: int) -> list[np.ndarray]:
     """Return each column's weighted sums of its first, second and fourth powers."""
     job = _job(rows, frame, width, terms.log_likelihood, Family(logit), Order.GRADIENT)
     shapes = job.layout.product_shapes(1)
@@ -293,18 +302,20 @@ def _flatten(products: np.ndarray, k: int) -> np.ndarray:
     return np.concatenate([slopes, products[..., k:, 0]], axis=-1)
 
 
-def _assemble(family: Family, grams: np.ndarray, against_extras: np.ndarray) -> np.ndarray:
+def _assemble(family: Family, grams: np.ndarray, against_ancillary: np.ndarray) -> np.ndarray:
     if family.size == 1:
         return grams[..., 0, :, :]
     if grams.ndim > 3:
-        return np.array([_assemble(family, *of) for of in zip(grams, against_extras, strict=True)])
+        return np.array(
+            [_assemble(family, *of) for of in zip(grams, against_ancillary, strict=True)]
+        )
     k, width = family.n_predictors, grams.shape[1]
-    matrix = np.empty((k * width + family.n_extras,) * 2)
+    matrix = np.empty((k * width + family.n_ancillary,) * 2)
     spans = [slice(a * width, (a + 1) * width) for a in range(k)]
     for gram, a, b in zip(grams, *np.triu_indices(k), strict=True):
         matrix[spans[a], spans[b]] = matrix[spans[b], spans[a]] = gram
-    if family.n_extras:
-        border = _flatten(against_extras.reshape(family.size, -1, width).swapaxes(0, 1), k)
+    if family.n_ancillary:
+        border = _flatten(against_ancillary.reshape(family.size, -1, width).swapaxes(0, 1), k)
         matrix[k * width :], matrix[:, k * width :] = border, border.T
     return matrix
 
@@ -325,7 +336,7 @@ def _add_scores(job: _Job, total: Array, chunk: Chunk, inputs: Any) -> Array:
 
 
 def cluster_scores(
-    rows: Rows, family: Family, frame: Frame, arguments: Arguments, first: int, count: int
+    rows: Rows, family: Family, frame: ColumnTransform, arguments: Arguments, first: int, count: int
 ) -> np.ndarray:
     """Return the total scores of `count` clusters from `first` on, one row for each."""
     width = len(arguments.coefficients)
@@ -340,24 +351,24 @@ def cluster_scores(
 
 
 @kernel()
-def _chunk_terms(job: _Job, frame: Frame, arguments: Arguments, chunk: Chunk) -> Terms:
-    def write(outputs: Terms, rows: Rowset, first: Any) -> Terms:
+def _chunk_terms(job: _Job, frame: ColumnTransform, arguments: Arguments, chunk: Chunk) -> RowTerms:
+    def write(outputs: RowTerms, rows: Rowset, first: Any) -> RowTerms:
         values = job.terms(job.family, rows, arguments, chunk.group_size)
         update = partial(jax.lax.dynamic_update_slice_in_dim, start_index=first, axis=-1)
         return jax.tree.map(update, outputs, values)
 
     size = job.family.size
-    outputs = Terms(*(jnp.zeros((*(size,) * rank, chunk.capacity)) for rank in range(3)))
+    outputs = RowTerms(*(jnp.zeros((*(size,) * rank, chunk.capacity)) for rank in range(3)))
     return _over_blocks(job, chunk, frame, write, outputs)
 
 
 def row_terms(
-    rows: Rows, of: TermsOfRows, family: Family, frame: Frame, arguments: Arguments
-) -> Terms:
+    rows: Rows, of: TermsOfRows, family: Family, frame: ColumnTransform, arguments: Arguments
+) -> RowTerms:
     """Return the terms that `of` gives each row, in the rows' own order."""
     job = _job(rows, frame, len(arguments.coefficients), of, family, Order.EXACT)
     result = [np.empty((*(family.size,) * rank, rows.n_rows)) for rank in range(3)]
     for positions, values in rows.map(partial(_chunk_terms, job, frame, arguments)):
         for target, value in zip(result, values, strict=True):
             target[..., positions] = value
-    return Terms(*result)  # type: ignore[arg-type]
+    return RowTerms(*result)  # type: ignore[arg-type]

@@ -24,7 +24,7 @@ class Layout(NamedTuple):
     n_dense: int
     """Dense columns, with the constant."""
     n_slots: int
-    apart: range
+    diagonal_block: range
     """Columns that never meet each other, and so need no rows in the table of pairs."""
 
     def product_shapes(self, n_vectors: int) -> dict[str, tuple[int, ...]]:
@@ -40,7 +40,7 @@ class Layout(NamedTuple):
         if self.n_slots:
             shapes["cross"] = (self.width, n_weights * self.n_dense)
         if self.n_slots > 1:
-            shapes["coded"] = ((self.width - len(self.apart)) * self.width, n_weights)
+            shapes["coded"] = ((self.width - len(self.diagonal_block)) * self.width, n_weights)
         if self.n_slots:
             shapes["diagonal"] = (self.width, n_weights)
         return shapes
@@ -143,7 +143,7 @@ class Block:
         return total
 
     def add_gram(
-        self, total: dict[str, Array], weights: Array, dtype: Any, panel: int, apart: range
+        self, total: dict[str, Array], weights: Array, dtype: Any, panel: int, diagonal_block: range
     ) -> dict[str, Array]:
         """Add the upper triangle of X'WX for each row of `weights`, with dense products in `dtype`."""
         x = self.varying
@@ -163,11 +163,13 @@ class Block:
             result["diagonal"] = self._scatter(total["diagonal"], entries * self.values[..., None])
         if len(self.index) > 1:
             result["coded"] = self._add_slot_pairs(
-                total["coded"], weights, len(total["cross"]), apart
+                total["coded"], weights, len(total["cross"]), diagonal_block
             )
         return result
 
-    def _add_slot_pairs(self, total: Array, weights: Array, width: int, apart: range) -> Array:
+    def _add_slot_pairs(
+        self, total: Array, weights: Array, width: int, diagonal_block: range
+    ) -> Array:
         """Add each pair of slots once, by pairing every slot with the next, the next but one..."""
         index, values = self.index, self.values
         assert index is not None
@@ -180,10 +182,10 @@ class Block:
             )
             pairs = entries[:count] if factor is None else entries[:count] * factor[..., None]
             row = index[:count]
-            if apart:
-                inside = (row >= apart.start) & (row < apart.stop)
+            if diagonal_block:
+                inside = (row >= diagonal_block.start) & (row < diagonal_block.stop)
                 row, other = jnp.where(inside, other, row), jnp.where(inside, row, other)
-                row = jnp.where(row >= apart.stop, row - len(apart), row)
+                row = jnp.where(row >= diagonal_block.stop, row - len(diagonal_block), row)
             return self._scatter(total, pairs, row * width + other)
 
         total = jax.lax.fori_loop(1, (n_slots + 1) // 2, add, total)
@@ -239,7 +241,7 @@ def finish_product(total: dict[str, np.ndarray], positions: np.ndarray, width: i
 
 def finish_gram(total: dict[str, np.ndarray], positions: np.ndarray, layout: Layout) -> np.ndarray:
     """Return each X'WX, of shape (..., k, width, width), from the sums of `add_gram`."""
-    width, n_dense, apart = layout.width, layout.n_dense, layout.apart
+    width, n_dense, diagonal_block = layout.width, layout.n_dense, layout.diagonal_block
     columns = np.arange(n_dense)
     if "pairs" in total:
         dense = total["pairs"].mT.take(pair_numbers(n_dense), axis=-1)
@@ -250,8 +252,13 @@ def finish_gram(total: dict[str, np.ndarray], positions: np.ndarray, layout: Lay
     leading = dense.shape[:-2]
     gram = np.zeros((*leading, width, width))
     if "coded" in total:
-        before, after = np.split(total["coded"].mT.reshape(*leading, -1, width), [apart.start], -2)
-        for part, place in ((before, slice(apart.start)), (after, slice(apart.stop, None))):
+        before, after = np.split(
+            total["coded"].mT.reshape(*leading, -1, width), [diagonal_block.start], -2
+        )
+        for part, place in (
+            (before, slice(diagonal_block.start)),
+            (after, slice(diagonal_block.stop, None)),
+        ):
             gram[..., place, :] += part
             gram[..., place] += part.mT
     if "cross" in total:

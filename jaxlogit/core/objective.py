@@ -6,12 +6,12 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from jaxlogit.arrays import Array
 from jaxlogit.core import terms
 from jaxlogit.core.basis import Basis
 from jaxlogit.core.kernels import Order, Sums, TermsOfRows, sum_terms
 from jaxlogit.core.rows import Rows
 from jaxlogit.core.terms import Arguments
-from jaxlogit.tables.table import Array
 
 # Up to this many multiply-adds, a Hessian costs little more than the call itself.
 _TRIVIAL_WORK = 2e7
@@ -105,7 +105,7 @@ class NegativeLogLikelihood:
         if covariance is None:
             return arguments
         family, index = self.basis.family, self._index
-        size = self.basis.kernel_width * family.n_predictors + family.n_extras
+        size = self.basis.kernel_width * family.n_predictors + family.n_ancillary
         spread = np.zeros((*theta.shape[:-1], size, size))
         spread[..., index[:, None], index] = covariance / (self._units[:, None] * self._units)
         return arguments._replace(covariance=spread)

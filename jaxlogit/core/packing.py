@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlogit.arrays import Array
 from jaxlogit.core.chunks import LARGEST_CPU_BLOCK, Chunk
 from jaxlogit.core.devices import Placement, on_accelerator
 from jaxlogit.core.sparse_rows import as_slots, padded_lengths, usual_lengths
-from jaxlogit.tables.design import Design, Observations
+from jaxlogit.design.matrix import Design, Observations
 from jaxlogit.tables.streams import ALIGNMENT
-from jaxlogit.tables.table import Array
 
 
 def power_of_two(at_least: float) -> int:
@@ -35,7 +35,7 @@ class Cut:
 
 
 @dataclass(frozen=True)
-class Piece:
+class PackedChunk:
     """A chunk, and which of the fitted rows it holds."""
 
     chunk: Chunk
@@ -143,7 +143,7 @@ class Packer:
             capacity = int(np.clip(power_of_two(2**20 / cells), 2 * LARGEST_CPU_BLOCK, 2**16))
         if streamed or not placement.on_cpu:  # there, a chunk's unused part is moved too
             capacity = min(capacity, power_of_two(max(design.n_rows, 2**12)))
-        shares = 1 if streamed else placement.lanes
+        shares = 1 if streamed else placement.workers
         lengths = usual_lengths(design.dense) if _is_sparse(design.dense) else ()
         return cls(placement, capacity, _is_row_major(design.dense), shares, lengths)
 
@@ -207,7 +207,7 @@ class Packer:
             and len(matrix) > self.capacity + 4 * ALIGNMENT
         )
 
-    def piece(self, batch: Observations, cut: Cut, first_row: int, device: Any) -> Piece:
+    def piece(self, batch: Observations, cut: Cut, first_row: int, device: Any) -> PackedChunk:
         """Pack one cut. It is sent to `device` now, or with None on each pass."""
         capacity = self._sparse_capacity(cut.n_entries) if cut.n_entries else self.capacity
         capacity = max(capacity, cut.group_size)
@@ -246,7 +246,7 @@ class Packer:
         if device:
             # Waiting here lets each thread's transfer run beside the others'.
             chunk = jax.block_until_ready(jax.device_put(chunk, device))
-        return Piece(chunk, first_row, cut)
+        return PackedChunk(chunk, first_row, cut)
 
     def _dense(self, matrix: Any, pad: "_Padder") -> tuple[Any, int]:
         """Return a chunk's dense part, and where its rows start in that."""

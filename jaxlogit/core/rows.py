@@ -11,9 +11,9 @@ import numpy as np
 from jaxlogit import hosts, progress
 from jaxlogit.core.chunks import Chunk
 from jaxlogit.core.devices import Placement, in_threads, to_host
-from jaxlogit.core.packing import Piece
+from jaxlogit.core.packing import PackedChunk
 
-Change = Callable[[Piece], dict[str, Any]]
+Change = Callable[[PackedChunk], dict[str, Any]]
 """Gives new values for some fields of a piece's chunk."""
 
 
@@ -21,20 +21,20 @@ Change = Callable[[Piece], dict[str, Any]]
 class Rows:
     """The rows of a fit. Piece `i` belongs to device `i`, counting round the devices."""
 
-    pieces: Sequence[Piece]
+    pieces: Sequence[PackedChunk]
     placement: Placement
     n_rows: int
     """Those of all processes."""
     n_slots: int
     has_offset: bool
-    apart: range
+    diagonal_block: range
     """As in the design."""
     changes: tuple[Change, ...] = ()
 
     def _device(self, number: int) -> Any:
         return self.placement.devices[number % len(self.placement.devices)]
 
-    def _piece(self, number: int) -> Piece:
+    def _piece(self, number: int) -> PackedChunk:
         piece = self.pieces[number]
         for change in self.changes:
             fields = change(piece)
@@ -58,25 +58,25 @@ class Rows:
         Each lane takes a fixed share of the chunks, so the same fit gives the same bits.
         """
         n_pieces, started = len(self.pieces), time.monotonic()
-        n_lanes, on_cpu = min(self.placement.lanes, n_pieces), self.placement.on_cpu
+        n_workers, on_cpu = min(self.placement.workers, n_pieces), self.placement.on_cpu
 
-        def run(lane: int) -> Any:
-            device = self._device(lane)
+        def run(worker: int) -> Any:
+            device = self._device(worker)
             sent = arguments if on_cpu else jax.device_put(arguments, device)
             total = zeros(device)
-            for number in range(lane, n_pieces, n_lanes):
+            for number in range(worker, n_pieces, n_workers):
                 piece = self._piece(number)
                 chunk = piece.load(device)
                 if chunk is not piece.chunk:
                     # This chunk was read while the last was summed. Waiting keeps two in memory.
                     jax.block_until_ready(total)
                 total = add(total, chunk, sent)
-                if not lane:
+                if not worker:
                     progress.report_rows(self.n_rows * number // n_pieces, self.n_rows, started)
             return jax.tree.map(np.asarray if on_cpu else to_host, total)
 
-        totals = in_threads(run, range(n_lanes))
-        if n_lanes > 1:
+        totals = in_threads(run, range(n_workers))
+        if n_workers > 1:
             totals[0] = jax.tree.map(lambda *parts: sum(parts[1:], parts[0]), *totals)
         return hosts.summed(totals[0])
 
@@ -100,6 +100,6 @@ class Rows:
             values = function(piece.load(self._device(number)))
             return piece.positions[real], jax.tree.map(lambda v: np.asarray(v)[..., real], values)
 
-        lanes, numbers = self.placement.lanes, range(len(self.pieces))
-        for start in numbers[::lanes]:
-            yield from in_threads(run, numbers[start : start + lanes])
+        workers, numbers = self.placement.workers, range(len(self.pieces))
+        for start in numbers[::workers]:
+            yield from in_threads(run, numbers[start : start + workers])

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlogit.tables.table import Array
+from jaxlogit.arrays import Array
 
 # An entry costs a row about as much in the gradient passes as this many pairs do in the Hessian.
 _PAIRS_PER_ENTRY = 25

@@ -23,14 +23,14 @@ class Arguments(NamedTuple):
     """The point at which a kernel is evaluated, in the kernel's own columns."""
 
     coefficients: Any
-    extras: Any
+    ancillary: Any
     covariance: Any = None
     """For leverage: the inverse information, over the coefficients by predictor, then extras."""
     sampling: Any = None
     """For the sandwich: 1 if weights are sampling weights, and 0 if they are frequencies."""
 
 
-class Terms(NamedTuple):
+class RowTerms(NamedTuple):
     """A value, a vector and a matrix for each row, with rows along the last axis."""
 
     value: Array
@@ -49,8 +49,8 @@ def relative_to_first(rows: Rowset, group_size: int) -> Rowset:
 def row_inputs(rows: Rowset, arguments: Arguments) -> Array:
     """Return `z`, of shape (size, rows). An offset may cover only its first entries."""
     z = rows.block.times(arguments.coefficients)
-    if arguments.extras is not None:
-        z = jnp.concatenate([z, jnp.repeat(arguments.extras[:, None], z.shape[1], axis=1)])
+    if arguments.ancillary is not None:
+        z = jnp.concatenate([z, jnp.repeat(arguments.ancillary[:, None], z.shape[1], axis=1)])
     return z if rows.offset is None else z.at[: len(rows.offset)].add(rows.offset)
 
 
@@ -77,15 +77,15 @@ def grouped_value(family: Family, rows: Rowset, z: Array, group_size: int) -> Ar
     return _weighted(weights.max(1), values).sum()
 
 
-def log_likelihood(family: Family, rows: Rowset, arguments: Arguments, group_size: int) -> Terms:
+def log_likelihood(family: Family, rows: Rowset, arguments: Arguments, group_size: int) -> RowTerms:
     """Return the log-likelihood, the score and the observed information.
 
     XLA drops whichever of them the kernel leaves unused.
     """
     z = row_inputs(rows, arguments)
     if group_size:
-        return Terms(*jax.value_and_grad(grouped_value, 2)(family, rows, z, group_size))
-    return Terms(*(_weighted(rows.weights, part) for part in _derivatives(family, rows, z)))
+        return RowTerms(*jax.value_and_grad(grouped_value, 2)(family, rows, z, group_size))
+    return RowTerms(*(_weighted(rows.weights, part) for part in _derivatives(family, rows, z)))
 
 
 def row_derivatives(
@@ -122,7 +122,7 @@ def input_covariance(family: Family, rows: Rowset, arguments: Arguments) -> Arra
     return jnp.concatenate([jnp.concatenate([result, cross], axis=1), lower])
 
 
-def jeffreys(family: Family, rows: Rowset, arguments: Arguments, group_size: int) -> Terms:
+def jeffreys(family: Family, rows: Rowset, arguments: Arguments, group_size: int) -> RowTerms:
     """Return the rows' shares in the gradient of half the log determinant of the information.
 
     That gradient is half the trace of (inverse information x its derivative), which is a sum over
@@ -134,10 +134,10 @@ def jeffreys(family: Family, rows: Rowset, arguments: Arguments, group_size: int
 
     z, covariance = row_inputs(rows, arguments), input_covariance(family, rows, arguments)
     parts = _each_row(jax.value_and_grad(half_trace), rows, z, covariance)
-    return Terms(*(_weighted(rows.weights, part) for part in parts))
+    return RowTerms(*(_weighted(rows.weights, part) for part in parts))
 
 
-def leverage(family: Family, rows: Rowset, arguments: Arguments, group_size: int) -> Terms:
+def leverage(family: Family, rows: Rowset, arguments: Arguments, group_size: int) -> RowTerms:
     """Return each row's leverage, its score without its weight, and its hat matrix.
 
     A frequency weight stands for several rows, and these are the values of one of them.
@@ -146,10 +146,10 @@ def leverage(family: Family, rows: Rowset, arguments: Arguments, group_size: int
     covariance = input_covariance(family, rows, arguments)
     own_weight = rows.weights**arguments.sampling
     hat = own_weight * (information[:, :, None] * covariance[None]).sum(1)
-    return Terms(jnp.trace(hat), score, hat)
+    return RowTerms(jnp.trace(hat), score, hat)
 
 
-def score_squares(family: Family, rows: Rowset, arguments: Arguments, group_size: int) -> Terms:
+def score_squares(family: Family, rows: Rowset, arguments: Arguments, group_size: int) -> RowTerms:
     """Return the middle of the sandwich. Given a covariance, scores are inflated as in HC3."""
     if arguments.covariance is None:
         _, score, _ = _derivatives(family, rows, row_inputs(rows, arguments))
@@ -162,4 +162,4 @@ def score_squares(family: Family, rows: Rowset, arguments: Arguments, group_size
         else:
             score = jnp.linalg.solve(remainder.transpose(2, 0, 1), score.T[:, :, None])[:, :, 0].T
     squares = _weighted(rows.weights ** (1 + arguments.sampling), score[:, None] * score)
-    return Terms(jnp.zeros(()), jnp.zeros_like(score), squares)
+    return RowTerms(jnp.zeros(()), jnp.zeros_like(score), squares)

@@ -47,12 +47,12 @@ class Family:
         return slices
 
     @cached_property
-    def n_extras(self) -> int:
+    def n_ancillary(self) -> int:
         return sum(part.stop - part.start for part in self.parameter_slices.values())
 
     @property
     def size(self) -> int:
-        return self.n_predictors + self.n_extras
+        return self.n_predictors + self.n_ancillary
 
     @cached_property
     def cutpoints(self) -> slice | None:
@@ -72,25 +72,25 @@ class Family:
     @cached_property
     def limits(self) -> np.ndarray:
         """The least and the greatest value of each extra, of shape (2, extras)."""
-        limits = np.empty((2, self.n_extras))
+        limits = np.empty((2, self.n_ancillary))
         for parameter, part in self.parameter_slices.items():
             limits[:, part] = np.array(parameter.limits)[:, None]
         return limits
 
-    def _in_order(self, value: Array, extras: Array) -> Array:
+    def _in_order(self, value: Array, ancillary: Array) -> Array:
         """Return `value`, made impossible where ordered parameters do not rise.
 
         A line search then steps back. A concave likelihood is undefined there of itself.
         """
         for parameter, part in self.parameter_slices.items():
             if parameter.constraint in ("ordered", "cutpoints") and not self.concave:
-                value = value + jnp.where((jnp.diff(extras[part]) > 0).all(), 0.0, -jnp.inf)
+                value = value + jnp.where((jnp.diff(ancillary[part]) > 0).all(), 0.0, -jnp.inf)
         return value
 
-    def parameters(self, extras: Any) -> dict[str, Any]:
+    def parameters(self, ancillary: Any) -> dict[str, Any]:
         """Return the extras as keyword arguments."""
         return {
-            p.name: extras[part] if p.is_vector else extras[part][0]
+            p.name: ancillary[part] if p.is_vector else ancillary[part][0]
             for p, part in self.parameter_slices.items()
         }
 
@@ -109,23 +109,23 @@ class Family:
 
     def row(self, z: Array, y: Array, columns: Mapping[str, Array]) -> Array:
         """Return one row's log-probability. Under trials it lacks the binomial coefficient."""
-        eta, extras = z[: self.n_predictors], z[self.n_predictors :]
-        keywords = self.parameters(extras) | {n: columns[n] for n in self.likelihood.columns}
+        eta, ancillary = z[: self.n_predictors], z[self.n_predictors :]
+        keywords = self.parameters(ancillary) | {n: columns[n] for n in self.likelihood.columns}
         if self.likelihood.grouped:  # on its own, a row is a group of one
             alone = jax.tree.map(lambda value: value[None], (z, y, jnp.array(True), dict(columns)))
             return self.group(*alone)
         if not self.trials:
-            return self._in_order(self.likelihood(eta, y, **keywords), extras)
+            return self._in_order(self.likelihood(eta, y, **keywords), ancillary)
         event, other = (self.likelihood(eta, jnp.int32(value), **keywords) for value in (1, 0))
-        return self._in_order(y * event + (columns[TRIALS] - y) * other, extras)
+        return self._in_order(y * event + (columns[TRIALS] - y) * other, ancillary)
 
     def group(self, z: Array, y: Array, present: Array, columns: Mapping[str, Array]) -> Array:
         """Return one group's log-probability, for `z` of shape (members, size)."""
-        eta, extras = z[:, : self.n_predictors], z[0, self.n_predictors :]
-        keywords = self.parameters(extras) | dict(columns)
+        eta, ancillary = z[:, : self.n_predictors], z[0, self.n_predictors :]
+        keywords = self.parameters(ancillary) | dict(columns)
         if self.counts_events:
             keywords["most_events"] = self.most_events
-        return self._in_order(self.likelihood(eta, y, present, **keywords), extras)
+        return self._in_order(self.likelihood(eta, y, present, **keywords), ancillary)
 
     @cached_property
     def contrasts(self) -> np.ndarray:
@@ -137,8 +137,8 @@ class Family:
 def _contrasts(family: Family) -> np.ndarray:
     def margins(z: Array, y: Array) -> Array:
         assert family.likelihood.margins is not None
-        extras = family.parameters(z[family.n_predictors :])
-        return family.likelihood.margins(z[: family.n_predictors], y, **extras)
+        ancillary = family.parameters(z[family.n_predictors :])
+        return family.likelihood.margins(z[: family.n_predictors], y, **ancillary)
 
     jacobians = jax.jit(jax.vmap(jax.jacfwd(margins), (None, 0)))
     with jax.enable_x64():

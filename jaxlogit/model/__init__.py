@@ -1,1 +1,1 @@
-"""The fitted model, and the steps from a table to it."""
+"""The fitted model that users hold, and the steps that build it."""

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from jaxlogit.core.devices import on_accelerator, to_host
-from jaxlogit.errors import InputError
-from jaxlogit.tables.encoder import MATRIX
-from jaxlogit.tables.frames import to_column
+from jaxlogit.design.encoder import MATRIX, Encoder, MatrixEncoder
+from jaxlogit.errors import InputError, listing
+from jaxlogit.reading.frames import table_from_frame, to_column
+from jaxlogit.settings import Settings
 from jaxlogit.tables.table import Needs, Table
 
 OUTCOME = "y"
@@ -85,3 +86,19 @@ def table_from_arrays(X: Any, vectors: Mapping[str, Any], n_columns: int | None 
         )
     columns = {name: _as_vector(values, name, n_rows) for name, values in vectors.items()}
     return Table({MATRIX: matrix, **columns}, n_rows, "the arrays")
+
+
+def table_to_score(
+    encoder: Encoder, settings: Settings, rows: Any, needs: Needs, vectors: dict[str, Any]
+) -> Table:
+    """Return a frame, or a matrix and further values for its rows, as a model reads it."""
+    if not isinstance(encoder, MatrixEncoder):
+        if vectors:
+            raise InputError(f"give {listing(vectors)} as columns of the frame, not apart.")
+        return table_from_frame(rows, needs, settings.data.missing)
+    if absent := needs.names.keys() - vectors.keys():
+        raise InputError(f"this model needs {listing(sorted(absent))} for each row, as keywords.")
+    names = encoder.names[1:]
+    if isinstance(rows, pd.DataFrame) and set(names) <= set(map(str, rows.columns)):
+        rows = rows.rename(columns=str)[names]
+    return table_from_arrays(rows, vectors, len(names))

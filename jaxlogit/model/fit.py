@@ -1,93 +1,30 @@
 """The steps from tables to a fitted model."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import chain
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from jaxlogit import hosts
-from jaxlogit.errors import InputError, counted
-from jaxlogit.model.fit_notes import amended, fit_notes, path_tables
-from jaxlogit.model.fitted import Model
-from jaxlogit.model.groups import with_whole_groups
-from jaxlogit.model.inference import Inference, check_inference, infer
-from jaxlogit.model.notes import (
+from jaxlogit.design.encoder import Encoder, FormulaEncoder
+from jaxlogit.design.recipe import Dropped
+from jaxlogit.inference.fit_notes import amended, fit_notes, path_tables
+from jaxlogit.inference.infer import Inference, infer
+from jaxlogit.inference.notes import (
     LevelTable,
     aliasing_notes,
     dropped_notes,
     separated_levels,
     separation_note,
 )
-from jaxlogit.model.results import Estimates
-from jaxlogit.model.scoring import Scorer
-from jaxlogit.model.solution import Solution, check_solver, solve
-from jaxlogit.model.statistics import fit_statistics
-from jaxlogit.model.threshold import choose_threshold
-from jaxlogit.model.training import Training, learn_training
+from jaxlogit.inference.statistics import fit_statistics
+from jaxlogit.model.model import Model
+from jaxlogit.records import Estimates
+from jaxlogit.scoring.scorer import Scorer
 from jaxlogit.solvers.blas import FASTER_ON_ONE_THREAD, one_thread
-from jaxlogit.tables.encoder import Encoder, FormulaEncoder
-from jaxlogit.tables.recipe import Dropped, Recipe
-from jaxlogit.tables.table import Table
-from jaxlogit.threads import parallel_map
-
-
-@dataclass(frozen=True, eq=False)
-class Prepared:
-    """The usable rows of a source, in batches that are not empty, and why the others were dropped."""
-
-    recipe: Recipe
-    batches: Sequence[Table]
-    dropped: Dropped = field(default_factory=Dropped)
-    matrix_columns: Sequence[str] | None = None
-    """The names of the columns, where the predictors are one matrix."""
-    store: Callable[[], Any] = list
-    """Makes a sequence for batches: a list, or one that keeps them on disk."""
-
-
-def prepare(
-    recipe: Recipe,
-    tables: Iterable[Table],
-    matrix_columns: Sequence[str] | None = None,
-    store: Callable[[], Any] = list,
-) -> Prepared:
-    """Filter `tables` and drop their incomplete rows."""
-    check_inference(recipe.settings)
-    check_solver(recipe.settings)
-    tables = iter(tables)
-    first = next(tables)
-    recipe, dropped, batches = recipe.for_table(first), Dropped(), store()
-
-    def usable(table: Table) -> tuple[Table, Dropped]:
-        counts = Dropped()
-        return recipe.usable_rows(table, counts), counts
-
-    parts: Iterable[Table] = chain([first], tables)
-    if matrix_columns is None:  # a matrix stays whole, so that the engine can read it where it lies
-        parts = chain.from_iterable(table.slices() for table in parts)
-    for rows, counts in parallel_map(usable, parts, ahead=0 if store is list else 1):
-        dropped.merge(counts)
-        if len(rows):
-            batches.append(rows)
-    if not batches:
-        raise no_rows_error(first.source, dropped)
-    dropped = hosts.merged(dropped)
-    if "group" in recipe.roles:
-        batches = with_whole_groups(recipe, batches, store)
-    return Prepared(recipe, batches, dropped, matrix_columns, store)
-
-
-def no_rows_error(source: str, dropped: Dropped) -> InputError:
-    causes = [f"{count:,} miss {name!r}" for name, count in dropped.by_column.most_common(3)]
-    causes += [f"{dropped.filtered:,} fail `data.filter`"] if dropped.filtered else []
-    causes += [f"{dropped.zero_weight:,} have no weight"] if dropped.zero_weight else []
-    if not causes:
-        return InputError(f"{source} has no rows. Check that it is the right one.")
-    return InputError(
-        f"none of the {counted(dropped.n_read, 'row')} of {source} is usable: {'; '.join(causes)}. "
-        "Correct the filter, or leave out the columns that are empty."
-    )
+from jaxlogit.training.prepared import Prepared
+from jaxlogit.training.solution import Solution, solve
+from jaxlogit.training.training import Training, learn_training
+from jaxlogit.validation.threshold import choose_threshold
 
 
 def fit_prepared(prepared: Prepared, warm: Model | None = None) -> Model:
@@ -170,7 +107,7 @@ def _estimates(solution: Solution, inference: Inference) -> Estimates:
     spread, undefined = inference.covariance, status[entries] != "ok"
     covariance = root = None
     if spread:
-        if solution.problem.is_collinear and spread.delicate:
+        if solution.problem.is_collinear and spread.ill_conditioned:
             root = spread.root[entries]
         covariance = spread.matrix
         covariance = (

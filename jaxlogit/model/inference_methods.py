@@ -8,20 +8,20 @@ import numpy as np
 import pandas as pd
 
 from jaxlogit.errors import InputError
-from jaxlogit.model.contrasts import Coefficients, Contrast, coefficient_names
-from jaxlogit.model.diagnostics import row_diagnostics, variance_inflation
-from jaxlogit.model.effects import Effects, require_row_probabilities, whole_covariance
-from jaxlogit.model.inference import check_tests
-from jaxlogit.model.nested import nested_test
-from jaxlogit.model.prediction_intervals import probability_intervals
-from jaxlogit.model.solution import Solution
+from jaxlogit.inference.covariance.estimators import estimate_covariance
+from jaxlogit.inference.covariance.matrix import Covariance
+from jaxlogit.inference.diagnostics import row_diagnostics, variance_inflation
+from jaxlogit.inference.effects.prediction_intervals import probability_intervals
+from jaxlogit.inference.effects.tables import Effects, require_row_probabilities, whole_covariance
+from jaxlogit.inference.effects.variables import find_variables, variable_names
+from jaxlogit.inference.hypotheses.contrasts import Coefficients, Contrast, coefficient_names
+from jaxlogit.inference.hypotheses.nested import nested_test
+from jaxlogit.inference.hypotheses.term_tests import term_tests
+from jaxlogit.inference.hypotheses.wald import HypothesisTest
+from jaxlogit.inference.infer import check_tests
 from jaxlogit.model.state import ModelState
-from jaxlogit.model.term_tests import term_tests
-from jaxlogit.model.uncertainty import uncertainty_of
-from jaxlogit.model.variables import find_variables, variable_names
-from jaxlogit.stats.hypotheses import HypothesisTest
-from jaxlogit.stats.spread import Spread
 from jaxlogit.tables.table import Table
+from jaxlogit.training.solution import Solution
 
 
 class InferenceMethods(ModelState):
@@ -146,9 +146,9 @@ class InferenceMethods(ModelState):
         )
 
     @cached_property
-    def _spread(self) -> Spread | None:
+    def _spread(self) -> Covariance | None:
         return whole_covariance(self.estimates, len(self.scorer.estimates))
 
-    def _whole_covariance(self, solution: Solution) -> Spread | None:
+    def _whole_covariance(self, solution: Solution) -> Covariance | None:
         """Return the covariance with its separated entries, which a model does not keep."""
-        return uncertainty_of(solution).covariance if solution.optimum.limit else self._spread
+        return estimate_covariance(solution).covariance if solution.optimum.limit else self._spread

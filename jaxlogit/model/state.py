@@ -3,18 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-import pandas as pd
-
-from jaxlogit.errors import InputError, listing
-from jaxlogit.model.arrays import table_from_arrays
-from jaxlogit.model.results import Columns, Estimates, Note, Statistics
-from jaxlogit.model.scoring import Scorer
-from jaxlogit.model.solution import Solution, solve
-from jaxlogit.model.training import Training
+from jaxlogit.errors import InputError
+from jaxlogit.model.arrays import table_to_score
+from jaxlogit.records import Estimates, Note, ResultTable, Statistics
+from jaxlogit.scoring.scorer import Scorer
 from jaxlogit.settings import Settings
-from jaxlogit.tables.encoder import MatrixEncoder
-from jaxlogit.tables.frames import table_from_frame
 from jaxlogit.tables.table import Needs, Table
+from jaxlogit.training.solution import Solution, solve
+from jaxlogit.training.training import Training
 
 
 @dataclass(eq=False, repr=False)
@@ -24,7 +20,7 @@ class ModelState:
     statistics: Statistics
     notes: list[Note]
     """What the reader has to know: dropped rows, separation, aliased columns."""
-    tables: dict[str, Columns] = field(default_factory=dict)
+    tables: dict[str, ResultTable] = field(default_factory=dict)
     """Further results that were computed with the fit, such as `trace` and `effects`."""
     training: Training | None = None
     """Refers to the caller's rows, and holds no copy of them. A loaded model has none."""
@@ -35,19 +31,7 @@ class ModelState:
 
     def table_of(self, rows: Any, needs: Needs, vectors: dict[str, Any]) -> Table:
         """Return a frame, or a matrix and further values for its rows, as the scorer reads it."""
-        encoder = self.scorer.encoder
-        if not isinstance(encoder, MatrixEncoder):
-            if vectors:
-                raise InputError(f"give {listing(vectors)} as columns of the frame, not apart.")
-            return table_from_frame(rows, needs, self.settings.data.missing)
-        if absent := needs.names.keys() - vectors.keys():
-            raise InputError(
-                f"this model needs {listing(sorted(absent))} for each row, as keywords."
-            )
-        names = encoder.names[1:]
-        if isinstance(rows, pd.DataFrame) and set(names) <= set(map(str, rows.columns)):
-            rows = rows.rename(columns=str)[names]
-        return table_from_arrays(rows, vectors, len(names))
+        return table_to_score(self.scorer.encoder, self.settings, rows, needs, vectors)
 
     def solution(self) -> Solution:
         """Pack the training rows again, for a result that was not computed with the fit."""

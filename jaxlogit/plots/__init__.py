@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxlogit.errors import InputError
-from jaxlogit.model.evaluation import curves, evaluate_batches
-from jaxlogit.model.fitted import Model
+from jaxlogit.metrics.evaluation import curves, evaluate_batches
+from jaxlogit.model.model import Model
 from jaxlogit.plots import effect_charts, fit_charts, metric_charts, row_charts
 from jaxlogit.plots.chart import Chart
 from jaxlogit.tables.table import Table

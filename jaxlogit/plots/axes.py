@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
+from jaxlogit.arrays import Array
+from jaxlogit.display.text import count
 from jaxlogit.errors import printable
-from jaxlogit.model.text import count
 from jaxlogit.plots.chart import Chart, Series, log_ticks, shortened
-from jaxlogit.tables.table import Array
 
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 _LOOKS: dict[str, dict[str, Any]] = {

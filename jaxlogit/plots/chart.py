@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
+from jaxlogit.arrays import Array
 from jaxlogit.errors import printable
-from jaxlogit.tables.table import Array
 
 # After Okabe and Ito, whose colours stay apart under the common kinds of colour blindness.
 COLOURS = ("#0b69a3", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5e3c99", "#222222")

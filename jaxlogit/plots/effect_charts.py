@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from jaxlogit.model.effects import Effects
-from jaxlogit.model.fitted import Model
+from jaxlogit.inference.effects.tables import Effects
+from jaxlogit.model.model import Model
 from jaxlogit.plots.chart import COLOURS, N_PICKED, Axis, Chart, Series, class_looks
 from jaxlogit.plots.row_charts import sample_rows
 

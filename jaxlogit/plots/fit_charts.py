@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from jaxlogit.display.summary import strongest
 from jaxlogit.errors import counted
 from jaxlogit.model.state import ModelState
-from jaxlogit.model.summary import strongest
 from jaxlogit.plots.chart import COLOURS, GREY, Axis, Chart, Series, guide
 
 # Beyond this log odds ratio, one term in tiny units would flatten all the others.

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pandas as pd
 
-from jaxlogit.model.metric_tables import part_name
-from jaxlogit.model.results import Columns
+from jaxlogit.display.metric_tables import part_name
 from jaxlogit.plots.chart import (
     COLOURS,
     GREY,
@@ -18,8 +17,9 @@ from jaxlogit.plots.chart import (
     class_looks,
     guide,
 )
+from jaxlogit.records import ResultTable
 
-Tables = Mapping[str, Columns]
+Tables = Mapping[str, ResultTable]
 
 _UNIT = (0.0, 1.0)
 _MOST_CLASSES = 40

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import expit, logit
 
-from jaxlogit.model.scoring import Scorer
+from jaxlogit.arrays import Array
 from jaxlogit.plots.chart import COLOURS, GREY, Axis, Chart, Series
 from jaxlogit.plots.metric_charts import Tables, curves_in
+from jaxlogit.scoring.scorer import Scorer
 from jaxlogit.tables.evaluate import Scope
-from jaxlogit.tables.table import Array, Table
+from jaxlogit.tables.table import Table
 
 MOST_DOTS = 1000
 _MOST_BATCHES = 8

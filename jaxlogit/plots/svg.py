@@ -6,10 +6,10 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
 
+from jaxlogit.arrays import Array
+from jaxlogit.display.text import columns_taken
 from jaxlogit.errors import printable
-from jaxlogit.model.text import columns_taken
 from jaxlogit.plots.chart import Axis, Chart, Series, linear_ticks, log_ticks, shortened
-from jaxlogit.tables.table import Array
 
 _HEIGHT, _ROW_HEIGHT, _LETTER_WIDTH = 230, 18, 6.2
 _TOP, _RIGHT, _BOTTOM = 6, 16, 42

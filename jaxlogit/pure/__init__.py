@@ -85,8 +85,8 @@ class _Model(NamedTuple):
         )
 
     def feasible(self, theta: Array) -> Array:
-        extras, (low, high) = theta[len(theta) - self.family.n_extras :], self.family.limits
-        return jnp.all((extras >= low) & (extras <= high))
+        ancillary, (low, high) = theta[len(theta) - self.family.n_ancillary :], self.family.limits
+        return jnp.all((ancillary >= low) & (ancillary <= high))
 
 
 def _solve(matrix: Array, right: Array) -> Array:
@@ -256,12 +256,12 @@ def fit(
         slopes = matrix[:, 1:] / scale
         shift = jnp.sum(slopes * centre, axis=1)
         if family.cutpoints:  # they are compared with the predictor, so they move the other way
-            shift = shift.at[k + np.arange(family.n_extras)[family.cutpoints]].set(-shift[0])
+            shift = shift.at[k + np.arange(family.n_ancillary)[family.cutpoints]].set(-shift[0])
         return jnp.column_stack([matrix[:, 0] - shift, slopes]).reshape(-1)[model.free]
 
     estimates, change = to_user(theta), jax.jacfwd(to_user)(theta)
     value, _, hessian = model.derivatives(theta, data)
-    n_coefficients = len(theta) - family.n_extras
+    n_coefficients = len(theta) - family.n_ancillary
     return Fit(
         estimates[:n_coefficients].reshape((k, -1) if k > 1 else -1),
         family.parameters(estimates[n_coefficients:]),

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from jaxlogit import progress
+from jaxlogit.arrays import Array
 from jaxlogit.core.kernels import Order
 from jaxlogit.core.objective import Objective, Point
 from jaxlogit.solvers.blas import one_thread
-from jaxlogit.solvers.kinks import Kinks
 from jaxlogit.solvers.optimisers import Updater
+from jaxlogit.solvers.proximal import Regulariser
 from jaxlogit.solvers.result import Iteration, Result, Status
 from jaxlogit.solvers.scaling import Scaling
-from jaxlogit.tables.table import Array
 
 MAX_ITERATIONS = 10_000
 MAX_EPOCHS = 1_000
@@ -35,7 +35,7 @@ class _Walker:
 
     objective: Objective
     scaling: Scaling
-    kinks: Kinks
+    regulariser: Regulariser
     weight: float
     theta: Array
     position: Array
@@ -50,11 +50,11 @@ class _Walker:
     def evaluate(self, position: Array) -> tuple[float, Array]:
         theta = self.moved(position - self.position)
         point = self.objective(theta, Order.GRADIENT)
-        value = (point.value + self.kinks.value(theta)) / self.weight
-        return value, self.even(self.kinks.face(theta, point.gradient)[0])
+        value = (point.value + self.regulariser.value(theta)) / self.weight
+        return value, self.even(self.regulariser.projected_subgradient(theta, point.gradient)[0])
 
     def step(self, updater: Updater, value: float, gradient: Array) -> None:
-        slope, low, high = self.kinks.face(self.theta, gradient)
+        slope, low, high = self.regulariser.projected_subgradient(self.theta, gradient)
         update = self.stride * updater(self.position, value / self.weight, self.even(slope))
         self.theta, self.position = np.clip(self.moved(update), low, high), self.position + update
 
@@ -80,35 +80,35 @@ def descend(
     objective: Objective,
     theta: Array,
     scaling: Scaling,
-    kinks: Kinks,
+    regulariser: Regulariser,
     optimiser: Any,
     *,
     name: str,
     weight: float,
-    enough: float,
+    decrement_tolerance: float,
     max_iterations: int | None = None,
     minibatches: Minibatches | None = None,
 ) -> Result:
-    """Stop once the value can fall by only about `enough`. `weight` is the rows' total.
+    """Stop once the value can fall by only about `decrement_tolerance`. `weight` is the rows' total.
 
     With `minibatches` an iteration is an epoch.
     """
     # Some optimisers take steps in proportion to their position, and would never leave 0.
-    walker = _Walker(objective, scaling, kinks, weight, theta, np.full(len(theta), 0.5))
+    walker = _Walker(objective, scaling, regulariser, weight, theta, np.full(len(theta), 0.5))
     updater, trace, idle = Updater(optimiser, walker.evaluate), list[Iteration](), 0
     point = objective(theta, Order.GRADIENT)
     if not np.isfinite(point.value):
         return Result(Status.UNDEFINED, theta, point, np.zeros_like(theta), trace)
-    value = first = point.value + kinks.value(theta)
+    value = first = point.value + regulariser.value(theta)
     best = (value, point, walker.theta, walker.position)
     while True:
-        slope = kinks.face(walker.theta, point.gradient)[0]
+        slope = regulariser.projected_subgradient(walker.theta, point.gradient)[0]
         left = -scaling.solve(slope)
         size = float(np.abs(left).max(initial=0.0))
         trace.append(Iteration(value, size, name))
         progress.report(f"{name} iteration {len(trace)}, about {size:.0e} to go")
         status = None
-        if -slope @ left <= enough:
+        if -slope @ left <= decrement_tolerance:
             status = Status.CONVERGED
         elif len(trace) > (max_iterations or (MAX_EPOCHS if minibatches else MAX_ITERATIONS)):
             status = Status.OUT_OF_ITERATIONS
@@ -123,7 +123,7 @@ def descend(
                 walker.step(updater, value, point.gradient)
                 idle += 1
             point = objective(walker.theta, Order.GRADIENT)
-            value = point.value + kinks.value(walker.theta)
+            value = point.value + regulariser.value(walker.theta)
         lost = not value < first + weight
         if value < best[0]:
             best, idle = (value, point, walker.theta, walker.position), 0

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from jaxlogit.tables.table import Array
+from jaxlogit.arrays import Array
 
 _SMALLEST_SIZE = 1000
 
 
 @dataclass(frozen=True, eq=False)
-class Elimination:
-    """A Cholesky factor that takes the entries `apart` first, so that only the `rest` fill in."""
+class BorderedCurvature:
+    """A Cholesky factor that takes `diagonal_block` first, so that only the `rest` fill in."""
 
-    apart: Array
+    diagonal_block: Array
     rest: Array
     diagonal: Array
     """Of the entries apart, no two of which meet."""
@@ -24,42 +24,48 @@ class Elimination:
     """The factor of the Schur complement."""
 
     @classmethod
-    def of(cls, matrix: Array, smallest_pivot: float) -> "Elimination | None":
+    def of(cls, matrix: Array, smallest_pivot: float) -> "BorderedCurvature | None":
         """Return None if it would not pay, or a pivot is under that share of its diagonal entry."""
         if len(matrix) < _SMALLEST_SIZE or (chosen := _never_meeting(matrix)) is None:
             return None
-        apart, rest, diagonal = np.flatnonzero(chosen), np.flatnonzero(~chosen), matrix.diagonal()
+        diagonal_block, rest, diagonal = (
+            np.flatnonzero(chosen),
+            np.flatnonzero(~chosen),
+            matrix.diagonal(),
+        )
         if not len(rest) or not (diagonal > 0).all():
             return None
         rows = matrix[rest]
-        ratios = rows[:, apart] / diagonal[apart]
-        lower, failed = lapack.dpotrf(rows[:, rest] - ratios @ rows[:, apart].T, lower=True)
+        ratios = rows[:, diagonal_block] / diagonal[diagonal_block]
+        lower, failed = lapack.dpotrf(
+            rows[:, rest] - ratios @ rows[:, diagonal_block].T, lower=True
+        )
         if failed or not (lower.diagonal() ** 2 > smallest_pivot * diagonal[rest]).all():
             return None
-        return cls(apart, rest, diagonal[apart], ratios, lower)
+        return cls(diagonal_block, rest, diagonal[diagonal_block], ratios, lower)
 
     def solve(self, right: Array) -> Array:
-        own, result = right[self.apart], np.empty(right.shape)
+        own, result = right[self.diagonal_block], np.empty(right.shape)
         others = lapack.dpotrs(self.lower, right[self.rest] - self.ratios @ own, lower=True)[0]
         result[self.rest] = others
-        result[self.apart] = (own.T / self.diagonal).T - self.ratios.T @ others
+        result[self.diagonal_block] = (own.T / self.diagonal).T - self.ratios.T @ others
         return result
 
     def _low_rank_root(self) -> Array:
         """Return R such that the inverse is R'R plus a diagonal for the entries apart."""
-        rows = np.zeros((len(self.rest), len(self.apart) + len(self.rest)))
-        rows[range(len(rows)), self.rest], rows[:, self.apart] = 1.0, -self.ratios
+        rows = np.zeros((len(self.rest), len(self.diagonal_block) + len(self.rest)))
+        rows[range(len(rows)), self.rest], rows[:, self.diagonal_block] = 1.0, -self.ratios
         return solve_triangular(self.lower, rows, lower=True, check_finite=False)
 
     def inverse(self) -> Array:
         root = self._low_rank_root()
         inverse = root.T @ root.copy()  # without the copy, NumPy mirrors a triangle slowly
-        inverse[self.apart, self.apart] += 1 / self.diagonal
+        inverse[self.diagonal_block, self.diagonal_block] += 1 / self.diagonal
         return inverse
 
     def inverse_diagonal(self) -> Array:
         diagonal = (self._low_rank_root() ** 2).sum(axis=0)
-        diagonal[self.apart] += 1 / self.diagonal
+        diagonal[self.diagonal_block] += 1 / self.diagonal
         return diagonal
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Generator, Iterable
 from itertools import islice
 from typing import Any, TypeVar
 
+from jaxlogit.arrays import Array
 from jaxlogit.core.objective import Point
-from jaxlogit.tables.table import Array
 
 T = TypeVar("T")
 Walk = Generator[Array, Point, T]

@@ -8,11 +8,11 @@ import math
 import numpy as np
 
 from jaxlogit import progress
+from jaxlogit.arrays import Array
 from jaxlogit.core.kernels import Order
 from jaxlogit.core.objective import Objective, Point
 from jaxlogit.solvers.result import Iteration, Result, Status
 from jaxlogit.solvers.steps import SmoothStepper, Stepper
-from jaxlogit.tables.table import Array
 
 MAX_ITERATIONS = 200
 # The errors come from the Hessian before the last step, so their relative error is at most about half
@@ -31,14 +31,14 @@ def newton(
     max_iterations: int | None = None,
     hessian: Array | None = None,
     stepper: Stepper | None = None,
-    finite: bool = False,
-    enough: float = 0.0,
+    optimum_exists: bool = False,
+    decrement_tolerance: float = 0.0,
     independence: float = 1.0,
 ) -> Result:
     """Minimise `objective` from `theta`.
 
-    `hessian` is an approximation to start with. `finite` says that an optimum is known to exist.
-    With `enough`, it stops once the value can fall by no more than about that, and certifies nothing.
+    `hessian` is an approximation to start with. `optimum_exists` says that is known.
+    With `decrement_tolerance`, it stops once the value can fall by about that, and certifies nothing.
     Steps may be longer where the columns' `independence` is small, since they then partly cancel.
     """
     cost = objective.hessian_cost
@@ -63,9 +63,10 @@ def newton(
                 continue  # float32 overflowed
             stepper.reset(hessian, keep_pairs=not objective.true_hessian)
         step = stepper.propose(theta, point.gradient)
-        value = point.value + stepper.kink(theta)
+        value = point.value + stepper.penalty_at(theta)
         decrement = float(
-            -(point.gradient @ step) + (stepper.kink(theta) - stepper.kink(theta + step))
+            -(point.gradient @ step)
+            + (stepper.penalty_at(theta) - stepper.penalty_at(theta + step))
         )
         size = float(np.abs(step).max())
         trace.append(Iteration(value, size))
@@ -74,26 +75,29 @@ def newton(
         gain = decrement / max(objective.unit, abs(value))
         # Where an optimum is nearly flat, rounding in the gradient can keep the steps from shrinking.
         stuck = (
-            finite and gain < 1e-15 and before is not None and decrement > 0.8 * before.decrement
+            optimum_exists
+            and gain < 1e-15
+            and before is not None
+            and decrement > 0.8 * before.decrement
         )
         level = gain <= 1e-20 or stuck
         # Near an optimum steps shrink fast. Along a direction of separation they do not.
         creeping = (
-            not finite
+            not optimum_exists
             and decrement < (0.3 if cost else 1e-2) * objective.unit
             and before is not None
             and size > 0.5 * before.size
             and size > 10 * tolerance
         )
         status = None
-        if enough and decrement < enough:
+        if decrement_tolerance and decrement < decrement_tolerance:
             status = Status.CONVERGED
         elif order == Order.EXACT and (size <= tolerance or level):
             # A Newton step that moves no row's predictor by as much as 1 proves a finite optimum
             # of a logit. Thinner tails take shorter steps, though never as short as a tolerance.
             moved = np.inf if point.reach is None else np.abs(step) @ point.reach
-            certain = finite or moved < (0.25 if size <= tolerance else 1e-4)
-            if stepper.singular and not finite:
+            certain = optimum_exists or moved < (0.25 if size <= tolerance else 1e-4)
+            if stepper.singular and not optimum_exists:
                 status = Status.DIVERGING
             elif certain:
                 status = Status.CONVERGED
@@ -112,7 +116,7 @@ def newton(
         if not cost or creeping or level or (order == Order.ROUGH and stepper.singular):
             next_order = Order.EXACT
         else:
-            next_order = pace.next_order(before, cost, tolerance, enough)
+            next_order = pace.next_order(before, cost, tolerance, decrement_tolerance)
         searched = line_search(
             objective, stepper, theta, value, step, decrement, next_order, independence
         )
@@ -128,7 +132,7 @@ def newton(
 
 def _after(point: Point, step: Array, decrement: float, stepper: Stepper, theta: Array) -> Point:
     """Return `point` with the value that the quadratic model gives it after the last step."""
-    kinked = stepper.kink(theta + step) - stepper.kink(theta)
+    kinked = stepper.penalty_at(theta + step) - stepper.penalty_at(theta)
     return point._replace(value=point.value - decrement / 2 - kinked)
 
 
@@ -139,7 +143,7 @@ class _Pace:
         self.size, self.decrement, self.fresh = size, max(decrement, 1e-300), fresh
 
     def next_order(
-        self, before: "_Pace | None", cost: float, tolerance: float, enough: float
+        self, before: "_Pace | None", cost: float, tolerance: float, decrement_tolerance: float
     ) -> Order:
         if self.fresh:  # Newton's error is about the square of its step
             rate = min(0.5, max(0.25 * self.size, 1e-5))
@@ -149,12 +153,16 @@ class _Pace:
             rate = max(math.sqrt(self.decrement / before.decrement), self.size / before.size)
             rate = min(0.99, max(rate * (2 if before.fresh else 1), 1e-6))
         # A guess that falls short costs a second exact Hessian, so a dearer one gets more margin.
-        if not enough and self.size * rate * min(3.0, 1 + cost / 4) <= tolerance:
+        if not decrement_tolerance and self.size * rate * min(3.0, 1 + cost / 4) <= tolerance:
             return Order.EXACT
-        left = math.sqrt(enough / self.decrement) if enough else tolerance / self.size
+        left = (
+            math.sqrt(decrement_tolerance / self.decrement)
+            if decrement_tolerance
+            else tolerance / self.size
+        )
         if self.fresh:
             return Order.ROUGH if self.size > 0.5 and cost < 2 else Order.GRADIENT
-        passes_with_new_hessian = cost + (1.5 if enough else 3)
+        passes_with_new_hessian = cost + (1.5 if decrement_tolerance else 3)
         stale = before is not None and math.log(left) / math.log(rate) > passes_with_new_hessian
         return Order.ROUGH if stale else Order.GRADIENT
 
@@ -175,7 +183,7 @@ def line_search(
     fraction = min(1.0, allowed / max(np.abs(step).max(), 1e-300))
     for _ in range(50):
         point = objective(theta + fraction * step, order)
-        rise = point.value + stepper.kink(theta + fraction * step) - value
+        rise = point.value + stepper.penalty_at(theta + fraction * step) - value
         if rise <= -1e-4 * fraction * decrement + _ROUNDING * abs(value):
             return fraction * step, point, order if point.reach is None else Order.EXACT
         parabola = 0.5 * fraction * decrement / (rise + fraction * decrement)

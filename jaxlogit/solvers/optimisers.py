@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from jaxlogit.arrays import Array
 from jaxlogit.errors import InputError, suggest
 from jaxlogit.likelihoods.loading import blaming
-from jaxlogit.tables.table import Array
 
 _OPTIONS = "solver.options"
 # In even coordinates the curvature is about 1, and the optimum about 1 away.

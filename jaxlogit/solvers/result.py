@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+from jaxlogit.arrays import Array
 from jaxlogit.core.objective import Point
-from jaxlogit.tables.table import Array
 
 
 class Status(Enum):

@@ -5,10 +5,10 @@ from typing import Protocol
 import numpy as np
 from scipy.linalg import eigh, solve_triangular
 
+from jaxlogit.arrays import Array
 from jaxlogit.solvers.blas import one_thread
-from jaxlogit.solvers.kinks import Kinks
-from jaxlogit.solvers.steps import Factor
-from jaxlogit.tables.table import Array
+from jaxlogit.solvers.proximal import Regulariser
+from jaxlogit.solvers.steps import DenseCurvature
 
 # Keeps a direction that is flat at the start, and may not stay so, from getting enormous steps.
 _FLOOR = 1e-3
@@ -25,14 +25,14 @@ class Scaling:
     An entry with a kink is scaled apart from the others, so that it can be stopped on its own.
     """
 
-    def __init__(self, curvature: Array, kinks: Kinks) -> None:
+    def __init__(self, curvature: Array, regulariser: Regulariser) -> None:
         whole = curvature.ndim == 2
-        diagonal = np.abs(curvature.diagonal() if whole else curvature) + kinks.l2
+        diagonal = np.abs(curvature.diagonal() if whole else curvature) + regulariser.l2
         self.sizes = np.sqrt(np.where(diagonal > 0, diagonal, max(diagonal.max(), 1e-300)))
-        self.joint = np.flatnonzero(~kinks.sharp & (diagonal > 0) & whole)
+        self.joint = np.flatnonzero(~regulariser.nonsmooth & (diagonal > 0) & whole)
         if len(self.joint):
-            block = curvature[np.ix_(self.joint, self.joint)] + np.diag(kinks.l2[self.joint])
-            factor = Factor(block)
+            block = curvature[np.ix_(self.joint, self.joint)] + np.diag(regulariser.l2[self.joint])
+            factor = DenseCurvature(block)
             self.lower = np.tril(factor.lower)
             if factor.singular:
                 floor = np.diag(_FLOOR * diagonal[self.joint])

@@ -6,9 +6,9 @@ from typing import Protocol
 import numpy as np
 from scipy.linalg import lapack
 
+from jaxlogit.arrays import Array
 from jaxlogit.solvers.blas import FASTER_ON_ONE_THREAD, one_thread
-from jaxlogit.solvers.elimination import Elimination
-from jaxlogit.tables.table import Array
+from jaxlogit.solvers.elimination import BorderedCurvature
 
 # Below this share of its diagonal entry, a pivot is mostly rounding.
 _SMALLEST_PIVOT = 1e-13
@@ -32,11 +32,11 @@ class Stepper(Protocol):
     def propose(self, theta: Array, gradient: Array) -> Array:
         """Return the step to the model's minimum."""
 
-    def kink(self, theta: Array) -> float:
+    def penalty_at(self, theta: Array) -> float:
         """Return the part of the objective that is not smooth, which the stepper alone knows."""
 
 
-class Factor:
+class DenseCurvature:
     """A Cholesky factor, of the nearest positive definite matrix where the given one is not."""
 
     def __init__(self, hessian: Array) -> None:
@@ -71,9 +71,9 @@ class Factor:
         return inverse
 
 
-def factored(hessian: Array) -> Factor | Elimination:
+def curvature_of(hessian: Array) -> DenseCurvature | BorderedCurvature:
     """Return the quickest way to solve with `hessian`."""
-    return Elimination.of(hessian, _SMALLEST_PIVOT) or Factor(hessian)
+    return BorderedCurvature.of(hessian, _SMALLEST_PIVOT) or DenseCurvature(hessian)
 
 
 def corrected_solve(pairs: Sequence[Pair], solve: Callable[[Array], Array], right: Array) -> Array:
@@ -100,8 +100,8 @@ class SmoothStepper:
         self.singular = False
 
     def reset(self, hessian: Array, keep_pairs: bool = False) -> None:
-        self.factor = factored(hessian)
-        self.singular = isinstance(self.factor, Factor) and self.factor.singular
+        self.factor = curvature_of(hessian)
+        self.singular = isinstance(self.factor, DenseCurvature) and self.factor.singular
         self.pairs = self.pairs[-5:] if keep_pairs else []
 
     def learn(self, step: Array, gradient_change: Array) -> None:
@@ -119,5 +119,5 @@ class SmoothStepper:
         normals = self._solve(self.constraints.T)
         return step - normals @ np.linalg.solve(self.constraints @ normals, self.constraints @ step)
 
-    def kink(self, theta: Array) -> float:
+    def penalty_at(self, theta: Array) -> float:
         return 0.0

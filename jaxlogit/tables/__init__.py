@@ -1,1 +1,1 @@
-"""From a file or a frame to a design matrix. Nothing here imports JAX."""
+"""Columns, tables and batches of them, and expressions over their columns. Nothing here imports JAX."""

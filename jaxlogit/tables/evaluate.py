@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from jaxlogit.arrays import Array
 from jaxlogit.errors import InputError
 from jaxlogit.tables.expressions import ISO_DATE, Expression, constant_of
 from jaxlogit.tables.numerals import TRUTHS, read_numerals
-from jaxlogit.tables.table import Array, Column, Labels, Table, as_labels, is_missing
+from jaxlogit.tables.table import Column, Labels, Table, as_labels, is_missing
 
 _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxlogit.tables.table import Array
+from jaxlogit.arrays import Array
 
 FORMATS = {".": "1,234.5", ",": "1.234,5"}
 """Each decimal mark's name in `data.formats`."""

@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from jaxlogit.arrays import Array
 from jaxlogit.errors import InputError, suggest
 from jaxlogit.settings import label_of
-
-Array = NDArray[Any]
 
 # Work on a table goes by slices of this many rows, which bounds its temporary arrays.
 SLICE_ROWS = 2**18
@@ -26,8 +24,10 @@ class Labels:
     levels: Sequence[str]
     numbers: Array | None = None
     """The value of each level, where all of them spell numbers."""
+    categorical: bool = False
+    """The user made it a category, so it is one whatever it spells, with its levels in this order."""
     ordered: bool = False
-    """The user chose the levels' order (a Categorical), so this is a category in any case."""
+    """The user stated that the levels rise, as `ordered=True` does in pandas."""
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -55,7 +55,7 @@ def is_missing(column: Column) -> Array:
 
 def is_text(column: Column) -> bool:
     """Say whether a column can only be a category."""
-    return isinstance(column, Labels) and (column.ordered or column.numbers is None)
+    return isinstance(column, Labels) and (column.categorical or column.numbers is None)
 
 
 def as_labels(column: Column) -> Labels:

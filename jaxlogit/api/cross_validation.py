@@ -1,0 +1,95 @@
+"""Cross-validation from Python."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from jaxlogit import progress
+from jaxlogit.api.fitting import prepare_frame
+from jaxlogit.api.keywords import settings_from_keywords
+from jaxlogit.errors import InputError
+from jaxlogit.metrics.evaluation import curve_tables
+from jaxlogit.model.model import Model
+from jaxlogit.records import ResultTable
+from jaxlogit.validation.study import cross_validated, fold_table
+
+
+@dataclass(eq=False, repr=False)
+class CrossValidation:
+    """The results of `cross_validate`."""
+
+    model: Model
+    """The fit of all rows."""
+    metrics: dict[str, Any]
+    """Of all out-of-fold predictions together, as `cv` in `metrics.json`."""
+    tables: dict[str, ResultTable]
+    """The curves of those predictions: `roc`, `calibration` and `lift`."""
+    _frames: list[pd.DataFrame]
+
+    @cached_property
+    def folds(self) -> pd.DataFrame:
+        """Each fold's metrics."""
+        return pd.DataFrame(fold_table(self.metrics["folds"]))
+
+    @property
+    def mean(self) -> pd.Series:
+        """Each metric's mean over the folds."""
+        return pd.Series(self.metrics["mean"], name="mean")
+
+    @property
+    def std(self) -> pd.Series:
+        """Each metric's standard deviation over the folds."""
+        return pd.Series(self.metrics["std"], name="std")
+
+    @cached_property
+    def predictions(self) -> pd.DataFrame:
+        """The out-of-fold predictions. `row` counts the frame's rows from 1."""
+        frame = pd.concat(self._frames).drop(columns="split")
+        self._frames = []
+        return frame.sort_values(["repeat", "row"], ignore_index=True)
+
+    def __repr__(self) -> str:
+        table = pd.concat([self.mean, self.std], axis=1)
+        table.insert(0, "pooled", [self.metrics[name] for name in table.index])
+        head = f"{len(self.folds)} folds of {self.metrics['n_rows']:,} rows"
+        notes = (note.message for note in self.model.notes)
+        return "\n".join([head, table.to_string(float_format="{:.4f}".format), *notes])
+
+
+@progress.showing()
+def cross_validate(
+    formula: str,
+    frame: Any,
+    folds: int | None = None,
+    *,
+    repeats: int | None = None,
+    seed: int | None = None,
+    stratify: bool | None = None,
+    groups: str | None = None,
+    time: str | None = None,
+    **keywords: Any,
+) -> CrossValidation:
+    """Fit `formula` on each fold's training rows, and score its test rows.
+
+    Rows with one value of the column `groups` stay together. With `time`, a column of dates or
+    numbers, each fold trains on the rows before those that it tests. The other keywords are those
+    of `fit`, and `split` may give a config's `split:` section in place of these.
+    """
+    given = {"folds": folds, "repeats": repeats, "seed": seed, "stratify": stratify}
+    keys = {k: v for k, v in (given | {"group": groups, "column": time}).items() if v is not None}
+    split = {"kind": "kfold" if time is None else "time", **(keywords.pop("split", None) or {})}
+    if repeated := split.keys() & keys.keys():
+        raise InputError("this is given twice. Remove one.", f"split.{min(repeated)}")
+    if split["kind"] in ("holdout", "rule"):
+        raise InputError("cross-validation takes `kfold` or `time`.", "split.kind")
+    if keywords.get("group") is not None and keywords.get("likelihood") is None:
+        # Only a likelihood of matched sets takes `model.group`, so this one is the split's.
+        keys.setdefault("group", keywords.pop("group"))
+    settings = settings_from_keywords(formula, keywords, split=split | keys)
+    frames: list[pd.DataFrame] = []
+    model, (metrics, curves) = cross_validated(prepare_frame(settings, frame), frames.append)
+    return CrossValidation(
+        model, metrics | {"in_sample": False}, curve_tables({"cv": curves}), frames
+    )

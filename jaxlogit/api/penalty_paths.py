@@ -1,0 +1,69 @@
+"""A penalty's path on its own, with no cross-validation."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxlogit import progress
+from jaxlogit.api.arrays import on_arrays
+from jaxlogit.api.fitting import prepare_frame
+from jaxlogit.api.keywords import settings_from_keywords
+from jaxlogit.arrays import Array
+from jaxlogit.errors import ConvergenceError, InputError
+from jaxlogit.estimation.constraints import ConstrainedProblem
+from jaxlogit.training.prepared import Prepared
+from jaxlogit.training.solution import packed
+from jaxlogit.training.training import learn_training
+from jaxlogit.training.tuning import fit_path
+
+
+@progress.showing()
+def penalty_path(
+    terms: Any,
+    rows: Any,
+    *,
+    penalty: Any = "lasso",
+    strengths: Sequence[float] | None = None,
+    **keywords: Any,
+) -> pd.DataFrame:
+    """Return the estimates, a column each, at each strength of a penalty, the strongest first.
+
+    It takes a formula and a frame as `fit` does, or X and y as `fit_arrays` does.
+    """
+    penalty = {"kind": penalty} if isinstance(penalty, str) else dict(penalty)
+    unused = {"strength", "rule", "folds", *(() if strengths is None else ("steps", "min_ratio"))}
+    for key in unused & penalty.keys():
+        raise InputError("this does not apply to this path. Remove it.", f"model.penalty.{key}")
+    falling = None if strengths is None else -np.sort(-np.ravel(strengths).astype(float))
+    if falling is not None and not (len(falling) and (np.isfinite(falling) & (falling > 0)).all()):
+        raise InputError("give one or more numbers above 0.", "strengths")
+    keywords["penalty"], action = penalty | {"strength": "cv"}, partial(_path_frame, falling)
+    if isinstance(terms, str):
+        return action(prepare_frame(settings_from_keywords(terms, keywords), rows))
+    names, intercept = keywords.pop("names", None), keywords.pop("intercept", True)
+    return on_arrays(action, terms, rows, names, intercept, keywords)
+
+
+def _path_frame(strengths: Array | None, prepared: Prepared) -> pd.DataFrame:
+    recipe = prepared.recipe
+    if recipe.settings.solver.name not in ("auto", "newton"):
+        raise InputError("a path has a solver of its own. Remove this.", "solver.method")
+    training = learn_training(recipe, prepared.batches, prepared.matrix_columns, prepared.store)
+    problem, penalty = packed(training), recipe.settings.model.penalty
+    assert isinstance(problem, ConstrainedProblem) and penalty is not None
+    path, entries = fit_path(training, problem, strengths), training.entries
+    if len(path.strengths) < (penalty.steps if strengths is None else len(strengths)):
+        raise ConvergenceError(
+            f"the fit does not converge at strengths below {path.strengths[-1]:.3g}. End the path "
+            "there, with `min_ratio` or `strengths`.",
+            "model.penalty",
+        )
+    labels = pd.MultiIndex.from_arrays(training.labels, names=["class", "term"])[entries]
+    return pd.DataFrame(
+        path.estimates[:, entries].toarray(),
+        pd.Index(path.strengths, name="strength"),
+        labels if training.family.n_predictors > 1 else labels.droplevel("class"),
+    )

@@ -1,0 +1,296 @@
+"""Learns each factor's encoding from the training rows, and from no others."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from jaxlogit import hosts
+from jaxlogit.design.encodings import (
+    MISSING,
+    OTHER,
+    Category,
+    Encoding,
+    LevelCounts,
+    Numeric,
+    Spline,
+    Standardized,
+    bin_names,
+    binned,
+    find_level,
+)
+from jaxlogit.design.formula import Factor
+from jaxlogit.design.quantiles import Weighted, quantiles
+from jaxlogit.design.recipe import FORMULA, Recipe
+from jaxlogit.design.splits import OfRows
+from jaxlogit.design.supervised import SMOOTHING, CrossFitted, Supervisor
+from jaxlogit.design.training_column import TrainingColumn
+from jaxlogit.errors import InputError, listing
+from jaxlogit.settings import EncodingSettings
+from jaxlogit.tables.evaluate import Scope
+from jaxlogit.tables.streams import Mapped
+from jaxlogit.tables.table import Column, Table, is_missing
+from jaxlogit.threads import parallel_map
+
+MAX_LEVELS = 20_000
+_MOST_THIN_LEVELS = 200
+# Levels that are pooled, or that become one column, cost only their place in the saved model.
+MAX_DISTINCT = 2_000_000
+
+
+def _fill(sample: TrainingColumn, policy: str) -> float:
+    if sample.is_text():
+        raise sample.fault(
+            f"{sample.name!r} is a category, so a missing value cannot be filled with a number. "
+            "Make it a term of its own, with `missing: level`.",
+            "missing",
+        )
+    return sample.moments()[0] if policy == "mean" else float(sample.quantiles([0.5])[0])
+
+
+def _spline(sample: TrainingColumn, settings: EncodingSettings) -> list[float]:
+    """Return the knots. Quantiles that tie give one knot, and so fewer columns."""
+    parts = sample.numbers()
+    if settings.boundary:  # as in R, the quantiles are those of the values inside it
+        low, high = settings.boundary
+
+        def inside(part: Weighted) -> Weighted:
+            rows = (part[0] >= low) & (part[0] <= high)
+            return part[0][rows], None if part[1] is None else part[1][rows]
+
+        parts = Mapped(inside, parts)
+    ranges = [(values.min(), values.max()) for values, _ in parts if len(values)]
+    ranges = [limits for share in hosts.gathered(ranges) for limits in share]
+    if not ranges or np.min(ranges) == np.max(ranges):
+        raise sample.fault(f"{sample.name!r} has too few distinct training values for a spline.")
+    low, high = settings.boundary or (float(np.min(ranges)), float(np.max(ranges)))
+    if settings.knots is None:
+        shares = np.linspace(0, 1, (settings.df or 4) + 1)[1:-1]
+        inner = np.unique(quantiles(parts, shares, sample.repeated))
+        return [low, *inner[(inner > low) & (inner < high)].tolist(), high]
+    if any(not low < knot < high for knot in settings.knots):
+        raise sample.fault(
+            f"each knot must lie between {low:g} and {high:g}. Move it, or set `boundary`.", "knots"
+        )
+    return [low, *settings.knots, high]
+
+
+def _quantile_edges(sample: TrainingColumn, n_bins: int) -> list[float]:
+    """Return cuts at quantiles, less those that would leave a bin empty."""
+    edges = np.unique(sample.quantiles(np.linspace(0, 1, n_bins + 1)[1:-1]))
+    counts = sum(
+        np.bincount(np.searchsorted(edges, values), minlength=len(edges) + 1)
+        for values, _ in sample.numbers()
+    )
+    edges = edges[np.flatnonzero(hosts.summed(counts))[:-1]]
+    if len(edges):
+        return edges.tolist()
+    # Nearly all rows have the top value, as in a rare 0/1 column. The rest still get a bin.
+    top = sample.quantiles([1.0])[0]
+    below = max(values[values < top].max(initial=-np.inf) for values, _ in sample.numbers())
+    below = max(hosts.gathered(below))
+    return [float(below)] if np.isfinite(below) else []
+
+
+def _count_levels(
+    sample: TrainingColumn, edges: list[float] | None, keeps_missing: bool, most: int
+) -> tuple[LevelCounts, float]:
+    """Return the levels, and the weight of the rows that miss one."""
+    names = bin_names(edges) if edges is not None else []
+
+    def of_batch(batch: Table) -> tuple[LevelCounts, float]:
+        scope, counts, missing_weight = Scope(batch), LevelCounts(), 0.0
+        column: Column
+        if edges is None:
+            column = scope.column(sample.expression)
+        else:
+            column = binned(scope.numbers(sample.expression), edges, names)
+        weights = sample.weights(scope)
+        if keeps_missing and (missing := is_missing(column)).any():
+            missing_weight = float(missing.sum() if weights is None else weights[missing].sum())
+            column, weights = column[~missing], None if weights is None else weights[~missing]
+        counts.add(column, weights)
+        return counts, missing_weight
+
+    counts, missing_weight = LevelCounts(), 0.0
+    for part, weight in parallel_map(of_batch, sample.batches):
+        counts.merge(part)
+        missing_weight += weight
+        if len(counts.rows) > most:
+            raise _too_many(sample.name, list(counts.rows), most)
+    return hosts.merged(counts), hosts.summed(missing_weight)
+
+
+def _too_many(name: str, levels: list[str], most: int) -> InputError:
+    return InputError(
+        f"{name!r} has over {most:,} levels ({listing(levels, 3)}). If it identifies rows, take it "
+        "out of the formula. Otherwise give it `min_count` or `kind: target` under `encodings`.",
+        FORMULA,
+    )
+
+
+def _refuse_identifier(name: str, levels: list[str], n_rows: int) -> None:
+    """With under two rows a level, most levels are separated, and the fit says nothing."""
+    if len(levels) > max(_MOST_THIN_LEVELS, n_rows / 2):
+        raise InputError(
+            f"{name!r} has {len(levels):,} levels in {n_rows:,} rows ({listing(levels, 3)}). If it "
+            "identifies rows, take it out of the formula. Otherwise give it `min_count` or "
+            "`kind: target` under `encodings`, or add a ridge penalty.",
+            FORMULA,
+        )
+
+
+def learn_category(
+    sample: TrainingColumn, settings: EncodingSettings, cut: bool, fills: dict[str, float]
+) -> Category:
+    """Learn the levels of a category, or with `cut` the bins of a number."""
+    edges = (settings.edges or _quantile_edges(sample, settings.bins or 10)) if cut else None
+    keeps_missing, supervised = (
+        settings.missing in ("level", "indicator"),
+        settings.kind in SMOOTHING,
+    )
+    most = MAX_DISTINCT if settings.min_count or supervised else MAX_LEVELS
+    counts, missing_weight = _count_levels(sample, edges, keeps_missing, most)
+    seen, numbers = counts.sorted()
+    sizes = counts.weights if sample.repeated else counts.rows
+    pooled = (
+        [level for level in seen if sizes[level] < settings.min_count] if settings.min_count else []
+    )
+    if pooled and OTHER in seen and OTHER not in pooled:
+        pooled.append(OTHER)
+    if keeps_missing and MISSING in seen:
+        raise sample.fault(
+            f"{sample.name!r} has a level {MISSING!r} of its own. List it under `data.missing`."
+        )
+    rare = set(pooled)
+    weights: dict[str, float] = {
+        level: counts.weights[level] for level in seen if level not in rare
+    }
+    if len(weights) > MAX_LEVELS and not supervised:
+        raise _too_many(sample.name, seen, MAX_LEVELS)
+    if not (supervised or sample.recipe.settings.model.shrunk):
+        _refuse_identifier(sample.name, list(weights), counts.rows.total())
+    values = [counts.numbers[level] for level in (*weights, *pooled)] if numbers else None
+    weights |= {OTHER: sum(counts.weights[level] for level in pooled)} if pooled else {}
+    weights |= {MISSING: missing_weight} if missing_weight else {}
+    return Category(
+        kind="onehot" if settings.kind == "onehot" else "dummy",
+        levels=list(weights),
+        pooled=pooled,
+        values=values,
+        edges=edges,
+        keeps_missing=keeps_missing,
+        reference=_reference(sample, settings.reference, list(weights), counts, rare),
+        weights=list(weights.values()),
+        unseen=settings.unseen,
+        fills=fills,
+    )
+
+
+def _reference(
+    sample: TrainingColumn,
+    wanted: str | None,
+    levels: list[str],
+    counts: LevelCounts,
+    rare: set[str],
+) -> int:
+    if wanted is None:
+        return 0
+    if wanted in rare and wanted != OTHER:
+        raise sample.fault(
+            f"{wanted!r} has fewer rows than `min_count`, so it is pooled. Choose another level.",
+            "reference",
+        )
+    numbers = [counts.numbers.get(level, np.nan) for level in levels]
+    return find_level(wanted, levels, numbers, f"encodings.{sample.name}.reference")
+
+
+def _by_level(sample: TrainingColumn, factor: Factor, settings: EncodingSettings) -> bool:
+    """Say whether each distinct value of a factor is a level."""
+    if not (factor.categorical or settings.categorical or sample.is_text()):
+        return False
+    if settings.binned or settings.kind in ("standardize", "spline"):
+        raise sample.fault(
+            f"this encoding needs numbers, and {factor.name!r} is a category. Choose another."
+        )
+    if settings.missing in ("mean", "median"):
+        raise sample.fault(
+            f"{factor.name!r} is a category, which has no {settings.missing}. Use `level`.",
+            "missing",
+        )
+    return True
+
+
+def _learn_number(
+    sample: TrainingColumn, settings: EncodingSettings, fills: dict[str, float]
+) -> Encoding:
+    if settings.missing == "level":
+        raise sample.fault(
+            f"{sample.name!r} is a number, which has no levels. Use `missing: indicator`, or "
+            "`kind: bins`.",
+            "missing",
+        )
+    if settings.unseen:
+        raise sample.fault(
+            f"{sample.name!r} is a number, so no value is unseen. Remove it.", "unseen"
+        )
+    if settings.kind == "spline":
+        return Spline(knots=_spline(sample, settings), fills=fills)
+    if settings.kind == "standardize":
+        mean, deviation = sample.moments()
+        return Standardized(mean=mean, scale=deviation or 1.0, fills=fills)
+    return Numeric(fills=fills)
+
+
+def _indicators(
+    recipe: Recipe, batches: Sequence[Table], encodings: Mapping[str, Encoding]
+) -> dict[str, Encoding]:
+    """Return an indicator for each filled column that training rows miss, and no level marks."""
+    filled = {name for encoding in encodings.values() for name in encoding.fills}
+    marked = {
+        recipe.factors[name].expression.column or name
+        for name, encoding in encodings.items()
+        if type(encoding) is Category
+    }
+    return {
+        term: Numeric()
+        for term, name in recipe.indicators().items()
+        if name in filled - marked
+        and TrainingColumn(recipe, batches, recipe.encoded(name), name).has_missing()
+    }
+
+
+def learn_encodings(
+    recipe: Recipe, batches: Sequence[Table], classes: Sequence[str], class_codes: OfRows
+) -> tuple[dict[str, Encoding], CrossFitted | None]:
+    """Return each factor's encoding, and the training rows' scores where some are supervised."""
+    chosen, supervisor = recipe.settings.encodings, None
+    fill_of: Callable[[str], float] = cache(
+        lambda name: _fill(
+            TrainingColumn(recipe, batches, recipe.encoded(name), name), chosen[name].missing
+        )
+    )
+    encodings: dict[str, Encoding] = {}
+    for name, factor in recipe.factors.items():
+        settings = recipe.encoding_of(factor)
+        sample = TrainingColumn(
+            recipe, batches, factor.expression, factor.expression.column or name
+        )
+        by_level = _by_level(sample, factor, settings)
+        has_levels = by_level or settings.binned or settings.kind == "woe"
+        # A category's own missing values are a level, and are not filled.
+        own = sample.name if has_levels and settings.missing == "indicator" else None
+        keys = recipe.fills_of(factor) if chosen else []
+        if fills := {key: fill_of(key) for key in keys if key != own}:
+            sample = replace(sample, expression=recipe.filled(factor, fills).expression)
+        if not has_levels:
+            encodings[name] = _learn_number(sample, settings, fills)
+            continue
+        encodings[name] = category = learn_category(sample, settings, not by_level, fills)
+        if settings.kind in SMOOTHING:
+            supervisor = supervisor or Supervisor(sample, classes, class_codes)
+            encodings[name] = supervisor.learn(name, sample, category, settings)
+    if chosen:
+        encodings |= _indicators(recipe, batches, encodings)
+    return encodings, supervisor.cross_fitted if supervisor else None

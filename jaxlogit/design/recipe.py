@@ -1,0 +1,315 @@
+"""A recipe: the settings' expressions, parsed, and the rows that they leave for a fit."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from jaxlogit.design.encodings import Category, LevelCounts
+from jaxlogit.design.formula import Factor, Formula, parse_factor, parse_formula, split_sides
+from jaxlogit.design.missing import Filler, Guarded, incomplete_rows, indicator_of, wholly_filled
+from jaxlogit.errors import InputError, suggest
+from jaxlogit.plain_data import plain_data
+from jaxlogit.settings import EncodingSettings, EvaluationSettings, InferenceSettings, Settings
+from jaxlogit.tables.evaluate import Scope
+from jaxlogit.tables.expressions import (
+    Expression,
+    column_expression,
+    parse_derived,
+    parse_expression,
+)
+from jaxlogit.tables.table import Needs, Table, is_missing
+
+_DEFAULT_ENCODING = EncodingSettings()
+_LABEL_ROLES = ("group", "cluster")
+FORMULA = "model.formula"
+
+
+@plain_data
+@dataclass
+class Dropped:
+    """Why rows of the source were not used."""
+
+    n_read: int = 0
+    filtered: int = 0
+    missing: int = 0
+    zero_weight: int = 0
+    by_column: Counter[str] = field(default_factory=Counter)
+    outcomes: Counter[str] = field(default_factory=Counter)
+    """The classes of the rows that were dropped for a missing value."""
+
+    def merge(self, other: "Dropped") -> None:
+        for name, count in vars(other).items():
+            setattr(self, name, getattr(self, name) + count)
+
+
+class Recipe:
+    """What the settings ask of a table. `available` lists its columns, for a formula with `.`."""
+
+    def __init__(self, settings: Settings, available: Sequence[str] | None = None) -> None:
+        self.settings, self.available = settings, available
+        model = settings.model
+        self.derived = derived = parse_derived(settings.data.derive)
+        left, right = split_sides(model.formula, FORMULA)
+        if not left:
+            raise InputError("name the outcome before the `~`, as in `y ~ x`.", FORMULA)
+        self.outcome = parse_factor(left, FORMULA, derived).expression
+        named = {
+            "weights": (model.weights and model.weights.column, "model.weights.column"),
+            "trials": (model.trials, "model.trials"),
+            "offset": (model.offset, "model.offset"),
+            "group": (model.group, "model.group"),
+            "cluster": (settings.inference.cluster, "inference.cluster"),
+            **{f"column {name}": (name, "model.columns") for name in model.columns},
+        }
+        self.roles = {
+            role: column_expression(name, key, derived)
+            for role, (name, key) in named.items()
+            if name
+        }
+        self.filter = self._parsed(settings.data.filter, "data.filter")
+        split = settings.split
+        self.rule = self._parsed(
+            str(split.test) if split and split.kind == "rule" else None, "split.test"
+        )
+        self.split_time = self._column(split and split.column, "split.column")
+        self.split_group = (
+            self._column(split and split.group, "split.group")
+            or self.roles.get("group")
+            or self.roles.get("cluster")
+        )
+
+        spoken_for = {*self.outcome.sources, *self.outcome.all_derived()}
+        for expression in (*self.roles.values(), *self._split_expressions()):
+            spoken_for.update(expression.names)
+        dot = [
+            name for name in dict.fromkeys([*(available or ()), *derived]) if name not in spoken_for
+        ]
+        self.formulas: dict[str, Formula] = {"": parse_formula(right, FORMULA, derived, dot)}
+        for name, text in model.predictors.items():
+            key = f"model.predictors.{name}"
+            self.formulas[name] = parse_formula(split_sides(text, key)[1], key, derived, dot)
+        self.factors = {
+            n: f for formula in self.formulas.values() for n, f in formula.factors.items()
+        }
+        self.has_dot = any(formula.has_dot for formula in self.formulas.values())
+        if available is not None or not self.has_dot:
+            self._check()
+
+    def _parsed(self, text: str | None, key: str) -> Expression | None:
+        return None if text is None else parse_expression(text, key, self.derived)
+
+    def _column(self, name: Any, key: str) -> Expression | None:
+        return None if name is None else column_expression(name, key, self.derived)
+
+    def _split_expressions(self) -> list[Expression]:
+        return list(filter(None, (self.rule, self.split_time, self.split_group)))
+
+    def for_folds(self) -> "Recipe":
+        """Return this recipe for fits whose predictions alone are wanted."""
+        bare = copy(self)
+        bare.roles = {role: e for role, e in self.roles.items() if role != "cluster"}
+        inference = InferenceSettings(covariance="none")
+        bare.settings = self.settings.model_copy(
+            update={"inference": inference, "evaluation": EvaluationSettings()}
+        )
+        return bare
+
+    def _check(self) -> None:
+        if self.outcome.text in [f.expression.text for f in self.factors.values()]:
+            raise InputError(
+                f"the outcome {self.outcome.text!r} is also among the terms. Remove it there.",
+                FORMULA,
+            )
+        self._check_encodings()
+        known = [*(self.available or ()), *self.derived]
+        for formula in self.formulas.values():
+            for name in formula.removed - set(known) if formula.has_dot else ():
+                raise InputError(
+                    f"the table has no column {name!r}. {suggest(name, known)}", FORMULA
+                )
+
+    def _check_encodings(self) -> None:
+        whole = {factor.expression.column or name for name, factor in self.factors.items()}
+        for name, chosen in self.settings.encodings.items():
+            if name in whole:
+                continue
+            key = f"encodings.{name}"
+            users = [n for n, factor in self.factors.items() if name in _columns(factor.expression)]
+            if not users:
+                raise InputError(f"the formula has no term {name!r}. {suggest(name, whole)}", key)
+            if not chosen.only_missing or chosen.missing == "level":
+                raise InputError(
+                    f"the formula has {name!r} only inside {users[0]!r}, where it can take no more "
+                    f"than a `missing:` policy for numbers. Encode {users[0]!r} under that name.",
+                    key,
+                )
+
+    def encoding_of(self, factor: Factor) -> EncodingSettings:
+        return self.settings.encodings.get(
+            factor.expression.column or factor.name, _DEFAULT_ENCODING
+        )
+
+    def encoded(self, name: str) -> Expression:
+        """Return the column or the factor that a key under `encodings` names."""
+        if name in self.factors:
+            return self.factors[name].expression
+        return column_expression(name, f"encodings.{name}", self.derived)
+
+    def fills_of(self, factor: Factor) -> list[str]:
+        """Return the keys under `encodings` whose missing values may be filled in a factor."""
+        filler = self._trial_filler()
+        filler(factor.expression)
+        own = not factor.expression.column and self.encoding_of(factor).fills
+        return [*filler.filled, *[factor.name] * own]
+
+    def _trial_filler(self) -> Filler:
+        names = [name for name, chosen in self.settings.encodings.items() if chosen.fills]
+        return Filler(dict.fromkeys(names, 1.0), self.derived)
+
+    def filled(self, factor: Factor, fills: Mapping[str, float]) -> Factor:
+        """Return a factor with the values of `fills` where those columns are missing."""
+        if not fills:
+            return factor
+        expression = Filler(fills, self.derived)(factor.expression)
+        if not factor.expression.column and factor.name in fills:
+            expression = wholly_filled(expression, fills[factor.name])
+        return replace(factor, expression=expression)
+
+    def indicators(self) -> dict[str, str]:
+        """Return the name of each term that `missing: indicator` may add, with its column."""
+        chosen = self.settings.encodings
+        terms = {f"isnull({name})": name for name in chosen if chosen[name].missing == "indicator"}
+        return {term: name for term, name in terms.items() if term not in self.factors}
+
+    def as_learned(self, fills: Mapping[str, Mapping[str, float]]) -> "Recipe":
+        """Return this recipe with each factor's fills, and with the indicators that `fills` lists."""
+        if fills.keys() == self.factors.keys() and not any(fills.values()):
+            return self
+        learned, possible = copy(self), self.indicators()
+        added = {
+            term: Factor(term, indicator_of(self.encoded(possible[term])), categorical=False)
+            for term in fills
+            if term not in self.factors
+        }
+        learned.factors = {n: self.filled(f, fills[n]) for n, f in self.factors.items()} | added
+        learned.formulas = {}
+        for predictor, formula in self.formulas.items():
+            keys = {key for name in formula.factors for key in fills[name]}
+            mains = [term for term in formula.terms if len(term) == 1]
+            mains += [(term,) for term in added if possible[term] in keys]
+            terms = (*mains, *(term for term in formula.terms if len(term) > 1))
+            learned.formulas[predictor] = replace(formula, terms=terms)
+        return learned
+
+    def _guarded(self, factor: Factor) -> Expression:
+        """Return a factor's expression with the policies that decide which rows it costs."""
+        policies = {name: chosen.missing for name, chosen in self.settings.encodings.items()}
+        names = (factor.name, *_columns(factor.expression)) if policies else ()
+        if all(policies.get(name, "drop") == "drop" for name in names):
+            return factor.expression
+        filler = self._trial_filler()
+        trial = filler(factor.expression)
+        return Guarded(
+            **{f.name: getattr(factor.expression, f.name) for f in fields(Expression)},
+            required={name: self.encoded(name) for name in names if policies.get(name) == "error"},
+            kept=self.encoding_of(factor).missing not in ("drop", "error"),
+            trial=trial if filler.filled else None,
+            unfilled=filler.unfilled,
+        )
+
+    @cached_property
+    def _term_expressions(self) -> list[Expression]:
+        return [self._guarded(factor) for factor in self.factors.values()]
+
+    def scoring_expressions(self) -> list[Expression]:
+        """Return what a prediction depends on."""
+        roles = [e for r, e in self.roles.items() if r not in ("weights", "trials", "cluster")]
+        return [*self._term_expressions, *roles]
+
+    def fitting_expressions(self, training: bool = True) -> list[Expression]:
+        """Return what a row needs in order to be fitted, or else only to be evaluated."""
+        roles = [e for role, e in self.roles.items() if training or role != "cluster"]
+        split = self._split_expressions() if training else []
+        return list(dict.fromkeys([self.outcome, *self.scoring_expressions(), *roles, *split]))
+
+    def needs(
+        self, expressions: Iterable[Expression], categories: Mapping[str, Category] | None = None
+    ) -> Needs:
+        """Return the columns behind `expressions`. Learned `categories` keep their text."""
+        expressions = list(expressions)
+        by_text = {name for name, learned in (categories or {}).items() if learned.edges is None}
+        as_text = [self.roles[role] for role in _LABEL_ROLES if role in self.roles]
+        as_text += [self.split_group] if self.split_group else []
+        as_text += [] if self.settings.model.trials else [self.outcome]
+        as_text += [
+            factor.expression
+            for name, factor in self.factors.items()
+            if factor.categorical or self.encoding_of(factor).categorical or name in by_text
+        ]
+        labels = {e.source_column for e in as_text if e.source_column}
+        # Before `.` is expanded, a column that only it names may already have an encoding.
+        labels.update(
+            name for name, chosen in self.settings.encodings.items() if chosen.categorical
+        )
+        return Needs(
+            {name: key for e in reversed(expressions) for name, key in e.sources.items()},
+            labels=frozenset(labels.union(*(e.text_sources for e in expressions))),
+            dates=frozenset().union(*(e.date_sources for e in expressions)),
+            outcome=None if self.settings.model.trials else self.outcome.source_column,
+            letter_case=self.settings.data.letter_case,
+        )
+
+    def training_needs(self) -> Needs:
+        needs = self.needs([*self.fitting_expressions(), *filter(None, [self.filter])])
+        removed = frozenset().union(*(formula.removed for formula in self.formulas.values()))
+        return replace(needs, everything=self.has_dot, ignored=removed - needs.names.keys())
+
+    def for_table(self, table: Table) -> "Recipe":
+        """Return this recipe with `.` expanded over the table's columns."""
+        if not self.has_dot:
+            return self
+        return Recipe(self.settings, [*table.columns, *table.unread])
+
+    def usable_rows(self, table: Table, dropped: Dropped, training: bool = True) -> Table:
+        """Return the rows that pass the filter and have every value, and count the others."""
+        dropped.n_read += len(table)
+        if self.filter:
+            table = self._complete(table, [self.filter], dropped)
+            passing = Scope(table).numbers(self.filter) != 0
+            dropped.filtered += len(table) - int(np.count_nonzero(passing))
+            table = table.take(passing)
+        table = self._complete(table, self.fitting_expressions(training), dropped)
+        for role in ("weights", "trials"):
+            if role in self.roles:
+                values = Scope(table).numbers(self.roles[role])
+                if (values < 0).any():
+                    raise InputError(
+                        f"{table.locate(int(values.argmin()))}: {self.roles[role].text!r} is "
+                        f"{values.min():g}, and {role} cannot be negative. Correct it.",
+                        self.roles[role].key,
+                    )
+                dropped.zero_weight += len(table) - int(np.count_nonzero(values))
+                table = table.take(values != 0)
+        return table
+
+    def _complete(self, table: Table, expressions: list[Expression], dropped: Dropped) -> Table:
+        incomplete, by_column = incomplete_rows(table, expressions)
+        if incomplete is None:
+            return table
+        dropped.missing += int(np.count_nonzero(incomplete))
+        dropped.by_column.update(by_column)
+        if not self.settings.model.trials:
+            outcomes, counts = Scope(table.take(incomplete)).column(self.outcome), LevelCounts()
+            counts.add(outcomes[~is_missing(outcomes)])
+            dropped.outcomes.update(counts.rows)
+        return table.take(~incomplete)
+
+
+def _columns(expression: Expression) -> list[str]:
+    """Return the columns behind an expression, derived or not."""
+    return [*expression.sources, *expression.all_derived()]

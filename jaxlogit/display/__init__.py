@@ -1,0 +1,1 @@
+"""Results as text and HTML, for the terminal, notebooks and the report."""

@@ -1,0 +1,208 @@
+"""The summary of a fit, as plain text."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from jaxlogit.display.text import (
+    Grid,
+    fixed,
+    labelled,
+    note_lines,
+    number,
+    p_value,
+    paragraphs,
+    ratio,
+)
+from jaxlogit.errors import counted
+from jaxlogit.model.state import ModelState
+from jaxlogit.records import Note, Statistics
+
+_MOST_NOTES_OF_A_KIND = 8
+FURTHER_TABLES = {
+    "term_tests": "Tests of terms",
+    "contrasts": "Contrasts",
+    "variance_inflation": "Variance inflation",
+    "effects": "Average marginal effects",
+}
+
+
+def _penalty(model: ModelState) -> str:
+    penalty, statistics = model.settings.model.penalty, model.statistics
+    if penalty is None:
+        return ""
+    parts = [penalty.kind.replace("_", " ")]
+    if penalty.kind == "elastic_net":
+        parts.append(f"l1_ratio {number(penalty.l1_share)}")
+    if statistics.strength is not None:
+        how = " (chosen by cross-validation)" * ("path" in model.tables)
+        parts.append(f"strength {number(statistics.strength)}{how}")
+    if statistics.n_nonzero is not None and penalty.kind != "ridge":
+        parts.append(f"{counted(statistics.n_nonzero, 'slope')} not zero")
+    return ", ".join(parts)
+
+
+def _classes(model: ModelState) -> dict[str, str]:
+    outcome, likelihood = model.scorer.outcome, model.scorer.family.likelihood
+    if likelihood.outcomes == "binary":
+        (other, event), shares = outcome.classes, model.statistics.class_weights
+        return {"Event": f"{event} ({shares[event] / sum(shares.values()):.1%}), against {other}"}
+    if likelihood.outcomes == "classes" and not likelihood.symmetric:
+        baseline = outcome.classes[outcome.baseline]
+        return {"Classes": f"{', '.join(outcome.classes)}; the baseline is {baseline}"}
+    return {"Classes": (" < " if likelihood.outcomes == "ordered" else ", ").join(outcome.classes)}
+
+
+def _rows_left_out(model: ModelState) -> dict[str, int]:
+    """Return how many of the rows that were read were not fitted, by cause."""
+    statistics, dropped = model.statistics, model.statistics.dropped
+    causes = ", ".join(f"{name} {n:,}" for name, n in dropped.by_column.items())
+    left_out = {
+        "filtered out": dropped.filtered,
+        f"dropped as missing ({causes})": dropped.missing,
+        "with no weight": dropped.zero_weight,
+        "dropped in groups of one outcome": statistics.groups.dropped_rows
+        if statistics.groups
+        else 0,
+    }
+    left_out["held out"] = dropped.n_read - statistics.n_rows - sum(left_out.values())
+    return {why: n for why, n in left_out.items() if n > 0}
+
+
+def row_grid(model: ModelState) -> Grid:
+    """Return what became of the rows that were read."""
+    n_read = model.statistics.dropped.n_read
+    counts = {"read": n_read, **_rows_left_out(model), "fitted": model.statistics.n_rows}
+    rows = [[why, f"{n:,}", f"{n / n_read:.1%}"] for why, n in counts.items()]
+    return Grid(["Rows", "number", "share"], rows)
+
+
+def _errors(model: ModelState) -> str:
+    inference, estimates = model.settings.inference, model.estimates
+    if estimates.covariance is None:
+        return "none" + "; profile intervals" * (estimates.intervals is not None)
+    kind: str = inference.covariance
+    if kind == "model":
+        kind = "sandwich" if model.settings.model.weight_kind == "sampling" else "model-based"
+    by = f" by {inference.cluster}" if inference.cluster else ""
+    return f"{kind}{by}; {'Wald' if estimates.intervals is None else 'profile'} intervals"
+
+
+def _solver(statistics: Statistics) -> str:
+    verdict = "reached the limit of a separated fit" if statistics.separated else "converged"
+    steps = counted(statistics.iterations, "iteration")
+    if statistics.finishing_steps:
+        steps += f" and {counted(statistics.finishing_steps, 'finishing Newton step')}"
+    streamed = ", streamed" * statistics.streamed
+    return f"{statistics.method} {verdict} in {steps} on {statistics.device}{streamed}"
+
+
+def facts(model: ModelState) -> dict[str, str]:
+    """Return what was fitted to what, as labelled phrases."""
+    statistics, settings, scorer = model.statistics, model.settings.model, model.scorer
+    categories = scorer.encoder.categories.items()
+    references = [f"{n} = {c.levels[c.reference]}" for n, c in categories if c.kind == "dummy"]
+    rows = [f"{statistics.n_rows:,} fitted of {statistics.dropped.n_read:,}"]
+    rows += [f"{n:,} {why}" for why, n in _rows_left_out(model).items()]
+    weights, groups = settings.weights, statistics.groups
+    total = sum(statistics.class_weights.values()) or statistics.n_observations
+    phrases = {
+        "Model": f"{statistics.likelihood} of {scorer.outcome.name}",
+        "Formula": " ".join(settings.formula.split()) if scorer.recipe.factors else "",
+        **_classes(model),
+        "Reference levels": "; ".join(references),
+        "Rows": "; ".join(rows),
+        "Weights": weights and f"{weights.column} ({weights.kind}), total {number(total, 8)}",
+        "Trials": settings.trials,
+        "Offset": settings.offset,
+        "Group": groups
+        and f"{settings.group} ({groups.fitted:,} fitted, {groups.dropped:,} dropped)",
+        "Penalty": _penalty(model),
+        "Errors": _errors(model),
+        "Solver": _solver(statistics),
+    }
+    return {label: text for label, text in phrases.items() if text}
+
+
+def fit_figures(model: ModelState) -> dict[str, str]:
+    """Return the statistics of the whole fit, as labelled phrases."""
+    s = model.statistics
+
+    def deviance(value: float | None, df: float) -> str:
+        return "" if value is None else f"{value:.3f} on {number(df, 10)} degrees of freedom"
+
+    figures = {
+        "Log-likelihood": fixed(s.log_likelihood),
+        "Null log-likelihood": fixed(s.null_log_likelihood),
+        "Residual deviance": deviance(s.deviance, s.df_residual),
+        "Null deviance": deviance(s.null_deviance, s.df_residual + s.df_model),
+        "AIC": fixed(s.aic),
+        "BIC": fixed(s.bic),
+        "Pseudo R-squared (McFadden)": fixed(s.pseudo_r2, 4),
+    }
+    if s.lr_statistic is not None:
+        label = f"{s.test[0].upper()}{s.test[1:]} test"
+        p = f"p = {p_value(s.lr_p_value)}".replace("= <", "< ")
+        figures[label] = f"{deviance(s.lr_statistic, s.df_model)}, {p}"
+    return {label: text for label, text in figures.items() if text}
+
+
+def note_messages(notes: Sequence[Note]) -> list[str]:
+    """Return the first notes of each kind, so that many of one kind hide no other."""
+    seen, messages = Counter[str](), []
+    for note in notes:
+        seen[note.kind] += 1
+        messages += [note.message] if seen[note.kind] <= _MOST_NOTES_OF_A_KIND else []
+    if hidden := len(notes) - len(messages):
+        messages.append(f"{counted(hidden, 'more note')} like these: see `notes`, or summary.json.")
+    return messages
+
+
+def strongest(table: pd.DataFrame, most: int) -> pd.DataFrame:
+    """Return the `most` largest estimates in the table's order: in standard errors, if any has one."""
+    errors, sizes = table["std_error"], table["estimate"].abs()
+    sizes = sizes.div(errors if errors.notna().any() else 1).mask(sizes == np.inf, np.inf)
+    return table.loc[sizes.fillna(-1).nlargest(most).index].sort_index()
+
+
+def coefficient_grid(table: pd.DataFrame, level: float) -> Grid:
+    """Return rows of `coefficients.csv`, without the columns that are empty."""
+    low, high = (f"{share:.4g}%" for share in (50 - 50 * level, 50 + 50 * level))
+    columns: dict[str, tuple[str, Callable[[float], str]]] = {
+        "estimate": ("estimate", number),
+        "std_error": ("std error", number),
+        "z": ("z", partial(fixed, decimals=2)),
+        "p_value": ("p", p_value),
+        "ci_low": (low, number),
+        "ci_high": (high, number),
+        "odds_ratio": ("odds ratio", ratio),
+        "or_low": (low, ratio),
+        "or_high": (high, ratio),
+    }
+    labels = ["class", "term"] if table["class"].nunique() > 1 else ["term"]
+    cells = [[name, *table[name]] for name in labels]
+    cells += [
+        [title, *map(show, table[name])]
+        for name, (title, show) in columns.items()
+        if table[name].notna().any()
+    ]
+    if (table["status"] != "ok").any():
+        cells.append(["status", *table["status"].replace("ok", "")])
+    return Grid.of_columns(cells, len(labels))
+
+
+def write_summary(model: ModelState) -> str:
+    level = model.settings.inference.level
+    parts = [
+        note_lines(note_messages(model.notes)),
+        labelled(facts(model)),
+        coefficient_grid(model.estimates.table(level), level).lines(),
+        labelled(fit_figures(model)),
+    ]
+    for name, title in FURTHER_TABLES.items():
+        if name in model.tables:
+            parts.append([title, *Grid.of_results(model.tables[name]).lines()])
+    return paragraphs(parts)

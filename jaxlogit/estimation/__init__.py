@@ -1,0 +1,1 @@
+"""Finds the estimates, on arrays: aliased columns, the optimum, penalty paths and refits."""

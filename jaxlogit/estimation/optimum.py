@@ -1,0 +1,263 @@
+"""Finds a problem's optimum: on a sample, then on all rows, and in the limit if they separate."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from jaxlogit.arrays import Array
+from jaxlogit.core.kernels import Order
+from jaxlogit.core.objective import NegativeLogLikelihood, Point, Ridged
+from jaxlogit.estimation.constraints import (
+    ConstrainedProblem,
+    feasible,
+    is_matrix_free,
+    regulariser_of,
+)
+from jaxlogit.estimation.methods import Method, stepper_for
+from jaxlogit.estimation.problem import Problem
+from jaxlogit.estimation.separation.limit import Attempt, Limit, resolve_separation
+from jaxlogit.likelihoods import multinomial
+from jaxlogit.settings import SolverSettings
+from jaxlogit.solvers.newton import newton
+from jaxlogit.solvers.result import Iteration, Result, Status
+from jaxlogit.solvers.steps import curvature_of
+
+# Precisions of the priors that keep a column which is rare in the sample from running off.
+_NUMBER_PRIOR = 0.05
+_LEVEL_PRIOR = 2.0
+# Where a Hessian costs this many gradients and no errors need it, L-BFGS is usually done sooner.
+_DEAR_HESSIAN = 40
+# A step this long, once the value is level, shows estimates that have not stopped.
+_STILL_MOVING = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Optimum:
+    """Where a fit ended. Under separation `problem` is the limit, with the closed margins gone."""
+
+    problem: Problem
+    free: Array
+    theta: Array
+    status: Status
+    log_likelihood: float
+    penalty: float
+    hessian: Array | None
+    """The observed information, over the free entries. A shrunk or matrix-free fit has none."""
+    step: Array
+    trace: list[Iteration]
+    method: str
+    limit: Limit | None = None
+    firth: bool = False
+    at_bound: Array = field(default_factory=lambda: np.zeros(0, int))
+    """The entries that a bound or a constraint holds. They are not among the free ones."""
+
+    @property
+    def objective(self) -> NegativeLogLikelihood:
+        return self.problem.objective(self.free, self.theta)
+
+    @cached_property
+    def inverse_information(self) -> Array:
+        assert self.hessian is not None
+        return curvature_of(self.hessian).inverse() if len(self.free) else self.hessian
+
+    @cached_property
+    def estimates(self) -> Array:
+        """On the user's columns; under separation, the finite part."""
+        problem, limit = self.problem, self.limit
+        estimates = limit.finite_part if limit else problem.basis.to_user(self.theta)
+        if isinstance(problem, ConstrainedProblem):
+            return problem.tidied(estimates, limit.infinite if limit else None)
+        return estimates
+
+    def to_user(self, covariance: Array) -> Array:
+        """Return a covariance of the free entries as that of the user's coefficients."""
+        basis = self.problem.basis
+        whole = covariance
+        if len(self.free) < basis.size:
+            whole = np.zeros((basis.size, basis.size))
+            whole[np.ix_(self.free, self.free)] = covariance
+        return basis.to_user(basis.to_user(whole).T)
+
+
+def find_optimum(
+    problem: Problem,
+    solver: SolverSettings,
+    *,
+    firth: bool = False,
+    start: Array | None = None,
+    hessian: Array | None = None,
+) -> Optimum:
+    """Fit `problem`. `start` is a whole vector and `hessian` is over the free entries.
+
+    The caller checks the status.
+    """
+    method, free, theta = Method(solver, firth), problem.free, feasible(problem, problem.start)
+    name, earlier = "lbfgs" if is_matrix_free(problem) else "newton", list[Iteration]()
+    if start is not None:
+        theta[free] = feasible(problem, start)[free]
+    if isinstance(problem, ConstrainedProblem):
+        free = problem.moving
+    if len(free) and solver.name not in ("auto", name):
+        attempt, name = method.approach(problem, free, theta), solver.name
+        if attempt.result.status != Status.CONVERGED:
+            return _optimum(attempt, None, name, [], firth)
+        theta, earlier, hessian = attempt.theta, attempt.result.trace, None
+    elif start is None and problem.sample is not None:
+        theta[free], hessian = _from_sample(problem, free, theta)
+    elif start is None and hessian is None and problem.objective(free, theta).hessian_cost > 2:
+        hessian = _hessian_at_start(problem, free, np.zeros(len(free)))
+
+    if is_matrix_free(problem):
+        attempt = method.matrix_free(
+            problem, free, theta, None if earlier else solver.max_iterations
+        )
+        return _optimum(attempt, None, name, earlier, firth)
+    held = isinstance(problem, ConstrainedProblem) and _penalty_holds(problem)
+    if held and solver.name == "auto" and not solver.max_iterations:
+        cost = problem.objective(free, theta).hessian_cost
+        if cost > _DEAR_HESSIAN:
+            attempt = method.matrix_free(problem, free, theta, int(5 * cost))
+            if attempt.result.status == Status.CONVERGED:
+                return _optimum(attempt, None, "lbfgs", [], firth)
+            theta, earlier, name = attempt.theta, attempt.result.trace, "lbfgs"
+    if not firth and (evident := _evidently_diverging(problem, theta)):
+        settled = resolve_separation(evident, free, method.newton)
+        if settled[0].result.status == Status.CONVERGED:
+            return _optimum(*settled, name, earlier, firth)
+    attempt = method.newton(problem, free, theta, firth or held, hessian)
+    if attempt.result.status == Status.UNDEFINED and (theta != problem.start).any():
+        attempt = method.newton(problem, free, feasible(problem, problem.start), firth or held)
+    if attempt.result.status == Status.CONVERGED or firth or held:
+        return _optimum(attempt, None, name, earlier, firth)
+    return _optimum(*_settled(attempt, method), name, earlier, firth)
+
+
+def _evidently_diverging(problem: Problem, theta: Array) -> Attempt | None:
+    """Return the step along which levels of one outcome run off, as Newton would find it at length."""
+    family, free = problem.family, problem.free
+    binary = (
+        family.concave and family.size == 1 and not (family.trials or family.likelihood.grouped)
+    )
+    plain = problem.multiplicity is None and not isinstance(problem, ConstrainedProblem)
+    if not (binary and plain) or problem.one_sided is None or not problem.one_sided[free].any():
+        return None
+    step, unknown = problem.one_sided[free], Point(np.inf, np.zeros(len(free)), None)
+    return Attempt(problem, free, theta, Result(Status.DIVERGING, theta[free], unknown, step, []))
+
+
+def _penalty_holds(problem: ConstrainedProblem) -> bool:
+    """Say whether a penalty on every slope of a concave likelihood ensures a finite optimum."""
+    slopes = problem.free[problem.free % problem.basis.width > 0]
+    slopes = slopes[slopes < problem.basis.n_coefficients]
+    return bool(problem.strength and problem.family.concave and problem.sizes[slopes].all())
+
+
+def _continued(attempt: Attempt, method: Method, theta: Array, optimum_exists: bool) -> Attempt:
+    more = method.newton(attempt.problem, attempt.free, theta, optimum_exists)
+    trace = attempt.result.trace + more.result.trace[1:]
+    return replace(more, result=replace(more.result, trace=trace))
+
+
+def _settled(attempt: Attempt, method: Method) -> tuple[Attempt, Limit | None]:
+    """Finish an attempt that did not converge: at a bound, in a limit, or not at all."""
+    problem, free = attempt.problem, attempt.free
+    regulariser = regulariser_of(problem, free)
+    for _ in np.flatnonzero(np.isfinite(regulariser.lower) | np.isfinite(regulariser.upper)):
+        # Estimates that run off towards a bound end at it.
+        step, theta = attempt.result.step, attempt.theta.copy()
+        step = step * (np.abs(step) > 0.01 * np.abs(step).max()) * ~regulariser.penalised
+        room = np.where(step > 0, regulariser.upper, regulariser.lower) - theta[free]
+        reach = np.min(room[step != 0] / step[step != 0], initial=np.inf)
+        if (
+            attempt.result.status != Status.DIVERGING
+            or np.isinf(reach)
+            or not problem.family.concave
+        ):
+            break
+        theta[free] += reach * step
+        attempt = _continued(attempt, method, feasible(problem, theta), optimum_exists=False)
+    if attempt.result.status == Status.CONVERGED:
+        return attempt, None
+    if problem.family.concave:
+        stopped = np.logical_or(*regulariser.touching(attempt.theta[free]))
+        return resolve_separation(attempt, free[~(regulariser.penalised | stopped)], method.newton)
+    if attempt.result.status == Status.DIVERGING:
+        # Slow progress may only be a flat stretch, where the likelihood is not known to be concave.
+        more = _continued(attempt, method, attempt.theta, optimum_exists=True)
+        result = more.result
+        arrived = not result.singular and np.abs(result.step).max() <= _STILL_MOVING
+        if arrived and result.status == Status.CONVERGED:
+            return more, None
+    return attempt, None
+
+
+def _optimum(
+    attempt: Attempt, limit: Limit | None, name: str, earlier: list[Iteration], firth: bool
+) -> Optimum:
+    problem, free, result = attempt.problem, attempt.free, attempt.result
+    hessian, step, at_bound = result.point.hessian, result.step, free[:0]
+    if isinstance(problem, ConstrainedProblem):
+        inside = ~np.logical_or(*problem.regulariser.take(free).touching(attempt.theta[free]))
+        free, at_bound, step = free[inside], free[~inside], step[inside]
+        unused = hessian is None or (problem.strength and result.status == Status.CONVERGED)
+        hessian = None if unused else np.asarray(hessian)[np.ix_(inside, inside)]
+    return Optimum(
+        problem,
+        free,
+        attempt.theta,
+        result.status,
+        result.point.penalty - result.point.value,
+        result.point.penalty,
+        hessian,
+        step,
+        earlier + result.trace,
+        name,
+        limit,
+        firth,
+        at_bound,
+    )
+
+
+def _hessian_at_start(problem: Problem, free: Array, ridge: Array) -> Array | None:
+    """Return the Hessian of a logit or multinomial with no slopes, where all rows weigh the same.
+
+    Other links of two classes take the logit's, which is near enough for the first steps.
+    """
+    family = problem.family
+    link = family.size == 1 and family.n_classes == 2 and not family.likelihood.grouped
+    plain = (link or family.likelihood is multinomial) and not family.trials
+    if problem.gram is None or not plain or problem.rows.has_offset or not problem.used.all():
+        return None
+    # A likelihood that gives no start begins at even odds.
+    curvature = problem.class_covariance if family.likelihood.start else np.array([[0.25]])
+    hessian = np.kron(curvature, problem.gram)
+    return hessian[np.ix_(free, free)] + np.diag(ridge)
+
+
+def _from_sample(problem: Problem, free: Array, theta: Array) -> tuple[Array, Array | None]:
+    """Return the sample's optimum, and its Hessian as an estimate of that of all rows."""
+    assert problem.sample is not None
+    rows_per_draw = problem.rows.n_rows / problem.sample.n_rows
+    likelihood = replace(problem.objective(free, theta), rows=problem.sample)
+    slopes = (free % problem.basis.width > 0) & (free < problem.basis.n_coefficients)
+    dense = np.isin(free % problem.basis.width, problem.basis.frame.positions)
+    prior = slopes * np.where(dense, _NUMBER_PRIOR * problem.independence, _LEVEL_PRIOR)
+    objective = Ridged(likelihood, prior * rows_per_draw * problem.unit)
+    # The sample's optimum is this far from the true one, so there is no point in getting closer.
+    noise = len(free) * rows_per_draw * problem.unit
+    result = newton(
+        objective,
+        theta[free],
+        max_iterations=40,
+        hessian=_hessian_at_start(problem, free, objective.strengths),
+        independence=problem.independence,
+        stepper=stepper_for(problem, free),
+        optimum_exists=True,
+        decrement_tolerance=0.3 * noise,
+    )
+    if result.status == Status.UNDEFINED:
+        return theta[free], None
+    order = Order.ROUGH if objective.hessian_cost else Order.EXACT
+    hessian = objective(result.theta, order).hessian
+    return result.theta, hessian if hessian is not None and np.isfinite(hessian).all() else None

@@ -1,0 +1,158 @@
+"""The geometry of separation: the cone of directions along which no margin falls.
+
+There may be millions of margins, so programmes are solved on a working set, and the margins that
+their solution breaks are added until there are none.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxlogit.arrays import Array
+from jaxlogit.errors import ConvergenceError
+
+Margins = Callable[[Array, Array], Array]
+"""Given directions as columns and the numbers of some margins, gives each margin's values."""
+
+_ZERO = 1e-9
+# A function has changed sign if it falls this far, which is beyond the tolerance of HiGHS.
+_TURNED = 1e-7
+
+
+@dataclass(frozen=True, eq=False)
+class Cone:
+    """The directions that separate, and the margins that they make positive."""
+
+    span: Array
+    """An orthonormal basis of the cone's span."""
+    strict: Array
+    direction: Array
+    """The shortest direction that makes each strict margin at least 1, in that basis."""
+    distinct: Array
+    """The numbers of the strict margins, less repeats."""
+    chosen: Array
+    """Those of the working set."""
+    margins: Margins
+
+    def signs(self, functions: Array) -> Array:
+        """Return the sign that each linear function has all over the cone's inside, or else 0."""
+        functions, chosen = _unit_rows(functions), self.chosen
+        rows = _unit_rows(self.margins(self.span, chosen))
+        along = functions @ self.direction / np.linalg.norm(self.direction)
+        signs = np.sign(along) * (np.abs(along) > _ZERO)
+        functions = functions * signs[:, None]
+        # A function that is a margin, as that of a separated level usually is, cannot fall.
+        unsettled = (signs != 0) & ((functions @ rows.T).max(axis=1) < 1 - 1e-14)
+        while unsettled.any():
+            function = functions[unsettled.argmax()]
+            turn = _solved(function, -rows, np.zeros(len(rows)), (-1, 1))
+            if function @ turn > -_TURNED:
+                unsettled &= functions @ function < 1 - 1e-14
+                continue
+            values = self.margins(self.span @ turn[:, None], self.distinct)[:, 0]
+            broken = np.setdiff1d(self.distinct[_worst(values, -_ZERO, len(turn))], chosen)
+            if len(broken):
+                chosen = np.concatenate([chosen, broken])
+                rows = np.vstack([rows, _unit_rows(self.margins(self.span, broken))])
+            else:  # the direction is in the cone, so every sign that it turns is open
+                turned = unsettled & (functions @ turn <= -_TURNED / 2)
+                signs[turned], unsettled[turned] = 0.0, False
+        return signs
+
+
+def find_cone(margins: Margins, n_margins: int, span: Array, weights: Array) -> Cone | None:
+    """Return the cone within `span`, or None if it is only the origin.
+
+    A direction's length is that of its entries times `weights`.
+    """
+    everything, random = np.arange(n_margins), np.random.default_rng(0)
+    while span.shape[1]:
+        rank = span.shape[1]
+        plain = np.linalg.qr(span)[0]
+        span = np.linalg.qr(plain * weights[:, None])[0] / weights[:, None]
+        # Margins that agree on random directions are the same margin, and zero ones cannot rise.
+        probes = margins(plain @ random.normal(size=(rank, 2)), everything)
+        strict = np.abs(probes).max(axis=1) > _ZERO
+        if not strict.any():
+            return None
+        distinct = everything[strict][np.unique(probes[strict, 0], return_index=True)[1]]
+        chosen = distinct[np.unique(np.linspace(0, len(distinct) - 1, 500 + 4 * rank).astype(int))]
+        while True:
+            working = margins(span, chosen)
+            direction = _shortest_direction(working)
+            if direction is None:
+                rows = _unit_rows(margins(plain, chosen))
+                rising, witness = _rising_margins(rows)
+                if not rising.all():
+                    span = plain @ _null_space(rows[~rising])
+                    break
+                direction = np.linalg.lstsq(span, plain @ witness)[0]
+                direction /= (working @ direction).min()
+            values = margins(span @ direction[:, None], distinct)[:, 0]
+            broken = np.setdiff1d(distinct[_worst(values, 1 - 1e-6, rank)], chosen)
+            if not len(broken):
+                return Cone(span, strict, direction, distinct, chosen, margins)
+            chosen = np.concatenate([chosen, broken])
+    return None
+
+
+def _worst(values: Array, below: float, rank: int) -> Array:
+    low = np.flatnonzero(values < below)
+    return low[np.argsort(values[low])[: 200 + 2 * rank]]
+
+
+def _unit_rows(matrix: Array) -> Array:
+    return matrix / np.linalg.norm(matrix, axis=1, keepdims=True)
+
+
+def _null_space(matrix: Array) -> Array:
+    _, values, vectors = np.linalg.svd(matrix, full_matrices=len(matrix) < matrix.shape[1])
+    return vectors[np.count_nonzero(values > _ZERO * values[0]) :].T
+
+
+def _shortest_direction(margins: Array) -> Array | None:
+    """Return the shortest u with margins @ u >= 1, or None if none is found and verified."""
+    from scipy.optimize import nnls
+
+    lengths = np.linalg.norm(margins, axis=1)
+    # Lawson and Hanson's least-distance programme.
+    system = np.vstack([margins.T, np.full(len(margins), lengths.min())]) / lengths
+    target = np.eye(len(system))[-1]
+    shares, distance = nnls(system, target, maxiter=50 * max(system.shape))
+    if distance < 1e-10:
+        return None
+    # Solving for the binding margins is more accurate than scaling up the small residual.
+    binding = margins[shares > 0]
+    direction = np.linalg.lstsq(binding, np.ones(len(binding)), rcond=1e-12)[0]
+    return direction if (margins @ direction).min() > 1 - 1e-6 else None
+
+
+def _rising_margins(margins: Array) -> tuple[Array, Array]:
+    """Return the margins that can rise while none falls, and a direction that raises them all."""
+    from scipy import sparse
+
+    count, rank = margins.shape
+    solution = _solved(
+        np.r_[np.zeros(rank), -np.ones(count)],
+        sparse.hstack([sparse.csr_array(-margins), sparse.eye_array(count)]),
+        np.zeros(count),
+        [(None, None)] * rank + [(0, 1)] * count,
+    )
+    return solution[rank:] > 0.5, solution[:rank]
+
+
+def _solved(costs: Array, matrix: Any, limits: Array, bounds: Any) -> Array:
+    """Return the x within `bounds` that minimises costs @ x, with matrix @ x <= limits."""
+    from scipy.optimize import linprog
+
+    for options in ({"primal_feasibility_tolerance": _ZERO}, {"presolve": False}):
+        solved = linprog(costs, matrix, limits, bounds=bounds, options=options)
+        if solved.success:
+            return solved.x
+    raise ConvergenceError(
+        "the data are so nearly separated that rounding cannot tell. Set `penalty: firth`, or "
+        "leave out the terms that almost give the outcome.",
+        "model.formula",
+    )

@@ -1,0 +1,1 @@
+"""Average marginal effects, adjusted risks and intervals on predictions."""

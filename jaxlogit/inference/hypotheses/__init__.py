@@ -1,0 +1,1 @@
+"""Tests of coefficients, of terms and of nested models."""

@@ -1,0 +1,220 @@
+"""How well probabilities and predictions match the outcomes."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from operator import call
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlogit.arrays import Array
+from jaxlogit.metrics.calibration import calibration_line
+from jaxlogit.metrics.ranking import LEAST_PROBABILITY, Histogram, Ranking
+from jaxlogit.threads import parallel_map
+
+SCALAR_METRICS = (
+    *("accuracy", "auc", "log_loss", "brier", "precision", "recall", "f1"),
+    *("average_precision", "ks", "gini", "calibration_slope", "calibration_intercept"),
+)
+# A bounded tally keeps this many probabilities before it turns to histograms.
+MOST_KEPT = 2**20
+_BINS = 2**17
+_FEWEST_BINS = 2**13
+
+
+def predicted_classes(probabilities: Array, threshold: float) -> Array:
+    """Return each row's class: of two, the last above `threshold`; of more, the likeliest."""
+    if probabilities.shape[1] == 2:
+        return (probabilities[:, 1] > threshold).astype(int)
+    return probabilities.argmax(axis=1)
+
+
+def _pairs_within(groups: Array, y: Array, scores: Array, weights: Array | None) -> Array:
+    """Return the pairs of an event and another row of its group in the right order, and all pairs."""
+    order = np.lexsort((scores, groups))
+    groups, scores, is_event = groups[order], scores[order], y[order] == 1
+    new = np.append(True, (groups[1:] != groups[:-1]) | (scores[1:] != scores[:-1]))
+    tie = np.cumsum(new) - 1
+    tied, others = np.bincount(tie, ~is_event), np.bincount(groups, ~is_event)
+    beaten = (np.cumsum(tied) - tied / 2)[tie] - (np.cumsum(others) - others)[groups]
+    counted = is_event * (1.0 if weights is None else weights[order])
+    return np.array([counted @ beaten, counted @ others[groups]])
+
+
+class Scored(NamedTuple):
+    """Rows with their class, the probability of each class, and the predicted one."""
+
+    y: Array
+    probabilities: Array
+    predicted: Array
+    weights: Array | None = None
+    groups: Array | None = None
+    """Numbers the groups from 0, where probabilities are within groups."""
+    shares: Array | None = None
+    """With `groups`, each row's equal share of its group's log-likelihood."""
+
+
+class Tally:
+    """Gathers scored rows, batch by batch. Of two classes, the event is the last."""
+
+    def __init__(self, classes: Sequence[str], bounded: bool = False) -> None:
+        self.classes, self.bounded = list(classes), bounded
+        self.ranked = [1] if len(classes) == 2 else list(range(len(classes)))
+        self.confusion: Array = np.zeros((len(classes), len(classes)), int)
+        self.sums = np.zeros(4)
+        """Of the log loss, the squared error, the certain and wrong, and the log loss's weight."""
+        self.pairs = np.zeros(2)
+        self.within_groups = False
+        self._kept: list[tuple[Array, Array, Array | None]] = []
+        self._histograms: list[Histogram] = []
+
+    def add(self, rows: Scored) -> None:
+        y, probabilities, predicted, weights, groups, shares = rows
+        n_classes = len(self.classes)
+        cells = np.bincount(y.astype(np.intp) * n_classes + predicted, weights, n_classes**2)
+        self.confusion = self.confusion + cells.reshape(n_classes, n_classes)
+
+        def total(values: Array) -> float:
+            return values.sum() if weights is None else np.einsum("i,i", values, weights)
+
+        own = np.take_along_axis(probabilities, y[:, None], axis=1)[:, 0]
+        if n_classes == 2:
+            errors = (1 - own) ** 2
+        else:
+            errors = np.einsum("ij,ij->i", probabilities, probabilities) - 2 * own + 1
+        losses = -np.log(np.clip(own, LEAST_PROBABILITY, 1 - LEAST_PROBABILITY))
+        wrong, counts = own == 0, cells.sum()
+        if groups is not None and shares is not None:  # the unit of the loss is the group
+            self.within_groups = True
+            self.pairs += _pairs_within(groups, y, probabilities[:, 1], weights)
+            part = 1 / np.bincount(groups)[groups]
+            losses = np.minimum(-shares, -np.log(LEAST_PROBABILITY) * part)
+            wrong, counts = np.isinf(shares) * part, total(part)
+        self.sums += total(losses), total(errors), total(wrong), counts
+        self._keep(y, probabilities.T[self.ranked], weights)
+
+    def merge(self, other: "Tally") -> None:
+        """Add the rows of another tally."""
+        self.confusion = self.confusion + other.confusion
+        self.sums += other.sums
+        self.pairs += other.pairs
+        self.within_groups |= other.within_groups
+        if other._histograms:
+            self._to_histograms()
+            for mine, theirs in zip(self._histograms, other._histograms, strict=True):
+                mine.weights += theirs.weights
+                mine.score_sums += theirs.score_sums
+        for part in other._kept:
+            self._keep(*part)
+
+    def _keep(self, y: Array, scores: Array, weights: Array | None) -> None:
+        self._kept.append((y, scores, weights))
+        if self._histograms or (self.bounded and sum(p[1].size for p in self._kept) > MOST_KEPT):
+            self._to_histograms()
+
+    def _to_histograms(self) -> None:
+        n_bins = max(_FEWEST_BINS, _BINS // len(self.ranked))
+        self._histograms = self._histograms or [Histogram(n_bins) for _ in self.ranked]
+        for y, scores, weights in self._kept:
+            for place, histogram, column in zip(self.ranked, self._histograms, scores, strict=True):
+                histogram.add(y == place, column, weights)
+        self._kept = []
+
+    def ranking(self, number: int = 0) -> Ranking:
+        """Return the rows ranked by the probability of the class `ranked[number]`."""
+        if self._histograms:
+            return self._histograms[number].ranking()
+        ys, scores, weights = zip(*self._kept, strict=True)
+        return Ranking.of(
+            np.concatenate(ys) == self.ranked[number],
+            np.concatenate([columns[number] for columns in scores]),
+            None if weights[0] is None else np.concatenate(weights),
+        )
+
+
+class Assessment:
+    """The metrics and curves of a finished tally.
+
+    `repeats` is how often it holds each row. `counted` says that its weights count rows.
+    """
+
+    def __init__(
+        self, tally: Tally, repeats: int = 1, counted: bool = True, curves: bool = True
+    ) -> None:
+        self.classes, self._repeats = tally.classes, repeats
+        self._confusion, self._sums = tally.confusion, tally.sums
+        self._within_groups = tally.within_groups
+        self.curves: dict[str, dict[str, dict[str, Array]]] = {}
+        """For each kind of curve and each class, the columns."""
+        self._by_rank = []
+        for number, place in enumerate(tally.ranked):
+            ranking = tally.ranking(number)
+            jobs = [partial(calibration_line, ranking), partial(ranking.metrics, repeats * counted)]
+            line, measures = parallel_map(call, jobs)
+            if tally.within_groups:  # rows of different groups are not rivals
+                auc = float(tally.pairs[0] / tally.pairs[1]) if tally.pairs[1] else np.nan
+                measures = dict.fromkeys(measures, np.nan)
+                measures |= {"auc": auc, "gini": 2 * auc - 1, "auc_error_bound": 0.0}
+            self._by_rank.append(measures | line)
+            if curves and ranking.has_both:
+                self._add_curves(self.classes[place], ranking)
+
+    def _add_curves(self, name: str, ranking: Ranking) -> None:
+        tables = {} if self._within_groups else {"roc": ranking.curve()}
+        for kind, table in (
+            tables | {"calibration": ranking.calibration(), "lift": ranking.lift()}
+        ).items():
+            for column in table.keys() & {"weight", "events"}:
+                table[column] = table[column] / self._repeats
+            self.curves.setdefault(kind, {})[name] = table
+
+    @cached_property
+    def metrics(self) -> dict[str, Any]:
+        """The entries of one part of `metrics.json`."""
+        confusion, binary = self._confusion, len(self.classes) == 2
+        if self._repeats > 1:
+            confusion = confusion / self._repeats
+        hits, support, called = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
+
+        def ratio(part: Array, whole: Array) -> Array:
+            return np.divide(part, whole, out=np.zeros(len(part)), where=whole > 0)
+
+        by_class = {
+            "precision": ratio(hits, called),
+            "recall": ratio(hits, support),
+            "f1": ratio(2 * hits, called + support),
+        }
+        averaged = np.array([False, True]) if binary else support + called > 0
+        ranks = self._by_rank
+        overall = {key: _mean_of_defined([each[key] for each in ranks]) for key in ranks[0]}
+        if not binary:  # a mean of intervals is no interval for the mean
+            overall |= {"auc_low": np.nan, "auc_high": np.nan}
+        shown = [{"auc": ranks[0]["auc"]}, *ranks] if binary else ranks
+        loss, error, wrong, weight = self._sums.tolist()
+        others_loss = max(0.0, loss + wrong * float(np.log(LEAST_PROBABILITY)))
+        n_wrong = round(wrong / self._repeats, 9)
+        return {
+            "accuracy": float(hits.sum() / support.sum()),
+            **{name: float(values[averaged].mean()) for name, values in by_class.items()},
+            "log_loss": loss / weight if weight else np.nan,
+            "brier": error / float(self._confusion.sum()),
+            **overall,
+            "n_certain_and_wrong": int(n_wrong) if n_wrong.is_integer() else n_wrong,
+            "log_loss_without_certain": others_loss / (weight - wrong)
+            if weight > wrong
+            else np.nan,
+            "within_groups": self._within_groups,
+            "missing_classes": [self.classes[place] for place in np.flatnonzero(support == 0)],
+            "confusion": confusion.tolist(),
+            "per_class": {
+                name: {key: float(values[place]) for key, values in by_class.items()}
+                | shown[place]
+                | {"support": support[place].item()}
+                for place, name in enumerate(self.classes)
+            },
+        }
+
+
+def _mean_of_defined(values: Sequence[float]) -> float:
+    defined = [value for value in values if not np.isnan(value)]
+    return sum(defined) / len(defined) if defined else np.nan

@@ -1,0 +1,1 @@
+"""The file `model.json`: its formats, and the migrations between them."""

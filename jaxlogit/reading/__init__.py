@@ -1,0 +1,1 @@
+"""From files and frames to tables of typed columns. Nothing here imports JAX."""

@@ -1,0 +1,79 @@
+"""Tables from data in memory."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from jaxlogit.errors import InputError
+from jaxlogit.reading.columns import ColumnReader, Origin
+from jaxlogit.reading.names import choose_columns
+from jaxlogit.tables.table import Column, Needs, Table
+from jaxlogit.threads import parallel_map
+
+_ROWS_WORTH_THREADS = 50_000
+
+
+def to_column(values: Any, name: str, needs: Needs, missing: Sequence[str] = ()) -> Column:
+    """Return a Series or an array as a column."""
+    return ColumnReader(name, needs, missing).read(values, Origin())
+
+
+def each_column(read: Callable[[str], Any], names: Sequence[str], n_rows: int) -> dict[str, Any]:
+    """Return `read` of each name, in threads if the columns are long: Arrow frees the interpreter."""
+    if n_rows < _ROWS_WORTH_THREADS or len(names) < 2:
+        return {name: read(name) for name in names}
+    return dict(zip(names, parallel_map(read, names), strict=True))
+
+
+def table_from_frame(
+    frame: Any, needs: Needs, missing: Sequence[str] = (), source: str = "the table"
+) -> Table:
+    """Return the columns that `needs` names, from a pandas, polars or Arrow table or a dict."""
+    header, column_at, n_rows = _opened(frame)
+    chosen, unread = choose_columns([str(name) for name in header], needs, source)
+    values, origin = {name: column_at(place) for name, place in chosen.items()}, Origin(source)
+    columns = each_column(
+        lambda name: ColumnReader(name, needs, missing).read(values[name], origin),
+        list(chosen),
+        n_rows,
+    )
+    return Table(columns, n_rows, source, unread=unread)
+
+
+def _opened(frame: Any) -> tuple[Sequence[Any], Callable[[int], Any], int]:
+    """Return the names of a frame's columns, a function from place to column, and its length."""
+    if isinstance(frame, pd.DataFrame):
+        header = frame.columns.tolist()
+        return header, lambda place: frame[header[place]], len(frame)
+    if isinstance(frame, pa.Table | pa.RecordBatch):
+        return frame.column_names, frame.column, frame.num_rows
+    if hasattr(frame, "to_series") and hasattr(frame, "columns"):  # polars
+        return frame.columns, frame.to_series, len(frame)
+    if isinstance(frame, Mapping):
+        return _opened_mapping(frame)
+    if isinstance(frame, pd.Series):
+        return _opened_mapping(frame.to_dict())
+    if hasattr(frame, "__arrow_c_stream__"):
+        return _opened(pa.table(frame))
+    if getattr(getattr(frame, "dtype", None), "names", None):
+        return _opened_mapping({name: frame[name] for name in frame.dtype.names})
+    if isinstance(frame, list) and frame and all(isinstance(row, Mapping) for row in frame):
+        return _opened(pd.DataFrame(frame))
+    raise InputError(
+        f"the rows are a {type(frame).__name__}, which has no named columns. Give a DataFrame, an "
+        "Arrow table or a dict of columns; for a matrix, use `fit_arrays`."
+    )
+
+
+def _opened_mapping(frame: Mapping[Any, Any]) -> tuple[Sequence[Any], Callable[[int], Any], int]:
+    columns = [[values] if pd.api.types.is_scalar(values) else values for values in frame.values()]
+    series = [values for values in columns if isinstance(values, pd.Series)]
+    if not all(values.index.equals(series[0].index) for values in series):
+        raise InputError("the columns have different indexes. Join them in a DataFrame first.")
+    lengths = {len(values): name for name, values in zip(frame, columns, strict=True)}
+    if len(lengths) > 1:
+        described = ", ".join(f"{name!r} has {length:,}" for length, name in lengths.items())
+        raise InputError(f"the columns differ in length: {described}. Give one value a row.")
+    return list(frame), columns.__getitem__, next(iter(lengths), 0)

@@ -1,0 +1,82 @@
+"""Decides whether rows are held in memory or streamed through temporary files."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxlogit import progress
+from jaxlogit.reading.read import read_tables
+from jaxlogit.settings import Settings
+from jaxlogit.tables.streams import Spool
+from jaxlogit.tables.table import Needs, Table
+from jaxlogit.threads import read_ahead
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# A fit holds a table, its packed copy, and about as much again while it is evaluated.
+_COPIES = 3
+# A file this many times smaller than the limit fits, however well it was compressed.
+_MOST_EXPANSION = 40
+_LARGEST_BATCH = 2**26
+
+
+class Source(NamedTuple):
+    tables: Iterable[Table]
+    store: Callable[[], Any]
+    """Makes a sequence for batches: a list, or one that keeps them on disk."""
+
+
+def memory_limit(settings: Settings) -> int:
+    """Return the stated limit, or else two thirds of the machine's or the container's memory."""
+    if settings.solver.memory_limit is not None:
+        return int(settings.solver.memory_limit)
+    import psutil
+
+    limits = [path.read_text().strip() for path in map(Path, _CONTAINER_LIMITS) if path.is_file()]
+    return 2 * min([psutil.virtual_memory().total, *map(int, filter(str.isdigit, limits))]) // 3
+
+
+def source_in_memory(table: Table, settings: Settings) -> Source:
+    """Return a table that the caller holds. Past a stated limit, no copy of it is kept in memory."""
+    limit = settings.solver.memory_limit
+    if limit is None or (size := table.n_bytes()) <= limit / _COPIES:
+        return Source([table], list)
+    return Source(table.slices(max(1, len(table) * _batch_bytes(limit) // size)), Spool)
+
+
+def open_source(
+    settings: Settings, files: list[Path], needs: Needs, formats: dict[str, str]
+) -> Source:
+    """Read `files` until they end, or until it is clear that they must be streamed."""
+    limit = memory_limit(settings)
+    small = sum(path.stat().st_size for path in files) * _MOST_EXPANSION < limit
+    tables = _counted(
+        read_tables(settings.data, needs, None if small else _batch_bytes(limit), formats, files)
+    )
+    held, size = deque[Table](), 0
+    for table in tables:
+        held.append(table)
+        size += table.n_bytes()
+        if size > limit / _COPIES:
+            return Source(_drained(held, read_ahead(tables)), Spool)
+    return Source(held, list)
+
+
+def _batch_bytes(limit: int) -> int:
+    return min(limit // 12, _LARGEST_BATCH)
+
+
+def _counted(tables: Iterable[Table]) -> Iterator[Table]:
+    started, n_rows = time.monotonic(), 0
+    progress.report("Reading")
+    for table in tables:
+        n_rows += len(table)
+        progress.report_rows(n_rows, None, started)
+        yield table
+
+
+def _drained(held: deque[Table], rest: Iterator[Table]) -> Iterator[Table]:
+    while held:
+        yield held.popleft()
+    yield from rest

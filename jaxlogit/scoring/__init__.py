@@ -1,0 +1,1 @@
+"""From rows and estimates to linear predictors and probabilities."""

@@ -1,0 +1,78 @@
+"""Probabilities of rows that compete with the other members of their group."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlogit.arrays import Array
+from jaxlogit.core.devices import place
+from jaxlogit.core.packing import Packer, power_of_two
+from jaxlogit.design.matrix import Design, Observations
+from jaxlogit.estimation.separation.margins import FAR
+from jaxlogit.likelihoods.family import Family
+
+_ROWS_AT_ONCE = 2048
+
+OfGroup = Callable[[Family, jax.Array, jax.Array, jax.Array, Any], jax.Array]
+"""Gives a value for each member, from the arguments of `Family.group`."""
+
+
+def event_chances(
+    family: Family, z: jax.Array, y: jax.Array, present: jax.Array, columns: Any
+) -> jax.Array:
+    """Return each member's probability of being an event, given that there are as many as in `y`."""
+    if family.counts_events:  # a conditional logit's score is the outcome less its expectation
+        return y - jax.grad(family.group)(z, y, present, columns)[:, 0]
+    alone = jnp.eye(len(y), dtype=y.dtype)
+    return jnp.exp(jax.vmap(family.group, (None, 0, None, None))(z, alone, present, columns))
+
+
+def shared_log_probability(
+    family: Family, z: jax.Array, y: jax.Array, present: jax.Array, columns: Any
+) -> jax.Array:
+    return jnp.full(len(y), family.group(z, y, present, columns) / present.sum())
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _of_groups(of: OfGroup, family: Family, *arguments: Any) -> jax.Array:
+    return jax.vmap(partial(of, family))(*arguments)
+
+
+def by_group(
+    of: OfGroup, family: Family, z: Array, y: Array, columns: dict[str, Array], codes: Array
+) -> Array:
+    """Return the value that `of` gives each row. `codes` number the rows' groups."""
+    result, placement = np.empty(len(y)), place("cpu", 0)
+    if not len(y):
+        return result
+    family = replace(family, most_events=power_of_two(np.bincount(codes, y == 1).max()))
+    batch = Observations(Design(len(y), 1, [], np.zeros(0, int)), y, groups=codes)
+    y = y.astype(np.int32 if family.n_classes else np.float64)
+    with jax.enable_x64(), jax.default_device(placement.devices[0]):
+        for cut in Packer(placement, _ROWS_AT_ONCE, False).cuts(batch):
+            assert cut.present is not None
+            shape = (max(1, _ROWS_AT_ONCE // cut.group_size), cut.group_size)
+            rows, present = np.resize(np.asarray(cut.rows), shape), np.resize(cut.present, shape)
+            own = {name: column[rows].astype(np.float64) for name, column in columns.items()}
+            values = _of_groups(of, family, z[rows], y[rows] * present, present, own)
+            result[rows[present]] = np.asarray(values)[present]
+    return result
+
+
+def ranks(codes: Array, values: Array, tie: float | None = None) -> Array:
+    """Return each row's rank in its group, 0 for the largest. With `tie`, equal values share one."""
+    order = np.lexsort((-values, codes))
+    steps = np.ones(len(order), bool) if tie is None else np.diff(-values[order], prepend=0) > tie
+    running, result = np.cumsum(steps), np.empty(len(order), int)
+    result[order] = running - running[np.searchsorted(codes[order], codes[order])]
+    return result
+
+
+def limit_offsets(codes: Array, z_direction: Array, tie: float) -> Array:
+    """Return offsets that act as an infinite multiple of `z_direction` does within each group."""
+    return -FAR * ranks(codes, z_direction, tie)

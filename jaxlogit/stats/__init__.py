@@ -1,1 +1,0 @@
-"""Estimation and inference on arrays: aliasing, separation, covariance, intervals, metrics."""

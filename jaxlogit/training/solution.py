@@ -1,0 +1,146 @@
+"""A solved problem together with the names that users know its parts by."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxlogit.arrays import Array
+from jaxlogit.errors import ConvergenceError, InputError, counted, listing
+from jaxlogit.estimation.aliasing import NotFiniteError
+from jaxlogit.estimation.constraints import ConstrainedProblem
+from jaxlogit.estimation.optimum import Optimum, find_optimum
+from jaxlogit.estimation.problem import Problem
+from jaxlogit.settings import Settings
+from jaxlogit.solvers.result import Status
+from jaxlogit.training.training import Training
+from jaxlogit.training.tuning import PenaltyPath, cross_validated
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """`problem` has all the training rows, and `optimum.problem` those left by any separation."""
+
+    training: Training
+    problem: Problem
+    optimum: Optimum
+    path: PenaltyPath | None = None
+    """Where cross-validation chose the penalty's strength."""
+
+    @property
+    def entries(self) -> Array:
+        return self.training.entries
+
+    @property
+    def labels(self) -> tuple[list[str], list[str]]:
+        return self.training.labels
+
+    def describe(self, entries: Array) -> list[str]:
+        """Return entries of the whole vector as a message names them."""
+        classes, terms = self.labels
+        several = self.problem.family.n_predictors > 1
+        return [
+            f"{terms[e]} ({classes[e]})" if several and classes[e] else terms[e] for e in entries
+        ]
+
+
+def check_solver(settings: Settings) -> None:
+    """Refuse a solver that does not exist or cannot fit this model, before any row is packed."""
+    solver = settings.solver
+    if solver.is_optax:
+        from jaxlogit.solvers.optimisers import make_optimiser  # optax is slow to import
+
+        make_optimiser(solver.method, solver.options)
+    if solver.batch_size and settings.model.firth:
+        raise InputError(
+            "Firth's penalty depends on all rows at once, so it has no minibatches. Remove this.",
+            "solver.batch_size",
+        )
+
+
+def packed(training: Training) -> Problem:
+    try:
+        return training.problem()
+    except NotFiniteError:
+        raise NotFiniteInputError(
+            "a term has values beyond 1e75, whose squares cannot be summed. Rescale it, or correct "
+            "the data.",
+            "model.formula",
+        ) from None
+
+
+def solve(training: Training, start: Array | None = None) -> Solution:
+    """Fit the training rows, from the user-scale estimates `start` if they are given."""
+    settings, problem, path = training.recipe.settings, packed(training), None
+    if settings.model.penalty and settings.model.penalty.strength == "cv":
+        assert isinstance(problem, ConstrainedProblem)
+        path = cross_validated(training, problem)
+        problem = problem.at(float(path.strengths[path.chosen]))
+        if settings.solver.name in ("auto", "newton") and not settings.model.penalty.exempt:
+            start = path.estimates[[path.chosen]].toarray()[0]
+    optimum = find_optimum(
+        problem,
+        settings.solver,
+        firth=settings.model.firth,
+        start=None if start is None else problem.basis.from_user(start),
+    )
+    solution = Solution(training, problem, optimum, path)
+    if optimum.status != Status.CONVERGED:
+        raise _failure(solution)
+    return solution
+
+
+class NotFiniteInputError(InputError):
+    """The rows are not finite. Arrays are only searched for missing values once this is raised."""
+
+
+def _failure(solution: Solution) -> Exception:
+    optimum, family = solution.optimum, solution.problem.family
+    solver = solution.training.recipe.settings.solver
+    if optimum.status == Status.UNDEFINED:
+        own = "" if family.concave else ", and that the likelihood takes every row's outcome"
+        return NotFiniteInputError(
+            "the log-likelihood or its derivatives are not finite at the starting values. Check "
+            f"the offset and the terms for enormous values{own}.",
+            "model",
+        )
+    flat = None if optimum.status == Status.OUT_OF_ITERATIONS else _flat_direction(optimum)
+    sizes = np.abs(optimum.step if flat is None else flat)
+    order = np.argsort(-sizes)
+    entries = optimum.free[order[sizes[order] >= 0.1 * sizes.max(initial=0.0)]]
+    terms, last = listing(solution.describe(entries), 5), optimum.trace[-1].solver
+    if optimum.status == Status.OUT_OF_ITERATIONS:
+        count = sum(line.solver == last for line in optimum.trace) - 1
+        other = ", or use `method: auto`" if solver.name != "auto" else ""
+        return ConvergenceError(
+            f"{last} did not converge in {counted(count, 'iteration')}; {terms} still moved. Raise "
+            f"`max_iterations`{other}.",
+            "solver.max_iterations",
+        )
+    if solver.is_optax and last == solver.name:
+        return ConvergenceError(
+            f"{last} stopped short of the optimum in {terms}. Change its learning rate or its "
+            "schedule, or use `method: auto`.",
+            "solver.method",
+        )
+    if optimum.status == Status.STALLED and flat is None and not family.concave:
+        return ConvergenceError(
+            f"no step in {terms} raises the likelihood, though its slope is not zero. It may have a "
+            "corner there, or end: smooth it, or add a constraint or `bounds`.",
+            "model.likelihood",
+        )
+    cause = "the estimates diverge" if flat is None else "its Hessian is singular or indefinite"
+    return ConvergenceError(
+        f"the likelihood has no single finite maximum in {terms}: {cause}. Leave such terms out, "
+        "pool their levels, or add a penalty" + ("." if family.concave else " or another start."),
+        "model.formula",
+    )
+
+
+def _flat_direction(optimum: Optimum) -> Array | None:
+    """Return each entry's part in the directions that do not curve upwards, if there are any."""
+    hessian = optimum.hessian
+    if hessian is None or not len(hessian) or not np.isfinite(hessian).all():
+        return None
+    values, vectors = np.linalg.eigh(hessian)
+    flat = values <= 1e-12 * max(values[-1], optimum.problem.unit)
+    return np.linalg.norm(vectors[:, flat], axis=1) if flat.any() else None
