@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import jaxlogit as jl
-from jaxlogit.model.saved.store import FORMAT_VERSION
+from jaxlogit.model.saved.migrations import FORMAT_VERSION
 
 SAVED = Path(__file__).parent.parent / "saved"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import jaxlogit as jl
-from jaxlogit.model.saved.store import FORMAT_VERSION
+from jaxlogit.model.saved.migrations import FORMAT_VERSION
 from tests import simulate
 
 FITS = {

@@ -13,25 +13,16 @@ from jaxlogit.likelihoods.builtin import BUILT_IN, is_built_in
 from jaxlogit.likelihoods.conformance import fingerprint
 from jaxlogit.likelihoods.family import Family
 from jaxlogit.likelihoods.loading import as_likelihood, digest, load_likelihood, source_file
-from jaxlogit.records import Record
+from jaxlogit.model.saved.format_1 import Likelihood as SavedLikelihood
 from jaxlogit.settings import ModelSettings
 
 _SCRIPT = "__main__"
 
 
-class SavedLikelihood(Record):
-    name: str
-    source: str | None = None
-    """`file.py:name` or `module:name`, where a user's likelihood can be found again."""
-    sha256: str | None = None
-    fingerprint: list[float] | None = None
-    """Some values of a user's likelihood, which show a change in anything that it depends on."""
-
-
 def save_likelihood(model: ModelSettings, family: Family) -> SavedLikelihood:
     likelihood = family.likelihood
     if is_built_in(likelihood):
-        return SavedLikelihood(name=likelihood.name)
+        return SavedLikelihood(name=likelihood.name, source=None, sha256=None, fingerprint=None)
     source, sha256 = _source(model.likelihood, likelihood), None
     if source is not None:
         place, _, name = source.rpartition(":")

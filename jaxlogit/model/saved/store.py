@@ -1,10 +1,10 @@
 """The saved model: JSON that holds data only, checked as it is read."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import numpy as np
-from pydantic import ConfigDict, PlainSerializer, PlainValidator, ValidationError
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from jaxlogit.design.encoder import Encoder, FormulaEncoder, MatrixEncoder
@@ -14,97 +14,56 @@ from jaxlogit.errors import InputError
 from jaxlogit.files import replacing
 from jaxlogit.likelihoods.builtin import is_built_in
 from jaxlogit.likelihoods.family import Family
+from jaxlogit.model.saved import format_1, format_2
 from jaxlogit.model.saved.checks import checked
-from jaxlogit.model.saved.likelihood import SavedLikelihood, restore_likelihood, save_likelihood
+from jaxlogit.model.saved.likelihood import restore_likelihood, save_likelihood
+from jaxlogit.model.saved.migrations import FORMAT_VERSION, in_current_format
 from jaxlogit.model.state import ModelState
-from jaxlogit.records import Estimates, Note, Record, ResultTable, Statistics
+from jaxlogit.records import Estimates, Note, ResultTable, Statistics
 from jaxlogit.scoring.scorer import Scorer
 from jaxlogit.settings import Settings
 from jaxlogit.training.choice import as_penalised
 from jaxlogit.training.outcome import Outcome
 from jaxlogit.version import __version__
 
-FORMAT_VERSION = 1
 MODEL_FILE = "model.json"
 
-Numbers = Annotated[
-    np.ndarray,
-    PlainValidator(lambda values: np.asarray(values, np.float64)),
-    PlainSerializer(np.ndarray.tolist, return_type=list[float]),
-]
 
-
-class _Saved(Record):
-    # JSON has no infinity or NaN, so they are written as the strings that float() reads.
-    model_config = ConfigDict(ser_json_inf_nan="strings")
-
-
-class _SavedEstimates(_Saved):
-    entries: list[int]
-    classes: list[str]
-    terms: list[str]
-    values: Numbers
-    status: list[Literal["ok", "aliased", "separated", "bound"]]
-    has_odds_ratio: list[bool]
-    covariance: Numbers | None
-    """The lower triangle, row by row."""
-    root: Numbers | None
-    """Row by row."""
-    intervals: Numbers | None
-    p_values: Numbers | None
-    untested: list[bool] | None
-
-
-class _SavedTable(_Saved):
-    names: list[str]
-    numbers: dict[str, list[int] | list[float]]
-    texts: dict[str, list[str | None]]
-
-
-class _SavedModel(_Saved):
-    format_version: int
-    jaxlogit_version: str
-    settings: dict[str, Any]
-    likelihood: SavedLikelihood
-    outcome: Outcome
-    table_columns: list[str] | None
-    """What `.` in a formula ranged over."""
-    encodings: dict[str, Encoding] | None
-    """None for a model of a matrix."""
-    columns: list[str]
-    vector: Numbers
-    direction: Numbers | None
-    threshold: float
-    estimates: _SavedEstimates
-    statistics: Statistics
-    notes: list[Note]
-    tables: dict[str, _SavedTable]
-
-
-def _saved_table(table: ResultTable) -> _SavedTable:
+def _saved_table(table: ResultTable) -> format_1.Table:
     texts = {name: cells for name, cells in table.items() if any(isinstance(c, str) for c in cells)}
     numbers = {name: cells for name, cells in table.items() if name not in texts}
-    return _SavedTable(names=list(table), numbers=numbers, texts=texts)
+    return format_1.Table(names=list(table), numbers=numbers, texts=texts)
+
+
+def _saved_encodings(encoder: Encoder) -> Any:
+    if not isinstance(encoder, FormulaEncoder):
+        return None
+    return {name: encoding.model_dump() for name, encoding in encoder.encodings.items()}
+
+
+def _live_encodings(saved: dict[str, format_1.Encoding]) -> dict[str, Encoding]:
+    adapter = TypeAdapter[Encoding](Encoding)
+    return {name: adapter.validate_python(each.model_dump()) for name, each in saved.items()}
 
 
 def write_model(model: ModelState, path: Path) -> None:
     scorer, estimates = model.scorer, model.estimates
     covariance, intervals = estimates.covariance, estimates.intervals
-    saved = _SavedModel(
+    saved = format_2.Model(
         format_version=FORMAT_VERSION,
         jaxlogit_version=__version__,
         settings=model.settings.model_dump(
-            mode="json", exclude_unset=True, exclude={"data": {"path"}, "model": {"likelihood"}}
+            mode="json", exclude={"data": {"path"}, "model": {"likelihood"}}
         ),
         likelihood=save_likelihood(model.settings.model, scorer.family),
-        outcome=scorer.outcome,
+        outcome=scorer.outcome.model_dump(),
         table_columns=scorer.recipe.available and list(scorer.recipe.available),  # type: ignore[arg-type]
-        encodings=scorer.encoder.encodings if isinstance(scorer.encoder, FormulaEncoder) else None,
+        encodings=_saved_encodings(scorer.encoder),
         columns=scorer.encoder.names,
         vector=scorer.estimates,
         direction=scorer.direction,
         threshold=scorer.threshold,
-        estimates=_SavedEstimates(
+        estimates=format_1.Estimates(
             entries=estimates.entries.tolist(),
             classes=estimates.classes,
             terms=estimates.terms,
@@ -119,8 +78,8 @@ def write_model(model: ModelState, path: Path) -> None:
             p_values=estimates.p_values,
             untested=None if estimates.untested is None else estimates.untested.tolist(),
         ),
-        statistics=model.statistics,
-        notes=model.notes,
+        statistics=model.statistics.model_dump(),
+        notes=[note.model_dump() for note in model.notes],
         tables={name: _saved_table(table) for name, table in model.tables.items()},
     )
     with replacing(path) as draft:
@@ -137,7 +96,7 @@ def read_model(path: Path, trust_code: bool, likelihood: Any = None) -> ModelSta
                 f"{path} has format version {version}, and this jaxlogit ({__version__}) reads up "
                 f"to {FORMAT_VERSION}. Upgrade jaxlogit."
             )
-        return checked(_restored(_SavedModel.model_validate(content), path, trust_code, likelihood))
+        return checked(_restored(in_current_format(content), path, trust_code, likelihood))
     except InputError:
         raise
     except OSError as error:
@@ -155,7 +114,7 @@ def read_model(path: Path, trust_code: bool, likelihood: Any = None) -> ModelSta
         ) from None
 
 
-def _restored(saved: _SavedModel, path: Path, trust_code: bool, given: Any) -> ModelState:
+def _restored(saved: format_2.Model, path: Path, trust_code: bool, given: Any) -> ModelState:
     n_classes = len(saved.outcome.classes)
     likelihood = restore_likelihood(saved.likelihood, n_classes, path, trust_code, given)
     # Settings could name code too, so the likelihood that was checked replaces whatever they say.
@@ -170,7 +129,7 @@ def _restored(saved: _SavedModel, path: Path, trust_code: bool, given: Any) -> M
             saved.columns[1:], recipe.formulas[""].intercept and likelihood.intercept
         )
     else:
-        encoder = FormulaEncoder(recipe, saved.encodings, likelihood.intercept)
+        encoder = FormulaEncoder(recipe, _live_encodings(saved.encodings), likelihood.intercept)
     size = family.n_predictors * len(saved.columns) + family.n_ancillary
     if encoder.names != saved.columns or saved.vector.shape != (size,):
         raise ValueError("its columns and coefficients do not match its formula")
@@ -197,6 +156,14 @@ def _restored(saved: _SavedModel, path: Path, trust_code: bool, given: Any) -> M
         for title, table in saved.tables.items()
     }
     scorer = Scorer(
-        recipe, encoder, saved.outcome, family, saved.vector, saved.direction, saved.threshold
+        recipe,
+        encoder,
+        Outcome(**saved.outcome.model_dump()),
+        family,
+        saved.vector,
+        saved.direction,
+        saved.threshold,
     )
-    return ModelState(scorer, estimates, saved.statistics, saved.notes, tables)
+    statistics = Statistics(**saved.statistics.model_dump())
+    notes = [Note(**note.model_dump()) for note in saved.notes]
+    return ModelState(scorer, estimates, statistics, notes, tables)
