@@ -1,22 +1,22 @@
 """Runs an optax optimiser, on all rows or on minibatches, until it is near the optimum of all rows.
 
-The optimiser sees the mean loss in even coordinates, so that its settings suit any columns.
+The optimiser sees the mean loss in scaled coordinates, so that its settings suit any columns.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from jaxlogit import progress
 from jaxlogit.arrays import Array
 from jaxlogit.core.kernels import Order
-from jaxlogit.core.objective import Objective, Point
+from jaxlogit.core.objective import Objective
 from jaxlogit.solvers.blas import one_thread
+from jaxlogit.solvers.lbfgs import LimitedMemoryStepper
+from jaxlogit.solvers.loop import Evaluation, HessianPolicy, Moved, Proposal, Search, iterate, run
 from jaxlogit.solvers.optimisers import Updater
 from jaxlogit.solvers.proximal import Regulariser
-from jaxlogit.solvers.result import Iteration, Result, Status
+from jaxlogit.solvers.result import Result, Status
 from jaxlogit.solvers.scaling import Scaling
 
 MAX_ITERATIONS = 10_000
@@ -29,50 +29,99 @@ Minibatches = Callable[[int], Iterable[Objective]]
 """Gives an epoch's objectives, each an estimate of the whole from a few rows."""
 
 
-@dataclass
-class _Walker:
-    """Where the optimiser is, in the solver's coordinates and in its own."""
+class _DistanceToOptimum(LimitedMemoryStepper):
+    """The step of the starting Hessian. It is never taken, and only measures how far is left."""
 
-    objective: Objective
-    scaling: Scaling
-    regulariser: Regulariser
-    weight: float
-    theta: Array
-    position: Array
-    stride: float = 1.0
+    def learn(self, step: Array, gradient_change: Array) -> None:
+        """Keep the starting Hessian, so that every iteration is measured alike."""
 
-    def even(self, slope: Array) -> Array:
-        return self.scaling.of_gradient(slope) / np.sqrt(self.weight)
+    def propose(self, theta: Array, gradient: Array) -> Array:
+        return -self.scaling.solve(self.regulariser.projected_subgradient(theta, gradient)[0])
 
-    def moved(self, update: Array) -> Array:
+
+class _OptimiserMove:
+    """Moves as the optimiser says, and goes back to the best point with shorter steps if that fails.
+
+    `theta` is in the solver's coordinates, and `position` in the optimiser's.
+    """
+
+    def __init__(
+        self,
+        objective: Objective,
+        start: Evaluation,
+        scaling: Scaling,
+        regulariser: Regulariser,
+        optimiser: Any,
+        weight: float,
+        minibatches: Minibatches | None,
+    ) -> None:
+        self.objective, self.scaling, self.regulariser = objective, scaling, regulariser
+        self.weight, self.minibatches = weight, minibatches
+        self.updater = Updater(optimiser, self._mean_loss)
+        self.theta = start.theta
+        # Some optimisers take steps in proportion to their position, and would never leave 0.
+        self.position = np.full(len(start.theta), 0.5)
+        self.step_scale, self.n_epochs, self.updates_since_best = 1.0, 0, 0
+        self.first_value = self.best_value = start.point.value + regulariser.value(start.theta)
+        self.best, self.best_position = start, self.position
+
+    def __call__(self, proposal: Proposal, order: Order) -> Search[Moved | None]:
+        if self.step_scale < _SHORTEST:
+            return None
+        if self.minibatches:
+            self.n_epochs += 1
+            self._epoch(proposal, self.minibatches(self.n_epochs))
+        else:
+            self._update(proposal.value, proposal.gradient)
+        point = yield self.theta, order
+        reached = Evaluation(self.theta, point, order)
+        value = point.value + self.regulariser.value(self.theta)
+        blown_up = not value < self.first_value + self.weight
+        if value < self.best_value:
+            self.best, self.best_value, self.best_position = reached, value, self.position
+            self.updates_since_best = 0
+        elif blown_up or self.updates_since_best >= _PATIENCE:
+            reached, self.theta, self.position = self.best, self.best.theta, self.best_position
+            self.step_scale, self.updates_since_best = self.step_scale / 2, 0
+            if blown_up:
+                self.updater.state = None
+        return reached.theta - proposal.theta, reached
+
+    def _scaled(self, gradient: Array) -> Array:
+        return self.scaling.of_gradient(gradient) / np.sqrt(self.weight)
+
+    def _theta_after(self, update: Array) -> Array:
         return self.theta + self.scaling.to_step(update) * np.sqrt(self.weight)
 
-    def evaluate(self, position: Array) -> tuple[float, Array]:
-        theta = self.moved(position - self.position)
+    def _mean_loss(self, position: Array) -> tuple[float, Array]:
+        """Return the value and the gradient at a position, for an optimiser's own line search."""
+        theta = self._theta_after(position - self.position)
         point = self.objective(theta, Order.GRADIENT)
         value = (point.value + self.regulariser.value(theta)) / self.weight
-        return value, self.even(self.regulariser.projected_subgradient(theta, point.gradient)[0])
+        return value, self._scaled(self.regulariser.projected_subgradient(theta, point.gradient)[0])
 
-    def step(self, updater: Updater, value: float, gradient: Array) -> None:
+    def _update(self, value: float, gradient: Array) -> None:
         slope, low, high = self.regulariser.projected_subgradient(self.theta, gradient)
-        update = self.stride * updater(self.position, value / self.weight, self.even(slope))
-        self.theta, self.position = np.clip(self.moved(update), low, high), self.position + update
+        update = self.step_scale * self.updater(
+            self.position, value / self.weight, self._scaled(slope)
+        )
+        self.theta = np.clip(self._theta_after(update), low, high)
+        self.position = self.position + update
+        self.updates_since_best += 1
 
-    def epoch(
-        self, updater: Updater, value: float, point: Point, parts: Iterable[Objective]
-    ) -> int:
-        """Take a step for each minibatch, and return how many.
+    def _epoch(self, start: Proposal, minibatches: Iterable[Objective]) -> None:
+        """Make an update for each minibatch.
 
         A minibatch only estimates how the gradient has changed since the epoch began (SVRG), so its
         noise fades as the fit settles.
         """
-        anchor, count = self.theta, 0
-        for count, part in enumerate(parts, 1):  # noqa: B007
-            now, then = (part(theta, Order.GRADIENT) for theta in (self.theta, anchor))
+        for minibatch in minibatches:
+            now = minibatch(self.theta, Order.GRADIENT)
             if not np.isfinite(now.value):
-                break
-            self.step(updater, value, point.gradient + now.gradient - then.gradient)
-        return count
+                self.updates_since_best += 1
+                return
+            at_start = minibatch(start.theta, Order.GRADIENT)
+            self._update(start.value, start.gradient + now.gradient - at_start.gradient)
 
 
 @one_thread()
@@ -93,41 +142,16 @@ def descend(
 
     With `minibatches` an iteration is an epoch.
     """
-    # Some optimisers take steps in proportion to their position, and would never leave 0.
-    walker = _Walker(objective, scaling, regulariser, weight, theta, np.full(len(theta), 0.5))
-    updater, trace, idle = Updater(optimiser, walker.evaluate), list[Iteration](), 0
-    point = objective(theta, Order.GRADIENT)
-    if not np.isfinite(point.value):
-        return Result(Status.UNDEFINED, theta, point, np.zeros_like(theta), trace)
-    value = first = point.value + regulariser.value(theta)
-    best = (value, point, walker.theta, walker.position)
-    while True:
-        slope = regulariser.projected_subgradient(walker.theta, point.gradient)[0]
-        left = -scaling.solve(slope)
-        size = float(np.abs(left).max(initial=0.0))
-        trace.append(Iteration(value, size, name))
-        progress.report(f"{name} iteration {len(trace)}, about {size:.0e} to go")
-        status = None
-        if -slope @ left <= decrement_tolerance:
-            status = Status.CONVERGED
-        elif len(trace) > (max_iterations or (MAX_EPOCHS if minibatches else MAX_ITERATIONS)):
-            status = Status.OUT_OF_ITERATIONS
-        elif walker.stride < _SHORTEST:
-            status = Status.STALLED
-        if status:
-            return Result(status, walker.theta, point, left, trace)
-        with np.errstate(all="ignore"):  # too long a step may overflow, and is then taken back
-            if minibatches:
-                idle += walker.epoch(updater, value, point, minibatches(len(trace)))
-            else:
-                walker.step(updater, value, point.gradient)
-                idle += 1
-            point = objective(walker.theta, Order.GRADIENT)
-            value = point.value + regulariser.value(walker.theta)
-        lost = not value < first + weight
-        if value < best[0]:
-            best, idle = (value, point, walker.theta, walker.position), 0
-        elif lost or idle >= _PATIENCE:
-            value, point, walker.theta, walker.position = best
-            walker.stride, idle = walker.stride / 2, 0
-            updater.state = None if lost else updater.state
+    start = Evaluation(theta, objective(theta, Order.GRADIENT), Order.GRADIENT)
+    if not np.isfinite(start.point.value):
+        return Result(Status.UNDEFINED, theta, start.point, np.zeros_like(theta), [])
+
+    def stop(proposal: Proposal, previous: Proposal | None) -> Status | None:
+        return Status.CONVERGED if proposal.decrement <= decrement_tolerance else None
+
+    stepper = _DistanceToOptimum(scaling, regulariser)
+    move = _OptimiserMove(objective, start, scaling, regulariser, optimiser, weight, minibatches)
+    max_iterations = max_iterations or (MAX_EPOCHS if minibatches else MAX_ITERATIONS)
+    search = iterate(start, stepper, stop, HessianPolicy(), move, max_iterations, name)
+    with np.errstate(all="ignore"):  # too long a step may overflow, and is then taken back
+        return run(search, objective)

@@ -11,7 +11,7 @@ from jaxlogit.core.objective import Point
 class Status(Enum):
     CONVERGED = auto()
     DIVERGING = auto()
-    """The value has levelled off while the estimates keep moving, or have no single optimum."""
+    """The objective is flat while the estimates keep moving, or it has no single optimum."""
     OUT_OF_ITERATIONS = auto()
     STALLED = auto()
     """No step along the chosen direction lowers the value."""

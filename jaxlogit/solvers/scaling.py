@@ -1,4 +1,4 @@
-"""A change of coordinates that evens out curvature, for the solvers that see only gradients."""
+"""Preconditioners: changes of coordinates that even out curvature, for first-order solvers."""
 
 from typing import Protocol
 
@@ -7,8 +7,8 @@ from scipy.linalg import eigh, solve_triangular
 
 from jaxlogit.arrays import Array
 from jaxlogit.solvers.blas import one_thread
+from jaxlogit.solvers.curvature import DenseCurvature
 from jaxlogit.solvers.proximal import Regulariser
-from jaxlogit.solvers.steps import DenseCurvature
 
 # Keeps a direction that is flat at the start, and may not stay so, from getting enormous steps.
 _FLOOR = 1e-3
@@ -22,14 +22,14 @@ class Preconditioner(Protocol):
 class Scaling:
     """A matrix T such that T T' is about the inverse of `curvature`: a Hessian, or its diagonal.
 
-    An entry with a kink is scaled apart from the others, so that it can be stopped on its own.
+    A parameter with a lasso penalty or a bound is only rescaled, so that it can stop on its own.
     """
 
     def __init__(self, curvature: Array, regulariser: Regulariser) -> None:
-        whole = curvature.ndim == 2
-        diagonal = np.abs(curvature.diagonal() if whole else curvature) + regulariser.l2
+        is_matrix = curvature.ndim == 2
+        diagonal = np.abs(curvature.diagonal() if is_matrix else curvature) + regulariser.l2
         self.sizes = np.sqrt(np.where(diagonal > 0, diagonal, max(diagonal.max(), 1e-300)))
-        self.joint = np.flatnonzero(~regulariser.nonsmooth & (diagonal > 0) & whole)
+        self.joint = np.flatnonzero(~regulariser.nonsmooth & (diagonal > 0) & is_matrix)
         if len(self.joint):
             block = curvature[np.ix_(self.joint, self.joint)] + np.diag(regulariser.l2[self.joint])
             factor = DenseCurvature(block)
@@ -47,11 +47,11 @@ class Scaling:
         return result
 
     def of_gradient(self, gradient: Array) -> Array:
-        """Return T'g, the gradient in the even coordinates."""
+        """Return T'g, the gradient in the scaled coordinates."""
         return self._apply(gradient, "N")
 
     def to_step(self, update: Array) -> Array:
-        """Return T u, the step that a move in the even coordinates stands for."""
+        """Return T u, the step that a move in the scaled coordinates stands for."""
         return self._apply(update, "T")
 
     def solve(self, gradient: Array) -> Array:
@@ -62,7 +62,7 @@ class ClassScaling:
     """Inverts a multinomial's Hessian as it is with no slopes, without forming it.
 
     That Hessian is `between` the classes times the columns' `gram`, plus each column's `ridge`, and
-    one pair of eigenvector bases makes both parts diagonal. Only the entries `free` take part.
+    one pair of eigenvector bases makes both parts diagonal. Only the parameters `free` take part.
     """
 
     @one_thread()

@@ -1,107 +1,78 @@
-"""Turns a Hessian and a gradient into a step."""
+"""Steppers: quadratic models of an objective, which turn a gradient into a step."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Protocol
 
 import numpy as np
-from scipy.linalg import lapack
 
 from jaxlogit.arrays import Array
-from jaxlogit.solvers.blas import FASTER_ON_ONE_THREAD, one_thread
-from jaxlogit.solvers.elimination import BorderedCurvature
+from jaxlogit.solvers.curvature import Curvature, DenseCurvature, Hessian, curvature_of
 
-# Below this share of its diagonal entry, a pivot is mostly rounding.
-_SMALLEST_PIVOT = 1e-13
+__all__ = ["DenseCurvature", "Pair", "SmoothStepper", "Stepper", "corrected_solve", "curvature_of"]
+
 _MOST_PAIRS = 30
 
 Pair = tuple[Array, Array, float]
 """A step, the change in the gradient along it, and their product."""
 
 
-class Stepper(Protocol):
-    """A quadratic model of the objective, with whatever constraints or kinks a fit has."""
+class Stepper(ABC):
+    """A quadratic model of the objective, with whatever constraints, penalty or bounds a fit has."""
 
-    singular: bool
+    singular = False
+    """The Hessian behind the last step was not safely positive definite."""
 
-    def reset(self, hessian: Array, keep_pairs: bool = False) -> None:
-        """Take a new Hessian."""
+    @abstractmethod
+    def reset(self, hessian: Hessian, keep_pairs: bool = False) -> None:
+        """Take a new Hessian. With `keep_pairs`, the latest BFGS corrections apply to it too."""
 
+    @abstractmethod
     def learn(self, step: Array, gradient_change: Array) -> None:
         """Correct the Hessian by what one step showed."""
 
+    @abstractmethod
     def propose(self, theta: Array, gradient: Array) -> Array:
         """Return the step to the model's minimum."""
 
+    def observe(self, value: float) -> None:  # noqa: B027 (few models need it)
+        """Note the objective's value at the point from which the next step is proposed."""
+
     def penalty_at(self, theta: Array) -> float:
-        """Return the part of the objective that is not smooth, which the stepper alone knows."""
+        """Return the penalty that the stepper adds to the objective."""
+        return 0.0
 
-
-class DenseCurvature:
-    """A Cholesky factor, of the nearest positive definite matrix where the given one is not."""
-
-    def __init__(self, hessian: Array) -> None:
-        diagonal = np.abs(hessian.diagonal())
-        with one_thread(len(hessian) in FASTER_ON_ONE_THREAD):
-            self.lower, failed = lapack.dpotrf(hessian.T, lower=True, clean=False)
-        self.singular = bool(failed) or bool(
-            (self.lower.diagonal() ** 2 <= _SMALLEST_PIVOT * diagonal).any()
-        )
-        if self.singular:
-            # Away from a maximum, a step against negative curvature still goes downhill.
-            # No diagonal entry of a convex function is under `least`, but a saddle's may be 0.
-            largest = np.abs(hessian).max(axis=0)
-            least = largest * (largest / max(largest.max(), 1e-200))
-            size = np.sqrt(np.maximum(np.maximum(diagonal, least), 1e-30 * largest.max() + 1e-200))
-            with one_thread(len(size) < FASTER_ON_ONE_THREAD.stop):
-                values, vectors = np.linalg.eigh(hessian / size / size[:, None])
-            repaired = (vectors * np.maximum(np.abs(values), 1e-10 * len(size))) @ vectors.T
-            self.lower = lapack.dpotrf(repaired, lower=True)[0] * size[:, None]
-
-    def solve(self, right: Array) -> Array:
-        return lapack.dpotrs(self.lower, right, lower=True)[0]
-
-    def inverse(self) -> Array:
-        if len(self.lower) < FASTER_ON_ONE_THREAD.start:  # dpotri waits for threads at any size
-            inverse = self.solve(np.eye(len(self.lower)))
-            return (inverse + inverse.T) / 2
-        with one_thread(len(self.lower) in FASTER_ON_ONE_THREAD):
-            lower = np.tril(lapack.dpotri(self.lower, lower=True)[0])
-        inverse = lower + lower.T
-        inverse.flat[:: len(lower) + 1] /= 2
-        return inverse
-
-
-def curvature_of(hessian: Array) -> DenseCurvature | BorderedCurvature:
-    """Return the quickest way to solve with `hessian`."""
-    return BorderedCurvature.of(hessian, _SMALLEST_PIVOT) or DenseCurvature(hessian)
+    def decrement(self, theta: Array, gradient: Array, step: Array) -> float:
+        """Return how far `step` lowers the penalised objective, to first order."""
+        return -float(gradient @ step)
 
 
 def corrected_solve(pairs: Sequence[Pair], solve: Callable[[Array], Array], right: Array) -> Array:
     """Apply the inverse of a Hessian, given as `solve`, with BFGS's corrections for `pairs`."""
-    shares = []
+    weights = []
     for step, change, curvature in reversed(pairs):
-        shares.append(step @ right / curvature)
-        right = right - np.multiply.outer(change, shares[-1])
+        weights.append(step @ right / curvature)
+        right = right - np.multiply.outer(change, weights[-1])
     result = solve(right)
-    for (step, change, curvature), share in zip(pairs, reversed(shares), strict=True):
-        result = result + np.multiply.outer(step, share - change @ result / curvature)
+    for (step, change, curvature), weight in zip(pairs, reversed(weights), strict=True):
+        result = result + np.multiply.outer(step, weight - change @ result / curvature)
     return result
 
 
-class SmoothStepper:
+class SmoothStepper(Stepper):
     """Newton steps, with BFGS corrections while one Hessian is reused.
 
     With `constraints`, a matrix C, every step leaves C theta as it is.
     """
 
+    curvature: Curvature
+
     def __init__(self, constraints: Array | None = None) -> None:
         self.constraints = constraints
         self.pairs: list[Pair] = []
-        self.singular = False
 
-    def reset(self, hessian: Array, keep_pairs: bool = False) -> None:
-        self.factor = curvature_of(hessian)
-        self.singular = isinstance(self.factor, DenseCurvature) and self.factor.singular
+    def reset(self, hessian: Hessian, keep_pairs: bool = False) -> None:
+        self.curvature = curvature_of(hessian)
+        self.singular = self.curvature.singular
         self.pairs = self.pairs[-5:] if keep_pairs else []
 
     def learn(self, step: Array, gradient_change: Array) -> None:
@@ -110,7 +81,7 @@ class SmoothStepper:
             self.pairs = [*self.pairs[1 - _MOST_PAIRS :], (step, gradient_change, curvature)]
 
     def _solve(self, right: Array) -> Array:
-        return corrected_solve(self.pairs, self.factor.solve, right)
+        return corrected_solve(self.pairs, self.curvature.solve, right)
 
     def propose(self, theta: Array, gradient: Array) -> Array:
         step = -self._solve(gradient)
@@ -118,6 +89,3 @@ class SmoothStepper:
             return step
         normals = self._solve(self.constraints.T)
         return step - normals @ np.linalg.solve(self.constraints @ normals, self.constraints @ step)
-
-    def penalty_at(self, theta: Array) -> float:
-        return 0.0
