@@ -1,6 +1,7 @@
 """How one factor becomes numbers or codes. An encoding holds all that it learned in training."""
 
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
@@ -11,6 +12,13 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from jaxlogit.arrays import Array
 from jaxlogit.errors import InputError, suggest
 from jaxlogit.plain_data import plain_data
+from jaxlogit.tables.precision import (
+    as_float64,
+    exact_number,
+    float32_thresholds,
+    is_float32,
+    reaches_long,
+)
 from jaxlogit.tables.table import Column, Labels, as_labels, count_codes
 
 OTHER = "(other)"
@@ -145,7 +153,8 @@ class Category(_Encoding):
     @cached_property
     def _special(self) -> list[str]:
         missing = self.keeps_missing and self.levels[-1] == MISSING
-        return [OTHER] * bool(self.pooled) + [MISSING] * missing
+        special = [OTHER] if self.pooled else []
+        return [*special, MISSING] if missing else special
 
     @cached_property
     def _seen(self) -> dict[str, int]:
@@ -213,15 +222,32 @@ Encoding = Annotated[
 ]
 
 
+def _level_numbers(column: Column, labels: Labels) -> Array | None:
+    """Return the value of each level of a column, with a float32 as the decimal it stands for."""
+    if labels.numbers is not None and is_float32(column):
+        return as_float64(labels.numbers.astype(np.float32))
+    return labels.numbers
+
+
+def _exact_numbers(levels: Sequence[str], numbers: list[float]) -> list[float]:
+    """Return the levels' values, in which long integers that round alike still differ."""
+    return list(map(exact_number, levels, numbers)) if reaches_long(numbers) else numbers
+
+
 def match_levels(column: Column, places: dict[str, int], numbers: list[float] | None) -> Array:
     """Return each row's entry of `places`, `len(places)` for another level, and -1 if missing."""
     labels = as_labels(column)
     found = [places.get(level, len(places)) for level in labels.levels]
     if not isinstance(column, Labels) and labels.numbers is not None and numbers is not None:
         # Numbers have no spelling, so they match the one level that has their value.
-        repeats = Counter(numbers)
-        by_value = {value: place for place, value in enumerate(numbers) if repeats[value] == 1}
-        found = [by_value.get(v, f) for v, f in zip(labels.numbers.tolist(), found, strict=True)]
+        known = _exact_numbers(sorted(places, key=places.__getitem__), numbers)
+        repeats = Counter(known)
+        by_value = {value: place for place, value in enumerate(known) if repeats[value] == 1}
+        readings = [_exact_numbers(labels.levels, labels.numbers.tolist())]
+        if is_float32(column):  # its decimal wins, but training may have seen it cast to float64
+            readings.append(as_float64(labels.numbers.astype(np.float32)).tolist())
+        for values in readings:
+            found = [by_value.get(value, place) for value, place in zip(values, found, strict=True)]
     dtype = np.min_scalar_type(-len(places) - 1)
     if found == list(range(len(found))):
         return labels.codes.astype(dtype, copy=False)
@@ -251,8 +277,8 @@ class LevelCounts:
         levels = [labels.levels[code] for code in present.tolist()]
         self.rows.update(dict(zip(levels, rows[present].tolist(), strict=True)))
         self.weights.update(dict(zip(levels, weight[present].tolist(), strict=True)))
-        if labels.numbers is not None:
-            self.numbers.update(zip(levels, labels.numbers[present].tolist(), strict=True))
+        if (numbers := _level_numbers(column, labels)) is not None:
+            self.numbers.update(zip(levels, numbers[present].tolist(), strict=True))
 
     def merge(self, other: "LevelCounts") -> None:
         self.rows.update(other.rows)
@@ -270,8 +296,11 @@ class LevelCounts:
                 for level in self.order | dict.fromkeys(sorted(self.rows))
                 if level in self.rows
             ]
+        elif numeric:
+            values = _exact_numbers(list(self.numbers), list(self.numbers.values()))
+            levels = [level for _, level in sorted(zip(values, self.numbers, strict=True))]
         else:
-            levels = sorted(self.rows, key=(lambda v: (self.numbers[v], v)) if numeric else None)
+            levels = sorted(self.rows)
         return levels, [self.numbers[level] for level in levels] if numeric else None
 
 
@@ -280,13 +309,19 @@ def find_level(wanted: str, levels: list[str], numbers: list[float] | None, key:
     if wanted in levels:
         return levels.index(wanted)
     found = [place for place, level in enumerate(levels) if level.casefold() == wanted.casefold()]
-    try:
-        found = found or [p for p, number in enumerate(numbers or ()) if number == float(wanted)]
-    except ValueError:
-        found = []
+    if not found and numbers:
+        found = _places_of_value(wanted, _exact_numbers(levels, numbers))
     if len(found) != 1:
         raise InputError(f"the fitted rows have no {wanted!r}. {suggest(wanted, levels)}", key)
     return found[0]
+
+
+def _places_of_value(text: str, numbers: list[float]) -> list[int]:
+    try:
+        value = exact_number(text, float(text))
+    except ValueError:
+        return []
+    return [place for place, number in enumerate(numbers) if number == value]
 
 
 def bin_names(edges: list[float]) -> list[str]:
@@ -304,6 +339,12 @@ def bin_names(edges: list[float]) -> list[str]:
 
 def binned(values: Array, edges: list[float], names: list[str]) -> Labels:
     """Return numbers as a category of the intervals `names`, each of which holds its upper edge."""
-    codes = np.searchsorted(edges, values).astype(np.int16)
+    cuts = np.array(edges, np.float64)
+    if is_float32(values):
+        # An edge that is itself a float32 was learned from such values, and is no decimal.
+        with np.errstate(over="ignore"):
+            cuts = np.where(cuts.astype(np.float32) == cuts, cuts, float32_thresholds(cuts))
+        cuts = np.maximum.accumulate(cuts)
+    codes = np.searchsorted(cuts, values).astype(np.int16)
     codes[np.isnan(values)] = -1
     return Labels(codes, names, categorical=True, ordered=True)

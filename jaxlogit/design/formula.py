@@ -2,25 +2,39 @@
 
 import ast
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import product
+from itertools import pairwise, product
 from typing import Any
 
 from jaxlogit.errors import InputError
+from jaxlogit.tables.chains import nesting, parse_python
 from jaxlogit.tables.expressions import (
+    MAX_DEPTH,
     MAX_LENGTH,
+    STRING_OR_BACKTICKS,
     Expression,
     column_expression,
     hide_backticks,
     parse_expression,
     placeholder,
     reveal,
+    syntax_advice,
 )
 
 MAX_TERMS = 20_000
 MAX_DEGREE = 8
+FORMULA = "model.formula"
+
+_CALL = re.compile(r"(?<![\w.])([^\W\d][\w.]*)\(|\{")
+_KEYWORD = re.compile(r"\s*([\w.]+)\s*=(?!=)")
+_OTHER_SYNTAX = {
+    r"\|": "Random effects, as in (1 | g), are not fitted. Use `C(g)` for an effect of each level, "
+    "`strata(g)` to condition on it, or `inference.cluster` for standard errors that allow for it.",
+    r"#|(?<![\w.])(?:i|c|ib\d+)\.\w": "Stata's i.g is `C(g)` here, c.x is `x`, a#b is `a:b` and "
+    "a##b is `a * b`, with + between terms.",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +60,88 @@ class Formula:
     """Columns that the formula names only to take them out, as in `. - id`."""
 
 
+@dataclass(frozen=True)
+class WrittenCall:
+    """A function among the terms of a formula, as it is written. Braces are a call with no name."""
+
+    name: str
+    text: str
+    start: int
+    end: int
+    arguments: list[tuple[str | None, str]]
+    """The keyword of each, if it has one, and its code."""
+
+
+def masked(text: str) -> str:
+    """Return `text` with `_` for each character in quotes or backticks, where signs mean nothing."""
+    return STRING_OR_BACKTICKS.sub(
+        lambda found: found[0][0] + "_" * (len(found[0]) - 2) + found[0][-1], text
+    )
+
+
+def written_calls(text: str) -> Iterator[WrittenCall]:
+    """Yield the calls in a formula that are not inside another. They need not be Python."""
+    signs, position = masked(text), 0
+    while found := _CALL.search(signs, position):
+        depth, bounds = 1, [found.end() - 1]
+        for place in range(found.end(), len(signs)):
+            if signs[place] in "([{":
+                depth += 1
+            elif signs[place] in ")]}":
+                depth -= 1
+            if depth == 0 or (depth == 1 and signs[place] == ","):
+                bounds.append(place)
+            if depth == 0:
+                break
+        if depth:
+            return  # the parser words the fault
+        position = bounds[-1] + 1
+        arguments = [_argument(text[before + 1 : after]) for before, after in pairwise(bounds)]
+        whole = text[found.start() : position]
+        yield WrittenCall(found[1] or "", whole, found.start(), position, arguments)
+
+
+def _argument(code: str) -> tuple[str | None, str]:
+    keyword = _KEYWORD.match(code)
+    return (keyword[1], code[keyword.end() :].strip()) if keyword else (None, code.strip())
+
+
+def _tree(code: str) -> ast.expr | None:
+    try:
+        return parse_python(code)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None  # parse_expression words the fault
+
+
+def _is_long(code: str) -> bool:
+    """Say whether code has a sum that is too long for `ast.unparse`, which formulaic calls."""
+    tree = _tree(code) if len(code) > MAX_DEPTH else None
+    return tree is not None and nesting(tree) > MAX_DEPTH
+
+
+def term_name(code: str) -> str:
+    """Return a term's code with the spacing that its name has."""
+    tree = _tree(code)
+    if tree is None or _is_long(code) or re.fullmatch(r"[\w.]+", code):
+        return code
+    return ast.unparse(tree)
+
+
+def _with_stand_ins(right: str) -> tuple[str, dict[str, str]]:
+    """Replace the calls that formulaic cannot read, and return the code behind each stand-in.
+
+    Those are very long sums, and calls with a lone bracket in quotes, which it takes for syntax.
+    """
+    stand_ins: dict[str, str] = {}
+    for call in reversed(list(written_calls(right))):
+        code = call.text if call.name else call.text[1:-1].strip()
+        has_lone_bracket = any(code.count(left) != code.count(end) for left, end in ("()", "[]"))
+        if _is_long(code) or has_lone_bracket:
+            stand_in = stand_ins.setdefault(term_name(code), f"_stand_in({len(stand_ins)})")
+            right = right[: call.start] + stand_in + right[call.end :]
+    return right, {stand_in: code for code, stand_in in stand_ins.items()}
+
+
 def split_sides(text: str, key: str) -> tuple[str, str]:
     """Return the text on either side of `~`, with backticked names hidden."""
     if len(text) > MAX_LENGTH:
@@ -61,14 +157,10 @@ def parse_factor(code: str, key: str, derived: Mapping[str, Expression]) -> Fact
     if re.fullmatch(r"[\w.]+", code):
         name = reveal(code, quote="")
         return Factor(name, column_expression(name, key, derived), categorical=False)
-    try:
-        tree = ast.parse(code, mode="eval").body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        tree = None  # parse_expression words the fault
-    match tree:
+    match _tree(code):
         case ast.Call(ast.Name("C"), [inner], []):
-            expression = parse_expression(ast.unparse(inner), key, derived)
-            return Factor(reveal(code), expression, categorical=True)
+            text = code.removeprefix("C") if _is_long(code) else ast.unparse(inner)
+            return Factor(reveal(code), parse_expression(text, key, derived), categorical=True)
         case ast.Call(ast.Name("C")):
             raise InputError(
                 f"in {reveal(code)!r}, C() takes one column and nothing else. Choose a reference "
@@ -84,6 +176,7 @@ def parse_formula(
     """Parse the right side from `split_sides`. `dot` lists the columns that `.` stands for."""
     if right in ("0", "1"):  # as for arrays, which then never wait for formulaic to be imported
         return Formula(right == "1", (), {}, has_dot=False, removed=frozenset())
+    right, hidden_code = _with_stand_ins(right)
     names, has_dot = _operands(right, key, len(dot))
     # A column that is also written out must have the same spelling, or `. - x` would keep it.
     spelling = {reveal(name, quote=""): name for name in names}
@@ -91,7 +184,7 @@ def parse_formula(
     factors: dict[str, Factor] = {}
     terms: dict[frozenset[str], tuple[str, ...]] = {}
     for codes in _expand(right, key, available):
-        parsed = [parse_factor(code, key, derived) for code in codes]
+        parsed = [parse_factor(hidden_code.get(code, code), key, derived) for code in codes]
         factors |= {factor.name: factor for factor in parsed if factor.name not in factors}
         term = tuple(dict.fromkeys(factor.name for factor in parsed))
         terms.setdefault(frozenset(term), term)
@@ -108,11 +201,12 @@ def _parser() -> Any:
 
 def _syntax_error(right: str, key: str, error: Exception) -> InputError:
     reason = reveal(str(error).partition("\n")[0]).rstrip(".")
-    return InputError(
-        f"{reveal(right)!r} cannot be read ({reason}). Join terms with + - : *, and put backticks "
-        "around a name with spaces or signs.",
-        key,
+    advice = next(
+        (advice for sign, advice in _OTHER_SYNTAX.items() if re.search(sign, masked(right))),
+        "Join terms with + - : *, and put backticks around a name with spaces or signs."
+        + syntax_advice(right),
     )
+    return InputError(f"{reveal(right)!r} cannot be read ({reason}). {advice}", key)
 
 
 @lru_cache(maxsize=256)

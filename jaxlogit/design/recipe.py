@@ -1,5 +1,6 @@
 """A recipe: the settings' expressions, parsed, and the rows that they leave for a fit."""
 
+import ast
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
@@ -9,16 +10,27 @@ from typing import Any
 
 import numpy as np
 
+from jaxlogit.design.dialects import in_our_terms
 from jaxlogit.design.encodings import Category, LevelCounts
-from jaxlogit.design.formula import Factor, Formula, parse_factor, parse_formula, split_sides
+from jaxlogit.design.formula import (
+    FORMULA,
+    Factor,
+    Formula,
+    parse_factor,
+    parse_formula,
+    split_sides,
+)
 from jaxlogit.design.missing import Filler, Guarded, incomplete_rows, indicator_of, wholly_filled
+from jaxlogit.design.orders import stated_orders, with_orders
 from jaxlogit.errors import InputError, suggest
 from jaxlogit.plain_data import plain_data
 from jaxlogit.settings import EncodingSettings, EvaluationSettings, InferenceSettings, Settings
+from jaxlogit.tables.chains import Chain
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.expressions import (
     Expression,
     column_expression,
+    constant_of,
     parse_derived,
     parse_expression,
 )
@@ -26,7 +38,6 @@ from jaxlogit.tables.table import Needs, Table, is_missing
 
 _DEFAULT_ENCODING = EncodingSettings()
 _LABEL_ROLES = ("group", "cluster")
-FORMULA = "model.formula"
 
 
 @plain_data
@@ -50,8 +61,16 @@ class Dropped:
 class Recipe:
     """What the settings ask of a table. `available` lists its columns, for a formula with `.`."""
 
-    def __init__(self, settings: Settings, available: Sequence[str] | None = None) -> None:
-        self.settings, self.available = settings, available
+    def __init__(
+        self,
+        settings: Settings,
+        available: Sequence[str] | None = None,
+        orders: Mapping[str, str] | None = None,
+    ) -> None:
+        """`orders` are those that the training table states, from `stated_orders`."""
+        self.available, self._orders = available, orders or {}
+        self.settings = settings
+        settings = self.settings
         model = settings.model
         self.derived = derived = parse_derived(settings.data.derive)
         left, right = split_sides(model.formula, FORMULA)
@@ -86,6 +105,8 @@ class Recipe:
         spoken_for = {*self.outcome.sources, *self.outcome.all_derived()}
         for expression in (*self.roles.values(), *self._split_expressions()):
             spoken_for.update(expression.names)
+        if model.trials in derived and derived[model.trials].text == model.trials:
+            spoken_for.update(derived[model.trials].names)  # the two counts of a cbind()
         dot = [
             name for name in dict.fromkeys([*(available or ()), *derived]) if name not in spoken_for
         ]
@@ -99,6 +120,15 @@ class Recipe:
         self.has_dot = any(formula.has_dot for formula in self.formulas.values())
         if available is not None or not self.has_dot:
             self._check()
+
+    @property
+    def settings(self) -> Settings:
+        """The settings in our own terms: `cbind()` has become `trials`, and so on."""
+        return self._settings
+
+    @settings.setter
+    def settings(self, settings: Settings) -> None:
+        self._settings = with_orders(in_our_terms(settings), self._orders)
 
     def _parsed(self, text: str | None, key: str) -> Expression | None:
         return None if text is None else parse_expression(text, key, self.derived)
@@ -128,7 +158,8 @@ class Recipe:
         self._check_encodings()
         known = [*(self.available or ()), *self.derived]
         for formula in self.formulas.values():
-            for name in formula.removed - set(known) if formula.has_dot else ():
+            if formula.has_dot and (unknown := formula.removed - set(known)):
+                name = min(unknown)
                 raise InputError(
                     f"the table has no column {name!r}. {suggest(name, known)}", FORMULA
                 )
@@ -164,8 +195,9 @@ class Recipe:
         """Return the keys under `encodings` whose missing values may be filled in a factor."""
         filler = self._trial_filler()
         filler(factor.expression)
-        own = not factor.expression.column and self.encoding_of(factor).fills
-        return [*filler.filled, *[factor.name] * own]
+        if not factor.expression.column and self.encoding_of(factor).fills:
+            return [*filler.filled, factor.name]
+        return list(filler.filled)
 
     def _trial_filler(self) -> Filler:
         names = [name for name, chosen in self.settings.encodings.items() if chosen.fills]
@@ -264,16 +296,36 @@ class Recipe:
             letter_case=self.settings.data.letter_case,
         )
 
+    def _training_expressions(self) -> list[Expression]:
+        return [*self.fitting_expressions(), *filter(None, [self.filter])]
+
     def training_needs(self) -> Needs:
-        needs = self.needs([*self.fitting_expressions(), *filter(None, [self.filter])])
+        """Return the columns that a fit reads, having refused what only a saved model may hold."""
+        self._refuse_counts_as_classes()
+        needs = self.needs(self._training_expressions())
         removed = frozenset().union(*(formula.removed for formula in self.formulas.values()))
         return replace(needs, everything=self.has_dot, ignored=removed - needs.names.keys())
 
+    def _refuse_counts_as_classes(self) -> None:
+        model = self.settings.model
+        if model.trials or _may_take_numbers(model.likelihood):
+            return
+        if what := _sum_or_proportion(self.outcome.tree):
+            raise InputError(
+                f"the outcome {self.outcome.text!r} is a {what}, and each of its values would "
+                "become a class. For counts of events, write `cbind(events, non_events) ~ ...`, or "
+                "`events ~ ...` with `trials: COLUMN`. If you do mean classes, derive the column "
+                "under `data.derive`.",
+                FORMULA,
+            )
+
     def for_table(self, table: Table) -> "Recipe":
-        """Return this recipe with `.` expanded over the table's columns."""
-        if not self.has_dot:
-            return self
-        return Recipe(self.settings, [*table.columns, *table.unread])
+        """Return this recipe with `.` expanded over the table's columns, and its stated orders."""
+        recipe = self
+        if self.has_dot:
+            recipe = Recipe(self.settings, [*table.columns, *table.unread], self._orders)
+        orders = stated_orders(table, recipe._training_expressions(), self.derived)
+        return Recipe(self.settings, recipe.available, orders) if orders else recipe
 
     def usable_rows(self, table: Table, dropped: Dropped, training: bool = True) -> Table:
         """Return the rows that pass the filter and have every value, and count the others."""
@@ -293,9 +345,20 @@ class Recipe:
                         f"{values.min():g}, and {role} cannot be negative. Correct it.",
                         self.roles[role].key,
                     )
+                if role == "trials" and not values.all():
+                    self._refuse_events_without_trials(table.take(values == 0))
                 dropped.zero_weight += len(table) - int(np.count_nonzero(values))
                 table = table.take(values != 0)
         return table
+
+    def _refuse_events_without_trials(self, rows: Table) -> None:
+        events = Scope(rows).numbers(self.outcome)
+        if events.any():
+            row = int((events != 0).argmax())
+            raise InputError(
+                f"{rows.locate(row)}: {events[row]:g} events out of 0 trials. Correct the counts.",
+                "model.trials",
+            )
 
     def _complete(self, table: Table, expressions: list[Expression], dropped: Dropped) -> Table:
         incomplete, by_column = incomplete_rows(table, expressions)
@@ -308,6 +371,25 @@ class Recipe:
             counts.add(outcomes[~is_missing(outcomes)])
             dropped.outcomes.update(counts.rows)
         return table.take(~incomplete)
+
+
+def _may_take_numbers(likelihood: Any) -> bool:
+    """Say whether a likelihood, as the settings give it, may take its outcome as a number."""
+    if likelihood is None or isinstance(likelihood, str):
+        return ":" in (likelihood or "")  # the user's own, which is not loaded yet
+    return getattr(likelihood, "outcomes", None) is None
+
+
+def _sum_or_proportion(outcome: ast.expr) -> str | None:
+    match outcome:
+        case ast.Call(ast.Name("I"), [inner]):
+            return _sum_or_proportion(inner)
+        case Chain() if any(isinstance(op, ast.Div) for op in outcome.operators):
+            return "proportion"
+        case Chain() if any(isinstance(op, ast.Add) for op in outcome.operators):
+            n_columns = sum(constant_of(operand) is ... for operand in outcome.operands)
+            return "sum" if n_columns > 1 else None
+    return None
 
 
 def _columns(expression: Expression) -> list[str]:
