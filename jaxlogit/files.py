@@ -1,7 +1,6 @@
 """Writing a file so that it appears whole or not at all."""
 
 import io
-import os
 import shutil
 import signal
 import sys
@@ -45,12 +44,17 @@ def spooled_stdout() -> Iterator[TextIO]:
             spool.seek(0)
             shutil.copyfileobj(spool, sys.stdout)
             sys.stdout.flush()
-    except BrokenPipeError:  # the reader has seen enough; Python would complain again at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
         raise InputError(
             f"the output cannot be written ({error.strerror}). Free some space, or use --out."
         ) from None
+
+
+def _unwritable(path: Path, error: OSError) -> InputError:
+    return InputError(
+        f"{path} cannot be written ({error.strerror or error}). Free some space, or choose "
+        "another place."
+    )
 
 
 @contextmanager
@@ -61,17 +65,19 @@ def scratch_beside(path: Path) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix=".jaxlogit-", dir=path.parent) as folder:
             yield Path(folder)
     except OSError as error:
-        raise InputError(
-            f"{path} cannot be written ({error.strerror or error}). Free some space, or choose "
-            "another place."
-        ) from None
+        raise _unwritable(path, error) from None
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write, which takes the place of `path` if no error is raised."""
     if path.exists() and not path.is_file() and not path.is_dir():  # a pipe or a device
-        yield path
+        try:
+            yield path
+        except BrokenPipeError:
+            pass  # the reader has seen enough
+        except OSError as error:
+            raise _unwritable(path, error) from None
         return
     path = path.resolve()
     with scratch_beside(path) as folder:

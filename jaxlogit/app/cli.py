@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from jaxlogit.app.compile_cache import use_compile_cache
+from jaxlogit.app.streams import guarded_streams
 from jaxlogit.errors import JaxlogitError, ProcessLostError, printable
 from jaxlogit.version import __version__
 
@@ -161,19 +162,21 @@ def _one_keep_for_each_column(arguments: list[str]) -> list[str]:
             else:
                 n_positional += 1
     # In `--keep a MODEL DATA`, the last two words are not columns.
-    columns = further[: max(0, len(further) - max(0, 2 - n_positional))]
+    n_paths_among_them = max(0, 2 - n_positional)
+    columns = further[: max(0, len(further) - n_paths_among_them)]
     return [f"--keep={word}" if place in columns else word for place, word in enumerate(arguments)]
 
 
 def main() -> None:
-    _reconfigure(sys.stdout, errors="backslashreplace")  # a terminal may lack a label's letters
     # Imports make most of a run's objects, and searching them for cycles took a third of a small one.
     gc.set_threshold(500_000)
     arguments = sys.argv[1:]
     if arguments[:1] == ["predict"]:
         arguments = _one_keep_for_each_column(arguments)
     try:
-        app(arguments, prog_name="jaxlogit")
+        with guarded_streams():
+            _reconfigure(sys.stdout, errors="backslashreplace")  # it may lack a label's letters
+            app(arguments, prog_name="jaxlogit")
     except JaxlogitError as error:
         print(printable(str(error)), file=sys.stderr, flush=True)
         if isinstance(error, ProcessLostError):  # JAX's own exit would wait for it, and then abort

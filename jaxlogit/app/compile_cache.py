@@ -9,16 +9,20 @@ import atexit
 import hashlib
 import os
 import platform
+import re
 import shutil
 import sys
 import tempfile
 import time
+import warnings
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 MOST_ENTRIES = 400
 _DAY = 86_400
+_UNREADABLE = "Error reading persistent compilation cache entry for '(.+?)'"
 
 
 def use_compile_cache() -> None:
@@ -36,10 +40,28 @@ def use_compile_cache() -> None:
         own = Path(tempfile.mkdtemp(prefix="run-", dir=home))
         atexit.register(_share, own, shared)
         _link_new(shared, own)
+        _remove_unreadable_entries(own, shared)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(own)
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         # With these on, the folder's own name would be part of every key.
         os.environ["JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES"] = "none"
+
+
+def _remove_unreadable_entries(*folders: Path) -> None:
+    """When JAX warns that it cannot read a kernel, remove its entries, so that it stores a new one."""
+    show = warnings.showwarning
+
+    def remove_or_show(message: Warning | str, *where: Any, **options: Any) -> None:
+        if not (kernel := re.match(_UNREADABLE, str(message))):
+            show(message, *where, **options)
+            return
+        for folder in folders:
+            for entry in folder.glob(f"{kernel[1]}-*"):
+                with suppress(OSError):
+                    entry.unlink()
+
+    warnings.filterwarnings("always", _UNREADABLE)
+    warnings.showwarning = remove_or_show  # type: ignore[assignment]
 
 
 def _machine_key() -> str:
@@ -63,9 +85,8 @@ def _share(own: Path, shared: Path) -> None:
     with suppress(OSError):
         if shutil.disk_usage(own).free > 2**26:
             _link_new(own, shared)
-        for entry in sorted(shared.iterdir(), key=lambda path: path.stat().st_mtime)[
-            :-MOST_ENTRIES
-        ]:
+        oldest_first = sorted(shared.iterdir(), key=lambda path: path.stat().st_mtime)
+        for entry in oldest_first[:-MOST_ENTRIES]:
             entry.unlink()
         for folder in shared.parent.iterdir():  # left by killed runs, or by older versions
             if folder != shared and time.time() - folder.stat().st_mtime > 30 * _DAY:

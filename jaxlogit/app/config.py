@@ -122,12 +122,30 @@ def _is_null(node: yaml.Node) -> bool:
     return isinstance(node, yaml.ScalarNode) and not node.style and node.value in _NULLS
 
 
+def _section_of(schema: Any) -> Any:
+    """Return the section that a type is, may be or maps names to, if there is one."""
+    options = (schema, *get_args(schema))
+    return next((option for option in options if hasattr(option, "model_fields")), None)
+
+
+def _is_a_key(names: Sequence[str]) -> bool:
+    """Say whether a config could have the key that `names` lead to."""
+    schema: Any = Settings
+    for name in names:
+        if get_origin(schema) is dict or schema is Any:  # the user chooses these names
+            schema = get_args(schema)[1] if get_args(schema) else Any
+        elif (section := _section_of(schema)) and name in section.model_fields:
+            schema = section.model_fields[name].annotation
+        else:
+            return False
+    return True
+
+
 def _without_empty(values: Any, schema: Any) -> Any:
     """Leave out the known keys that have no value. A misspelt one stays, to be refused."""
     if not isinstance(values, dict):
         return values
-    options = (schema, *get_args(schema))
-    section = next((option for option in options if hasattr(option, "model_fields")), None)
+    section = _section_of(schema)
     if section is None:
         return {name: "" if value is None else value for name, value in values.items()}
     if get_origin(schema) is dict:
@@ -161,22 +179,47 @@ def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
             model["likelihood"] = f"{_absolute(file, folder, 'model.likelihood')}:{name}"
 
 
+def _names_in(key: str, values: Any) -> list[str]:
+    """Split a dotted key, but not within a name that `values` has, such as `Sepal.Length`."""
+    present = values if isinstance(values, dict) else {}
+    matching = [name for name in present if f"{key}.".startswith(f"{name}.")]
+    first = max(matching, key=len, default=key.partition(".")[0])
+    if first == key:
+        return [first]
+    return [first, *_names_in(key.removeprefix(f"{first}."), present.get(first))]
+
+
+def _remove(values: Any, names: Sequence[str]) -> bool:
+    """Remove a key, and say whether it was there."""
+    for name in names[:-1]:
+        values = values.get(name) if isinstance(values, dict) else None
+    if not isinstance(values, dict) or names[-1] not in values:
+        return False
+    del values[names[-1]]
+    return True
+
+
 def apply_override(values: dict[str, Any], override: str, places: dict[str, str]) -> None:
-    """Set one KEY=VALUE in `values`, and note in `places` that the command line gave it."""
+    """Set KEY=VALUE in `values`, or remove KEY=, and note in `places` that the command line did."""
     key, equals, text = override.partition("=")
     if not equals or not key:
         raise InputError(f"{override!r} is not an override. Write KEY=VALUE, as in report=false.")
     places[key] = _COMMAND_LINE
-    *sections, last = key.split(".")
-    for section in sections:
-        inner = values.get(section)
-        # A bare word where a section can be, as in `penalty: firth`, is its kind.
-        values[section] = inner if isinstance(inner, dict) else {"kind": inner} if inner else {}
-        values = values[section]
+    names = _names_in(key, values)
+    value: Any = text  # formulas and expressions are taken as typed, since they are seldom YAML
     if text in ("", "null"):
-        values[last] = None
-    else:  # formulas and expressions are taken as typed, since they are seldom valid YAML
-        values[last] = _Reader(_COMMAND_LINE, places).read(text, key) if text[0] in "[{" else text
+        if _remove(values, names) or _is_a_key(names):
+            return
+        value = None  # a misspelt key is set all the same, so that it is refused
+    elif text[0] in "[{":
+        value = _Reader(_COMMAND_LINE, places).read(text, key)
+    for section in names[:-1]:
+        inner = values.get(section)
+        if not isinstance(inner, dict):
+            # A bare word where a section can be, as in `penalty: firth`, is its kind.
+            values[section] = {"kind": inner} if inner else {}
+        values = values[section]
+    values[names[-1]] = value
 
 
 def load_config(path: Path, overrides: Sequence[str] = ()) -> Config:

@@ -17,6 +17,7 @@ from jaxlogit.settings.base import Section, Seed
 
 _OBJECT = "optax"
 _OWN_METHODS = ("auto", "newton", "lbfgs")
+_TRUTH_VALUES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 def _typed(value: Any) -> Any:
@@ -25,14 +26,12 @@ def _typed(value: Any) -> Any:
         return {_typed(key): _typed(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_typed(item) for item in value]
-    for number in (int, float) if isinstance(value, str) else ():
+    if not isinstance(value, str):
+        return value
+    for number in (int, float):
         with suppress(ValueError):
             return number(value)
-    return (
-        {"true": True, "false": False}.get(value.lower(), value)
-        if isinstance(value, str)
-        else value
-    )
+    return _TRUTH_VALUES.get(value.lower(), value)
 
 
 class SolverSettings(Section):
@@ -73,16 +72,18 @@ class SolverSettings(Section):
     @field_validator("options")
     @classmethod
     def _typed_options(cls, options: dict[str, Any]) -> dict[str, Any]:
-        return {name: _typed(value) for name, value in options.items()}
+        typed = {name: _typed(value) for name, value in options.items()}
+        # In a config, an option with no value is empty text. Like any key, it takes its default.
+        return {name: v for name, v in typed.items() if not isinstance(v, str) or v}
 
     @model_validator(mode="after")
     def _keys_suit_the_method(self) -> Self:
-        for key in ("options", "batch_size") if self.name in _OWN_METHODS else ():
-            if getattr(self, key):
-                raise ValueError(
-                    f"`{key}` is for an optax optimiser, not `{self.name}`. Remove it, or set "
-                    "`method: adam`"
-                )
+        if not self.is_optax and (self.options or self.batch_size):
+            key = "options" if self.options else "batch_size"
+            raise ValueError(
+                f"`{key}` is for an optax optimiser, not `{self.name}`. Remove it, or set "
+                "`method: adam`"
+            )
         if self.options and not isinstance(self.method, str):
             raise ValueError("an optimiser that is an object has its options already. Remove them")
         if self.seed and not self.batch_size:

@@ -19,7 +19,7 @@ FASTER_ON_ONE_THREAD = range(64, 1500 if n_cores() <= 4 else 400)
 
 _lock = Lock()
 _limits: list[Any] = []
-"""One entry for each context that is open in any thread. The first restores the setting."""
+"""One item for each context that is open in any thread. The first restores the setting."""
 
 
 @cache

@@ -2,8 +2,10 @@
 
 import io
 import os
+import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -111,3 +113,58 @@ def test_certain_and_wrong_rows_and_unseen_levels_are_printed(tmp_path):
     assert f"{-np.log(own).mean():.4g} without them" in printed
     assert "training did not see got their column's average effect: 'g' in 3 rows" in printed
     assert "2 rows got a certain and wrong" in (tmp_path / "run/report.html").read_text("utf-8")
+
+
+needs_dev_full = pytest.mark.skipif(not Path("/dev/full").exists(), reason="no /dev/full")
+
+
+def redirected(redirection, *arguments, stdout=subprocess.PIPE):
+    line = (
+        f"exec {shlex.join([sys.executable, '-m', 'jaxlogit', *map(str, arguments)])} {redirection}"
+    )
+    return subprocess.run(
+        line, shell=True, cwd=ROOT, stdout=stdout, stderr=subprocess.PIPE, text=True
+    )
+
+
+@needs_dev_full
+@pytest.mark.parametrize("redirection", [">/dev/full", ">&-"])
+@pytest.mark.parametrize("argument", ["--help", "--version", "schema"])
+def test_output_that_cannot_be_written_is_one_message(redirection, argument):
+    done = redirected(redirection, argument)
+    assert done.returncode == 2
+    assert done.stderr.startswith("standard output cannot be written")
+    assert done.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize("argument", ["--help", "schema"])
+def test_a_pipe_that_nobody_reads_is_no_fault(argument):
+    reading, writing = os.pipe()
+    os.close(reading)
+    done = redirected("", argument, stdout=writing)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@needs_dev_full
+@pytest.mark.parametrize("redirection", ["2>/dev/full", "2>&-"])
+@pytest.mark.parametrize("arguments", [["run", "absent.yaml"], ["fit"]])
+def test_a_fault_that_cannot_be_shown_keeps_its_exit_status(redirection, arguments):
+    done = redirected(redirection, *arguments)
+    assert (done.returncode, done.stdout) == (2, "")
+
+
+@needs_dev_full
+def test_a_run_folder_outlasts_a_summary_that_cannot_be_printed(folder, tmp_path):
+    done = redirected(">/dev/full", "run", folder / "a.yaml", "--out", tmp_path / "run")
+    wrote, fault = done.stderr.splitlines()
+    assert (done.returncode, wrote) == (2, f"Wrote {tmp_path / 'run'}")
+    assert "standard output cannot be written" in fault
+    assert jl.load(tmp_path / "run").coefficients.equals(jl.load(folder / "run").coefficients)
+
+
+@needs_dev_full
+def test_predictions_to_a_full_device(folder):
+    done = command("predict", folder / "run", folder / "rows.csv", "--out", "/dev/full")
+    assert done.returncode == 2
+    assert "/dev/full cannot be written" in done.stderr

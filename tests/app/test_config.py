@@ -89,3 +89,47 @@ def test_damaged_configs_load_or_give_our_error(load):
         assert load(dump_config(settings)) == settings
         n_loaded += 1
     assert n_loaded > 10
+
+
+@pytest.mark.parametrize(
+    ("text", "key"),
+    [
+        (f"{BASE}encodings: {{x: {{kind: spline}}}}", "encodings.x"),
+        (f"{BASE}encodings: {{Sepal.Length: {{kind: spline}}}}", "encodings.Sepal.Length"),
+        (f"{BASE}  bounds: {{x: {{min: 0}}}}", "model.bounds.x"),
+        (f"{BASE}  predictors: {{scale: z}}", "model.predictors.scale"),
+        (f"{BASE}  evnt: a", "model.evnt"),
+        (BASE.replace("a.csv", "a.csv\n  derive: {z: x + 1}"), "data.derive.z"),
+        (BASE.replace("a.csv", "a.csv\n  formats: {z: text}"), "data.formats.z"),
+        (f"{BASE}solver: {{options: {{momentum: 0.9}}}}", "solver.options.momentum"),
+        (BASE, "encodings.x"),
+        (BASE, "encodings.x.kind"),
+        (BASE, "model.penalty.strength"),
+        (BASE, "split.folds"),
+    ],
+)
+def test_an_empty_override_removes_its_key_and_adds_no_section(text, key, load):
+    assert load(text, f"{key}=").model_dump() == load(BASE).model_dump()
+
+
+@pytest.mark.parametrize("key", ["model.evnt", "encodings.x.knd", "solvr"])
+def test_removing_a_misspelt_key_is_refused(key, load):
+    with pytest.raises(InputError, match=f"command line: {key}: there is no such key"):
+        load(BASE, f"{key}=")
+
+
+def test_an_override_reaches_a_name_with_a_dot(load):
+    settings = load(f"{BASE}encodings: {{a: {{}}, a.b: {{kind: spline}}}}", "encodings.a.b.df=6")
+    assert (settings.encodings["a"].df, settings.encodings["a.b"].df) == (None, 6)
+
+
+@pytest.mark.parametrize(
+    ("word", "truth"), [("no", False), ("Off", False), ("YES", True), ("on", True)]
+)
+def test_truth_values_read_alike_in_keys_and_options(word, truth, load):
+    text = (
+        f"{BASE}report: {word}\nsolver: {{method: sgd, options: {{nesterov: {word}, momentum: }}}}"
+    )
+    settings = load(text)
+    assert settings.report is settings.solver.options["nesterov"] is truth
+    assert "momentum" not in settings.solver.options

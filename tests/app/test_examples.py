@@ -73,15 +73,22 @@ def test_odds():
 
 
 @pytest.mark.skipif(os.name != "posix", reason="the cache relies on POSIX permissions")
-def test_a_second_run_compiles_nothing_and_the_cache_is_private(tmp_path):
+def test_a_second_run_compiles_nothing_and_the_cache_is_private_and_repaired(tmp_path):
     def run(name):
         arguments = ["run", ROOT / "configs/anes.yaml", "report=false", "--out", tmp_path / name]
         environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
         command = [sys.executable, "-m", "jaxlogit", *arguments]
         done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+        assert "Warning" not in done.stderr
         return done.stdout, sorted((tmp_path / "jaxlogit").rglob("*"))
 
     printed, entries = run("first")
     assert len(entries) > 2
     assert run("second") == (printed, entries)
     assert (tmp_path / "jaxlogit").stat().st_mode & 0o077 == 0
+
+    kernels = [entry for entry in entries if entry.is_file()]
+    kernels[0].write_bytes(kernels[0].read_bytes()[:100])
+    kernels[1].write_bytes(b"")
+    assert run("repairing") == (printed, entries)
+    assert min(kernel.stat().st_size for kernel in kernels) > 100

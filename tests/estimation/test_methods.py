@@ -112,6 +112,14 @@ def test_without_a_hessian_divergence_and_requests_for_errors_are_errors():
     ("solver", "words"),
     [
         ({"method": "adaam"}, "Did you mean 'adam'"),
+        ({"method": "sophia"}, "no solver 'sophia'"),
+        ({"method": "dpsgd"}, "no solver 'dpsgd'"),
+        (
+            {"method": "sgd", "options": {"nesterov": "nope"}},
+            "nesterov: .* true or false, not 'nope'",
+        ),
+        ({"method": "sgd", "options": {"momentum": "yes"}}, "momentum: .* Give a number"),
+        ({"method": "adafactor", "options": {"weight_decay_rate": 0.1}}, "ridge"),
         ({"method": 3}, "solver's name"),
         ({"method": "adam", "options": {"learning_rat": 1}}, "Did you mean 'learning_rate'"),
         ({"method": "adam", "options": {"learning_rate": "fast"}}, "its options"),
