@@ -15,6 +15,8 @@ from jaxlogit.design.formula import (
     WrittenCall,
     masked,
     parse_factor,
+    parse_formula,
+    split_sides,
     term_name,
     written_calls,
 )
@@ -32,6 +34,8 @@ _MOST_POWERS = 20
 def in_our_terms(settings: Settings) -> Settings:
     """Return `settings` with the functions of R and patsy in its formulas put in our own terms."""
     model, rewriter = settings.model, _Rewriter(settings)
+    if all(map(_is_ours, (model.formula, *model.predictors.values()))):
+        return settings
     formula = rewriter.formula(model.formula, FORMULA)
     predictors = {
         name: rewriter.formula(text, f"model.predictors.{name}")
@@ -48,6 +52,20 @@ def in_our_terms(settings: Settings) -> Settings:
             "encodings": rewriter.encodings,
         }
     )
+
+
+def _is_ours(formula: str) -> bool:
+    """Say whether a formula needs no rewriting. One that parses as it is keeps its meaning."""
+    if "(" not in formula:
+        return True
+    try:
+        left, right = split_sides(formula, FORMULA)
+        if left:
+            parse_factor(left, FORMULA, {})
+        parse_formula(right, FORMULA, {}, [])
+    except InputError:
+        return False
+    return True
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ def recipe(formula, **keywords):
             {"encodings": {"x": {"kind": "spline", "knots": [1, 2], "boundary": [0, 5]}}},
         ),
         ("y ~ poly(x, 3, raw=TRUE)", "y ~ (x + I(x**2) + I(x**3))", {}),
+        ("y ~ C(g,) + x - scale(x)", "y ~ C(g,) + x - scale(x)", {}),
         ("y ~ offset(z)", "y ~ 1", {"offset": "z"}),
         ("y ~ offset(z) + x - 1", "y ~ x - 1", {"offset": "z"}),
         ("y ~ x + offset(log(n))", "y ~ x", {"offset": "log(n)", "derive": {"log(n)": "log(n)"}}),
