@@ -12,7 +12,15 @@ from jaxlogit.arrays import Array
 from jaxlogit.errors import InputError, counted
 from jaxlogit.reading.read import column_names, read_tables
 from jaxlogit.settings import DataSettings
-from jaxlogit.tables.table import Column, Labels, Needs, count_codes, is_missing, is_text
+from jaxlogit.tables.table import (
+    Column,
+    Labels,
+    Needs,
+    count_codes,
+    is_boolean,
+    is_missing,
+    is_text,
+)
 
 BATCH_BYTES = 2**26
 _LEAST_LEVEL_ROWS = 10
@@ -66,7 +74,9 @@ def _why_left_out(name: str, column: Column) -> str | None:
         return "it has one value"
     if values.dtype.kind == "M":
         return "it holds dates. Use year() or month() of it, or `split: {kind: time}`"
-    if values.dtype.kind != "b" and _identifies(name, column, values):
+    if isinstance(column, Labels) and not is_text(column):
+        return "it looks like an identifier, with more digits than a measurement has"
+    if not is_boolean(column) and _identifies(name, column, values):
         if len(pd.unique(values)) == len(values):
             return "it looks like an identifier, with a different value in each row"
         return (

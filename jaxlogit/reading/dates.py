@@ -49,8 +49,9 @@ def _parsed(days: Array, formats: Sequence[str], dates: Array) -> Array:
     for form in formats:
         if (gaps := np.isnat(dates)).any():
             found = pd.to_datetime(days[gaps], format=form, errors="coerce").to_numpy(DATE)
-            unsure = (found >= _OPEN_CENTURY) & ("%y" in form)
-            dates[gaps] = np.where(unsure, np.datetime64("NaT", "us"), found)
+            if "%y" in form:
+                found = np.where(found >= _OPEN_CENTURY, np.datetime64("NaT", "us"), found)
+            dates[gaps] = found
     return dates
 
 
@@ -64,8 +65,8 @@ def _microseconds(hour: str | None, minute: str, second: str | None, half: str |
 def cast_dates(cells: Any) -> Array | None:
     """Return Arrow strings as dates at Arrow's speed, or None unless all are in ISO form."""
     try:
-        for part in (cells[:64], cells):
-            dates = part.cast(pa.timestamp("us"))
+        cells[:64].cast(pa.timestamp("us"))  # Arrow words an error for every cell that fails
+        dates = cells.cast(pa.timestamp("us"))
     except pa.ArrowInvalid:
         return None
     return dates.to_numpy(zero_copy_only=False)

@@ -2,21 +2,38 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import compress
 
 import numpy as np
 
 from jaxlogit.arrays import Array
+from jaxlogit.tables.numerals import TRUTHS
 from jaxlogit.tables.table import Labels, Needs
 
 _WHOLE = re.compile(r"([-+]?\d+)[.,]0*")
+_LONG_FRACTION = re.compile(r"-?\d{1,7}\.\d{8,}(e-\d+)?", re.ASCII)
+_BOOLEAN_TWINS = {"false": "0", "true": "1", "0": "false", "1": "true"}
 
 
 def _whole(text: str) -> str:
     """Return `1` for `1.0`, which is what a column of whole numbers becomes once it has a gap."""
     return found[1] if (found := _WHOLE.fullmatch(text)) else text
+
+
+def _other_spellings(level: str) -> list[str]:
+    """Return how else new rows may write a level, in lower case and with `1` for `1.0`."""
+    whole = _whole(level)
+    if whole.lower() in _BOOLEAN_TWINS:
+        return [whole.lower(), _BOOLEAN_TWINS[whole.lower()]]
+    # A float32's 0.1 is 0.10000000149011612 once it has been widened.
+    if _LONG_FRACTION.fullmatch(level) and float(np.float32(level)) == float(level):
+        return [str(np.float32(level))]
+    return [whole]
+
+
+def _spelling_key(text: str) -> str:
+    return text.lower() if text.lower() in TRUTHS else _whole(text)
 
 
 def _likeness(level: str) -> str:
@@ -36,14 +53,25 @@ class Speller:
         self.case, self.known = needs.letter_case.get(name), needs.levels.get(name, ())
         self._by_case: dict[str, str] = {}
         self._by_value: dict[str, str] = {}
-        self._words: set[str] = set()
+        self._words = {level.lower() for level in self.known[:5]}
 
-    def is_binary(self, texts: Sequence[str], filled: Array) -> bool:
-        """Say whether the column holds only truth values, among which `NA` is missing."""
-        if len(self._words) < 3:
-            self._words.update(text.lower() for text in (*self.known, *compress(texts, filled)))
-        pairs = [{"false", "true"}, {"no", "yes"}][: 1 + self.is_outcome]
-        return bool(self._words) and any(self._words <= pair for pair in pairs)
+    def note_words(self, texts: Iterable[str]) -> None:
+        """Remember enough of the filled cells to tell whether the column has only two words."""
+        for text in texts:
+            if len(self._words) > 2:
+                break
+            self._words.add(self._level(text).lower())
+
+    @property
+    def is_boolean(self) -> bool:
+        """Whether the column has held only true and false so far."""
+        return bool(self._words) and self._words <= TRUTHS.keys()
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether it is boolean, or an outcome of yes and no. `NA` is missing among those."""
+        yes_or_no = bool(self._words) and self._words <= {"no", "yes"}
+        return self.is_boolean or (self.is_outcome and yes_or_no)
 
     def spell(self, texts: Sequence[str], absent: Array, codes: Array | None) -> list[str | None]:
         """Return each text's level. With `codes`, texts that no row holds cannot clash."""
@@ -71,12 +99,23 @@ class Speller:
         if self.case in ("lower", "upper"):
             text = text.lower() if self.case == "lower" else text.upper()
         if self.known:
-            return text if text in self.known else self._known_values.get(_whole(text), text)
+            if text in self._known_levels:
+                return text
+            return self._known_spellings.get(_spelling_key(text), text)
+        if not self.case and text.lower() in TRUTHS:  # R writes TRUE, pandas True and polars true
+            return self._by_value.setdefault(text.lower(), text)
         return self._by_value.setdefault(_whole(text), text) if self.is_outcome else text
 
     @cached_property
-    def _known_values(self) -> dict[str, str]:
-        return {_whole(level): level for level in self.known}
+    def _known_levels(self) -> frozenset[str]:
+        return frozenset(self.known)
+
+    @cached_property
+    def _known_spellings(self) -> dict[str, str]:
+        if {_spelling_key(level) for level in self.known} - _BOOLEAN_TWINS.keys():
+            # Among other levels, a `1` is no way to write `True`.
+            return {_other_spellings(level)[0]: level for level in self.known}
+        return {text: level for level in self.known for text in _other_spellings(level)}
 
 
 def merged_labels(

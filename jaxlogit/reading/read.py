@@ -1,6 +1,5 @@
 """Tables from files."""
 
-import glob
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -8,68 +7,61 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from jaxlogit.errors import InputError, listing, suggest
-from jaxlogit.reading.columns import ColumnReader, Origin
+from jaxlogit.reading.cells import Origin
+from jaxlogit.reading.columns import ColumnReader
 from jaxlogit.reading.files.delimited import read_delimited
-from jaxlogit.reading.files.layout import Choice, Piece, Request
-from jaxlogit.reading.files.totals import Sums, totals_error
-from jaxlogit.reading.files.typed import read_feather, read_parquet, read_stata, read_workbook
+from jaxlogit.reading.files.layout import ChosenColumns, RawBatch, Request
+from jaxlogit.reading.files.totals import ColumnSums, totals_error
+from jaxlogit.reading.files.typed import (
+    SPSS_AND_SAS,
+    read_feather,
+    read_parquet,
+    read_spss_or_sas,
+    read_stata,
+)
+from jaxlogit.reading.files.workbooks import read_workbook
 from jaxlogit.reading.frames import each_column
+from jaxlogit.reading.joining import FileRows, in_larger_batches
 from jaxlogit.reading.names import folded
+from jaxlogit.reading.sources import (
+    PARQUET_SUFFIXES,
+    folder_values,
+    root_folder,
+    source_files,
+    unreadable,
+)
+from jaxlogit.reading.storage import series_to_copy
 from jaxlogit.settings import DataSettings, Settings
-from jaxlogit.tables.table import Labels, Needs, Table
+from jaxlogit.tables.table import Labels, Needs, Table, source_name
 
-_READERS: dict[str, Callable[[Path, Request], Iterator[Piece]]] = {
-    **dict.fromkeys((".parquet", ".pq", ".parq"), read_parquet),
+__all__ = [
+    "column_names",
+    "read_batches",
+    "read_tables",
+    "source_files",
+    "source_name",
+    "with_formats",
+]
+
+_READERS: dict[str, Callable[[Path, Request], Iterator[RawBatch]]] = {
+    **dict.fromkeys(PARQUET_SUFFIXES, read_parquet),
     **dict.fromkeys((".feather", ".arrow", ".ipc"), read_feather),
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), read_workbook),
+    **dict.fromkeys(SPSS_AND_SAS, read_spss_or_sas),
     ".dta": read_stata,
 }
-_OTHER_FORMATS = (
-    ".zip",
-    ".7z",
-    ".tar",
-    ".zst",
-    ".json",
-    ".jsonl",
-    ".sav",
-    ".sas7bdat",
-    ".rds",
-    ".pkl",
-)
+_OTHER_FORMATS = (".zip", ".7z", ".tar", ".zst", ".json", ".jsonl", ".por", ".rds", ".pkl")
 _LAYOUT_KEYS = {
     "separator": (read_delimited,),
-    "encoding": (read_delimited,),
+    "encoding": (read_delimited, read_spss_or_sas),
     "sheet": (read_workbook,),
     **dict.fromkeys(("names", "skip", "footer"), (read_delimited, read_workbook)),
 }
-
-
-def source_files(data: DataSettings) -> list[Path]:
-    """Return the files that `data.path` names, in the order in which they are read."""
-    path = Path(data.path or "")
-    try:
-        if path.is_dir():
-            message = f"{path} is a folder. Name its files, as in {str(path / '*.csv')!r}."
-            raise InputError(message, "data.path")
-        if path.exists():
-            return [path]
-        # Brackets in the name of a folder that exists are no pattern.
-        root = next(parent for parent in path.parents if parent.is_dir())
-        names = glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
-        if files := [root / name for name in sorted(names) if (root / name).is_file()]:
-            return files
-        near = (
-            suggest(path.name, sorted(p.name for p in root.iterdir()))
-            if root == path.parent
-            else ""
-        )
-    except OSError as error:
-        raise _unreadable(path, error) from None
-    advice = near if near.startswith("Did") else "Check the path."
-    raise InputError(f"there is no file {str(path)!r}. {advice}", "data.path")
+_LAYOUT_DEFAULTS = {key: DataSettings.model_fields[key].default for key in _LAYOUT_KEYS}
 
 
 def read_tables(
@@ -79,9 +71,10 @@ def read_tables(
     formats: dict[str, str] | None = None,
     files: list[Path] | None = None,
 ) -> Iterator[Table]:
-    """Yield the rows of `data.path`: a table a file, or batches of about `batch_bytes` in memory.
+    """Yield the rows of `data.path`: whole files, or batches of about `batch_bytes` in memory.
 
-    There is at least one table. `formats` receives what the columns showed, for `with_formats`.
+    Small files are joined. There is at least one table. `formats` receives what the columns
+    showed, for `with_formats`.
     """
     for table, _ in read_batches(Request(data, needs, batch_bytes), formats, files):
         yield table
@@ -90,7 +83,7 @@ def read_tables(
 def column_names(data: DataSettings, needs: Needs) -> list[str]:
     """Return the names of all the columns that could be read, without converting any cell."""
     request = Request(data, replace(needs, everything=True), batch_bytes=2**20)
-    return list(next(_pieces(source_files(data)[0], request)).choice.used)
+    return list(next(_raw_batches(source_files(data)[0], root_folder(data), request)).choice.used)
 
 
 def with_formats(settings: Settings, formats: dict[str, str]) -> Settings:
@@ -103,86 +96,113 @@ def with_formats(settings: Settings, formats: dict[str, str]) -> Settings:
 
 def read_batches(
     request: Request, formats: dict[str, str] | None = None, files: list[Path] | None = None
-) -> Iterator[tuple[Table, dict[str, Any]]]:
+) -> Iterator[tuple[Table, dict[str, pd.Series]]]:
     """Yield each table, and its kept columns as the file holds them."""
-    files = files or source_files(request.data)
+    rows = _rows_of_files(request, formats, files or source_files(request.data))
+    yield from in_larger_batches(rows, request.batch_bytes)
+    if request.batch_bytes:
+        pa.default_memory_pool().release_unused()
+
+
+def _rows_of_files(
+    request: Request, formats: dict[str, str] | None, files: list[Path]
+) -> Iterator[FileRows]:
+    root = root_folder(request.data)
+    first_file = str(_below(root, files[0]))
     readers: dict[str, ColumnReader] = {}
-    first: Choice | None = None
+    first: ChosenColumns | None = None
     n_read = 0
 
     def takes_numbers(name: str, origin: Origin) -> bool:
         alike = (reader for known, reader in readers.items() if folded(known) == folded(name))
         reader = readers.get(name) or next(alike, None) or _column_reader(name, request)
-        return reader.takes_plain_numbers(origin)
+        return reader.text.takes_plain_numbers(origin)
 
+    reading = replace(request, takes_numbers=takes_numbers, layouts={})
     for path in files:
-        n_before, sums = n_read, Sums()
-        source = source_name(path.name, n_read)
-        for piece in _pieces(path, replace(request, takes_numbers=takes_numbers)):
+        n_before, sums, file = n_read, ColumnSums(), str(_below(root, path))
+        source = source_name(file, n_read)
+        for batch in _raw_batches(path, root, reading):
+            choice = batch.choice
             if first is None:
-                first, readers = piece.choice, _column_readers(piece.choice, request, files)
-            _check_same_columns(first, piece.choice, files[0], path)
-            origin = Origin(
-                path.name, n_read - n_before, piece.separator, piece.decimal, is_file=True
-            )
-            kept = piece.kept or {name: piece.columns[p] for name, p in piece.choice.kept.items()}
-            columns = _read_columns(piece, readers, origin)
+                first, readers = choice, _column_readers(choice, request, files)
+            _check_same_columns(first, choice, first_file, file)
+            origin = Origin(file, n_read - n_before, is_file=True, writing=batch.writing)
+            kept = {
+                name: series_to_copy(batch.as_written.get(place, batch.columns[place]), name)
+                for name, place in choice.kept.items()
+            }
+            columns = _read_columns(batch, readers, origin)
             if not request.scoring:
                 _refuse_repeated_header(columns, origin)
-            if piece.typed_by_hand and request.checks_totals:
-                sums.add(columns)
-            yield Table(columns, piece.n_rows, source, n_read, unread=first.unread), kept
-            n_read += piece.n_rows
+            if origin.is_written_as_text and request.checks_totals:
+                sums.add({n: c for n, c in columns.items() if n not in choice.of_folders})
+            table = Table(columns, batch.n_rows, source, n_read, unread=first.unread)
+            yield FileRows(file, table, kept)
+            n_read += batch.n_rows
         if name := sums.totalled():
             raise totals_error(path, n_read - n_before, f"holds the sum of column {name!r}")
     for name, reader in readers.items():
-        reader.finish()
-        if formats is not None and (found := reader.found_format()):
+        reader.text.finish()
+        if formats is not None and (found := reader.text.found_format()):
             formats[name] = found
-    if request.batch_bytes:
-        pa.default_memory_pool().release_unused()
 
 
-def source_name(file: str, rows_before: int) -> str:
-    """Row numbers run on across files, so a later file's name says where its own begin."""
-    return f"{file} (which starts at row {rows_before + 1})" if rows_before else file
+def _below(root: Path, path: Path) -> Path:
+    """Return a path from the folder of all the files, since parts may have one name in many."""
+    return Path(*path.parts[len(root.parts) :]) if path.parent != root else Path(path.name)
 
 
-def _pieces(path: Path, request: Request) -> Iterator[Piece]:
+def _raw_batches(path: Path, root: Path, request: Request) -> Iterator[RawBatch]:
+    """Yield a file's rows as its format holds them, with the columns of its folders."""
+    read = _reader_of(path, request)
+    if values := folder_values(path):
+        # A folder above all the files is the same for every row, so it counts only if it is named.
+        named = set(map(folded, (*request.needs.names, *request.kept)))
+        varying = folder_values(_below(root, path))
+        values = {k: value for k, value in values.items() if k in varying or folded(k) in named}
+        request = replace(request, folder_values=values)
+    try:
+        for batch in read(path, request):
+            for place, name in enumerate(batch.choice.of_folders, len(batch.choice.header)):
+                batch.columns[place] = pa.repeat(pa.scalar(values[name], pa.string()), batch.n_rows)
+            yield batch
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+
+def _reader_of(path: Path, request: Request) -> Callable[[Path, Request], Iterator[RawBatch]]:
     suffix = path.suffix.lower()
     if suffix in _OTHER_FORMATS:
         raise InputError(
             f"{path.name} is in a format that is not read. Unpack it, or save it as CSV, Parquet, "
-            "Feather, xlsx or dta.",
+            "Feather, xlsx, dta, sav or xpt.",
             "data.path",
         )
     read = _READERS.get(suffix, read_delimited)
-    for key, formats in _LAYOUT_KEYS.items():
-        is_set = getattr(request.data, key) != DataSettings.model_fields[key].default
-        if is_set and read not in formats and key not in request.hints:
+    for key, readers in _LAYOUT_KEYS.items():
+        is_set = getattr(request.data, key) != _LAYOUT_DEFAULTS[key]
+        if is_set and read not in readers and key not in request.hints:
             raise InputError(f"this key does not apply to {path.name}. Remove it.", f"data.{key}")
-    try:
-        yield from read(path, request)
-    except OSError as error:
-        raise _unreadable(path, error) from None
+    return read
 
 
-def _unreadable(path: Path, error: OSError) -> InputError:
-    message = f"{path} cannot be read ({error.strerror or error}). Check the file and its path."
-    return InputError(message, "data.path")
-
-
-def _column_readers(choice: Choice, request: Request, files: list[Path]) -> dict[str, ColumnReader]:
-    data = request.data
-    for key in () if request.scoring else ("formats", "letter_case"):
-        for name in getattr(data, key).keys() - choice.used.keys():
-            message = f"no column {name!r} is in use. {suggest(name, choice.used)}"
-            raise InputError(message, f"data.{key}.{name}")
+def _column_readers(
+    choice: ChosenColumns, request: Request, files: list[Path]
+) -> dict[str, ColumnReader]:
+    data, root = request.data, root_folder(request.data)
+    if not request.scoring:
+        for key in ("formats", "letter_case"):
+            if unused := [name for name in getattr(data, key) if name not in choice.used]:
+                message = f"no column {unused[0]!r} is in use. {suggest(unused[0], choice.used)}"
+                raise InputError(message, f"data.{key}.{unused[0]}")
 
     def whole(name: str) -> Iterator[Any]:
+        looking_ahead = replace(request, layouts={})
         for path in files:
-            for piece in _pieces(path, request):
-                yield piece.columns[piece.choice.used[name]]
+            for batch in _raw_batches(path, root, looking_ahead):
+                if (place := _place_of(name, batch.choice)) is not None:
+                    yield batch.columns[place]
 
     in_parts = (request.batch_bytes or len(files) > 1) and files[0].is_file()
     return {
@@ -194,10 +214,12 @@ def _column_readers(choice: Choice, request: Request, files: list[Path]) -> dict
 def _column_reader(
     name: str, request: Request, whole: Callable[[], Iterator[Any]] | None = None
 ) -> ColumnReader:
-    data = request.data
+    data, needs = request.data, request.needs
+    if "percentages" in data.model_fields_set:  # otherwise a trained model's setting holds
+        needs = replace(needs, percentages=data.percentages)
     return ColumnReader(
         name,
-        replace(request.needs, letter_case=data.letter_case),
+        replace(needs, letter_case=data.letter_case),
         data.missing,
         {"numbers": data.decimal_mark, "dates": data.dates},
         data.formats.get(name),
@@ -205,12 +227,24 @@ def _column_reader(
     )
 
 
-def _read_columns(piece: Piece, readers: dict[str, ColumnReader], origin: Origin) -> dict[str, Any]:
+def _place_of(name: str, choice: ChosenColumns) -> int | None:
+    """Return a column's place in a file, which may spell its name otherwise than the first did."""
+    if name in choice.used:
+        return choice.used[name]
+    return next((p for other, p in choice.used.items() if folded(other) == folded(name)), None)
+
+
+def _read_columns(
+    batch: RawBatch, readers: dict[str, ColumnReader], origin: Origin
+) -> dict[str, Any]:
     # Each column's text is let go as soon as it is read.
-    names = dict(zip(map(folded, piece.choice.used), piece.choice.used.values(), strict=True))
-    cells = {n: piece.columns[piece.choice.used.get(n, names[folded(n)])] for n in readers}
-    piece.columns.clear()
-    return each_column(lambda n: readers[n].read(cells.pop(n), origin), list(readers), piece.n_rows)
+    cells = {
+        name: batch.columns[place]
+        for name in readers
+        if (place := _place_of(name, batch.choice)) is not None
+    }
+    batch.columns.clear()
+    return each_column(lambda n: readers[n].read(cells.pop(n), origin), list(readers), batch.n_rows)
 
 
 def _refuse_repeated_header(columns: dict[str, Any], origin: Origin) -> None:
@@ -227,14 +261,19 @@ def _refuse_repeated_header(columns: dict[str, Any], origin: Origin) -> None:
     raise InputError(f"{origin.source}, row {row}: this row repeats the header. Remove it.")
 
 
-def _check_same_columns(first: Choice, other: Choice, first_path: Path, path: Path) -> None:
+def _check_same_columns(
+    first: ChosenColumns, other: ChosenColumns, first_file: str, file: str
+) -> None:
     if other is first:
         return
-    ours, theirs = ({folded(n): n for n in c.header if n.strip()} for c in (first, other))
-    for has, lacks, a, b in ((ours, theirs, first_path, path), (theirs, ours, path, first_path)):
+    ours, theirs = (
+        {folded(name): name for name in (*choice.header, *choice.of_folders) if name.strip()}
+        for choice in (first, other)
+    )
+    for has, lacks, a, b in ((ours, theirs, first_file, file), (theirs, ours, file, first_file)):
         if extra := [name for key, name in has.items() if key not in lacks]:
             raise InputError(
-                f"the files' columns differ: {a.name} has {listing(extra)}, and {b.name} does not. "
+                f"the files' columns differ: {a} has {listing(extra)}, and {b} does not. "
                 "Give them the same columns, or narrow the pattern.",
                 "data.path",
             )

@@ -29,6 +29,9 @@ class DataSettings(Section):
     dates: Literal["day_first", "month_first"] | None = Field(
         None, description="How to read a date such as 03/04/2020."
     )
+    percentages: Literal["fraction", "points"] = Field(
+        "fraction", description="Whether the text `12.5%` is 0.125, as in a workbook, or 12.5."
+    )
     formats: dict[Label, Literal["1,234.5", "1.234,5", "day_first", "month_first", "text"]] = Field(
         {}, description="How to read a column whose own cells leave that open."
     )

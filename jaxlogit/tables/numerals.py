@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,8 @@ TRUTHS = {"false": 0.0, "true": 1.0}
 USUAL_MARKS = ("", "NA", "NaN", "N/A", "n/a", "null", "NULL")
 PLAIN = re.compile(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 """A number as programs write it."""
+EXACT_LIMIT = 2**53
+"""From here on, a float64 stands for more than one whole number."""
 
 _UNITS = "$€£¥₹%"
 _GAPS = " \u00a0\u202f\u2009'\u2019"
@@ -63,9 +66,34 @@ def read_numerals(texts: Sequence[str]) -> dict[str, Array]:
 
 
 def _value(text: str, decimal: str) -> float:
+    return float(plain_numeral(text, decimal) or "nan")
+
+
+def plain_numeral(text: str, decimal: str) -> str | None:
+    """Return a numeral as programs write it, with all its digits, or None if it is no number."""
     if not _NUMERALS[decimal].fullmatch(text):
-        return np.nan
-    return float("".join(text.translate(_RESPELLINGS[decimal]).split()))
+        return None
+    return "".join(text.translate(_RESPELLINGS[decimal]).split())
+
+
+def hundredth(value: float) -> float:
+    """Move the decimal point by two places. Dividing 12.3 by 100 would not give 0.123."""
+    return float(Decimal(repr(float(value))).scaleb(-2))
+
+
+def as_typed(values: Array) -> Array:
+    """Return numbers as float64, where a float32 is the decimal that it prints as, such as 0.1."""
+    if values.dtype != np.float32:
+        return values.astype(np.float64)
+    printed = pa.array(values).cast(pa.string()).cast(pa.float64()).to_numpy()
+    return np.where(values == np.floor(values), values, printed)
+
+
+def has_long_numbers(values: Array) -> bool:
+    """Say whether any value is so large that a float64 might have rounded its last digits."""
+    if not len(values) or values.dtype.kind not in "iuf" or values.itemsize < 8:
+        return False
+    return bool(np.fmax.reduce(values) >= EXACT_LIMIT or np.fmin.reduce(values) <= -EXACT_LIMIT)
 
 
 def unit_of(text: str) -> str:
@@ -94,8 +122,9 @@ def cast_numerals(cells: Any, decimal: str | None, missing: Collection[str]) -> 
     for way in ways:
         try:
             # Arrow words an error for every cell that fails, so a few cells go first.
-            for part in (cells[:_TRIAL_CELLS], cells)[len(cells) <= _TRIAL_CELLS :]:
-                numbers = way(part).cast(pa.float64())
+            if len(cells) > _TRIAL_CELLS:
+                way(cells[:_TRIAL_CELLS]).cast(pa.float64())
+            numbers = way(cells).cast(pa.float64())
         except pa.ArrowInvalid:
             continue
         return numbers.to_numpy(zero_copy_only=False)

@@ -1,5 +1,6 @@
 """Columns and tables: the one form that files, frames and arrays are all brought to."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 from jaxlogit.arrays import Array
 from jaxlogit.errors import InputError, suggest
 from jaxlogit.settings import label_of
+from jaxlogit.tables.numerals import TRUTHS, as_typed
 
 # Work on a table goes by slices of this many rows, which bounds its temporary arrays.
 SLICE_ROWS = 2**18
@@ -23,7 +25,7 @@ class Labels:
     codes: Array
     levels: Sequence[str]
     numbers: Array | None = None
-    """The value of each level, where all of them spell numbers."""
+    """The value of each level, where all have one: a numeral, a boolean or a labelled code."""
     categorical: bool = False
     """The user made it a category, so it is one whatever it spells, with its levels in this order."""
     ordered: bool = False
@@ -42,7 +44,11 @@ class Labels:
 
 
 Column = Array | Labels
-"""Numbers (NaN is missing), datetime64 (NaT is missing) or text."""
+"""Numbers (NaN is missing), datetime64 (NaT is missing) or text.
+
+Booleans are the labels False and True, with the numbers 0 and 1. Whole numbers that a float would
+round are 64-bit integers, or labels of their digits where some are missing or they are longer.
+"""
 
 
 def is_missing(column: Column) -> Array:
@@ -53,9 +59,18 @@ def is_missing(column: Column) -> Array:
     return np.zeros(len(column), bool)
 
 
+def is_boolean(column: Column) -> bool:
+    """Say whether a column holds only true and false, however they are stored or spelt."""
+    if not isinstance(column, Labels):
+        return bool(column.dtype.kind == "b")
+    return len(column.levels) > 0 and all(level.lower() in TRUTHS for level in column.levels)
+
+
 def is_text(column: Column) -> bool:
-    """Say whether a column can only be a category."""
-    return isinstance(column, Labels) and (column.categorical or column.numbers is None)
+    """Say whether a column is a category when it is a term of its own."""
+    if not isinstance(column, Labels):
+        return False
+    return column.categorical or column.numbers is None or is_boolean(column)
 
 
 def as_labels(column: Column) -> Labels:
@@ -68,7 +83,7 @@ def as_labels(column: Column) -> Labels:
         codes, values = pd.factorize(column)
         return Labels(codes, list(np.datetime_as_string(values, unit="auto")))
     codes, values = _factorize_numbers(column)
-    return Labels(codes, [label_of(value) for value in values], values.astype(np.float64))
+    return Labels(codes, [label_of(value) for value in values], as_typed(values))
 
 
 def _factorize_numbers(column: Array) -> tuple[Array, Array]:
@@ -113,6 +128,15 @@ class Needs:
     """The levels that training found, so that a few new rows are read as its many were."""
     letter_case: Mapping[str, str] = field(default_factory=dict)
     """As `data.letter_case`."""
+    percentages: str = "fraction"
+    """As `data.percentages`."""
+    for_trained_model: bool = False
+    """The rows are new ones, which may be too few to show what kind each column is."""
+
+
+def source_name(file: str, rows_before: int) -> str:
+    """Row numbers run on across files, so a later file's name says where its own begin."""
+    return f"{file} (which starts at row {rows_before + 1})" if rows_before else file
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +153,8 @@ class Table:
     """Each stored row's number in the source, where those are not consecutive."""
     unread: Sequence[str] = ()
     """Columns that the source has, and that were not read because they are ignored."""
+    later_files: Sequence[tuple[int, str]] = ()
+    """Of joined files, each one after the first: how many rows here precede it, and its name."""
 
     def __len__(self) -> int:
         return self.n_source_rows if self.selection is None else len(self.selection)
@@ -159,7 +185,12 @@ class Table:
 
     def locate(self, row: int) -> str:
         """Return where a row is, for a message."""
-        return f"{self.source}, row {self.row_numbers()[row]}"
+        number, source = int(self.row_numbers()[row]), self.source
+        offset = number - 1 - self.rows_before
+        if n_begun := bisect_right(self.later_files, offset, key=lambda file: file[0]):
+            start, name = self.later_files[n_begun - 1]
+            source = source_name(name, self.rows_before + start)
+        return f"{source}, row {number}"
 
     def missing_in_matrix(self, name: str) -> Array:
         """Return the rows in which a column that is a whole matrix has a NaN. Infinity is an error."""
@@ -172,7 +203,8 @@ class Table:
                 values = cells[rows, columns]
             else:
                 rows, columns, values = cells.row, cells.col, cells.data
-            for cell in np.flatnonzero(np.isinf(values))[:1]:
+            if (infinite := np.isinf(values)).any():
+                cell = infinite.argmax()
                 raise InputError(
                     f"{part.locate(rows[cell])}: column {columns[cell] + 1} holds {values[cell]}. "
                     "Correct it, or leave the row out."
@@ -187,7 +219,7 @@ class Table:
         return replace(self, selection=self._positions()[rows])
 
     def slices(self, size: int | None = None) -> Iterator["Table"]:
-        """Yield the table in consecutive pieces of at most `size` rows."""
+        """Yield the table in consecutive slices of at most `size` rows."""
         if size is None:  # a long, narrow table has longer slices, which a GPU needs to be busy
             size = SLICE_ROWS * (4 if len(self) > 32 * SLICE_ROWS and len(self.columns) < 32 else 1)
         if len(self) <= size:
@@ -202,8 +234,12 @@ class Table:
         if self.selection is None:
             return self
         columns = {name: self[name] for name in self.columns}
-        return Table(
-            columns, len(self), self.source, origins=self.row_numbers(), unread=self.unread
+        return replace(
+            self,
+            columns=columns,
+            n_source_rows=len(self),
+            selection=None,
+            origins=self.row_numbers(),
         )
 
     def __getstate__(self) -> dict[str, Any]:

@@ -30,7 +30,7 @@ def test_kinds_of_frame(make):
     ("values", "expected"),
     [
         (pd.Series([1, None], dtype="Int64"), [1, None]),
-        (pd.Series([True, None], dtype="boolean"), [1, None]),
+        (pd.Series([True, None], dtype="boolean"), ["True", None]),
         (pd.Series([1, None], dtype="int32[pyarrow]"), [1, None]),
         (pd.Series([Decimal("0.1"), None]), [0.1, None]),
         (pd.Series([1, "2.5", None, "NA"]), [1, 2.5, None, None]),

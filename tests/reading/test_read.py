@@ -317,8 +317,7 @@ def test_a_repeated_header_is_no_level(saved):
 def test_a_partly_labelled_stata_column_is_no_category(tmp_path):
     path, labels = tmp_path / "a.dta", {"x": {99: "refused"}, "y": {0: "no", 1: "yes"}}
     pd.DataFrame({"x": [1, 2, 99], "y": [0, 1, 1]}).to_stata(path, value_labels=labels)
-    with pytest.raises(InputError, match="row 3: column 'x' holds 'refused'"):
-        read(path, "xy")
+    assert read(path, "xy")["x"] == [1, 2, 99]
     found = read(path, "xy", missing=["refused"])
     assert (found["x"], found["y"]) == ([1, 2, None], ["no", "yes", "yes"])
 

@@ -10,7 +10,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
@@ -19,17 +19,17 @@ import numpy as np
 import pyarrow as pa
 
 from jaxlogit.errors import InputError
-from jaxlogit.reading.columns import Origin
+from jaxlogit.reading.cells import Origin, Writing
 from jaxlogit.reading.files.layout import (
     HEAD_ROWS,
-    Piece,
+    RawBatch,
     Request,
-    Row,
+    RowCells,
     find_header,
     is_blank,
     locate_table,
 )
-from jaxlogit.reading.files.parsing import NUMBERS, WORDS, Parser, count_of
+from jaxlogit.reading.files.parsing import LONG_NUMERAL, NUMBERS, WORDS, Parser, count_of
 from jaxlogit.reading.files.totals import SEARCHED_ROWS, refuse_subtotals, refuse_totals
 from jaxlogit.settings.data import SPACES
 from jaxlogit.tables.numerals import PLAIN, USUAL_MARKS, evident_reading, read_numerals
@@ -46,24 +46,28 @@ _OPEN_CELL = re.compile(r'(?:^|[,;\t|])"(?:[^"]|"")*+$')
 _LINE_END = re.compile(r"\r\n?|\n")
 
 
-def read_delimited(path: Path, request: Request) -> Iterator[Piece]:
-    """Yield the pieces of a file, in the hope that it goes on as cleanly as it starts.
+def read_delimited(path: Path, request: Request) -> Iterator[RawBatch]:
+    """Yield the batches of a file, in the hope that it goes on as cleanly as it starts.
 
     If it does not, spellings and line numbers matter, so the rest is read again as text.
     """
     opener, encoding = OPENERS.get(path.suffix.lower(), open), request.data.encoding
     done = _Done()
+
+    def batches(assumes_clean: bool) -> Iterator[RawBatch]:
+        # Undecodable bytes are let through here, so that the error can give their line.
+        with opener(path, "rt", encoding=encoding, errors="surrogateescape", newline="") as file:
+            yield from _TextFile(file, path, request, assumes_clean).batches(done)
+
     # Once glibc has freed this much at a time, it reuses the blocks' pages in place of new ones.
     np.empty(7 * _BLOCK, np.uint8)
     try:
-        for hopeful in (path.is_file(), False):  # a pipe cannot be read twice
-            # Undecodable bytes are let through here, so that the error can give their line.
-            with (
-                opener(path, "rt", encoding=encoding, errors="surrogateescape", newline="") as file,
-                suppress(*[InputError] * hopeful),
-            ):
-                yield from _TextFile(file, path, request, hopeful).pieces(done)
+        if path.is_file():  # a pipe cannot be read twice
+            with suppress(InputError):
+                yield from batches(assumes_clean=True)
                 return
+        request.layouts.clear()
+        yield from batches(assumes_clean=False)
     except UnicodeError:
         raise _undecodable(path.name, encoding) from None
     except (EOFError, zlib.error, lzma.LZMAError) as error:
@@ -97,7 +101,7 @@ def _records(lines: list[str]) -> list[str]:
     return records
 
 
-class _Block(NamedTuple):
+class _TextBlock(NamedTuple):
     content: bytes
     lines_before: int
     last_text: str | None
@@ -117,17 +121,15 @@ class _TextFile:
     file: TextIO
     path: Path
     request: Request
-    hopeful: bool
+    assumes_clean: bool
     """Numbers are parsed as such, and lines are not counted, so its errors are not for users."""
     line: int = 0
     """The lines before the block in hand."""
     spare: range = range(0)
 
-    def pieces(self, done: _Done) -> Iterator[Piece]:
-        head, rows = self._find_table()
+    def batches(self, done: _Done) -> Iterator[RawBatch]:
         request, limit = self.request, self.request.batch_bytes
-        types = self._types(rows) if self.hopeful else {}
-        parser = Parser(self.path, request, self.choice, self.separator, self.spare, types)
+        head, parser = self._open_table()
         tables: list[pa.Table] = []
         n_rows, size = done.rows, 0
         for table, last_text in parallel_map(
@@ -146,19 +148,65 @@ class _TextFile:
                 is_new = n_rows > done.rows or not done.rows
                 done.blocks, done.rows, size = done.blocks + len(tables), n_rows, 0
                 if is_new:
-                    yield self._piece(tables)
+                    yield self._raw_batch(tables)
                 tables.clear()
+
+    def _open_table(self) -> tuple[str, Parser]:
+        """Return the rows that were read to find the table, and a parser for its blocks.
+
+        A file that starts with the same header as the last one is taken to be laid out alike,
+        since finding the layout takes far longer than reading a small file.
+        """
+        request = self.request
+        self.line = sum(1 for _ in islice(self._lines(), request.stated("skip") or 0))
+        first_line = self._read_line()
+        if first_line in request.layouts:
+            parser, self.decimal = request.layouts[first_line]
+            self.separator, self.choice = parser.separator, parser.choice
+            same_folders = parser.request.folder_values.keys() == request.folder_values.keys()
+            if same_folders and self._parses_numbers_alike(parser):
+                # A second reading must find the same blocks, so this one starts with as many lines.
+                head = "".join(islice(self._lines(), HEAD_ROWS - 1))
+                return head, replace(parser, path=self.path)
+        lines_before = self.line
+        head, rows = self._find_table(first_line)
+        types = self._types(rows) if self.assumes_clean else {}
+        parser = Parser(self.path, request, self.choice, self.separator, self.spare, types)
+        request.layouts.clear()
+        starts_with_header = self.line == lines_before + 1 and not is_blank(first_line)
+        if self.assumes_clean and starts_with_header and rows and len(self.choice.header) > 1:
+            request.layouts[first_line] = parser, self.decimal
+        return head, parser
+
+    def _parses_numbers_alike(self, parser: Parser) -> bool:
+        if self.separator != "," and self.decimal is None:
+            return False  # this file's own first rows may show a decimal mark
+        origin = Origin(writing=self._writing)
+        return all(
+            self.request.takes_numbers(name, origin)
+            for name, place in parser.choice.used.items()
+            if parser.types.get(place) is NUMBERS
+        )
+
+    @property
+    def _writing(self) -> Writing:
+        return Writing(self.separator, self.decimal)
 
     def _types(self, rows: list[list[str]]) -> dict[int, pa.DataType]:
         """Return the columns whose first rows are plain numbers, or are words that recur."""
         request, choice = self.request, self.choice
-        origin, types = Origin(separator=self.separator, decimal=self.decimal), {}
+        origin, types = Origin(writing=self._writing), {}
         for name, place in choice.used.items():
             cells = {row[place].strip() for row in rows if place < len(row)}
             cells -= {*USUAL_MARKS, *request.data.missing}
-            if not cells or place in choice.kept.values():
+            if not cells or place in choice.kept.values() or place not in choice.places:
                 continue
-            if all(map(PLAIN.fullmatch, cells)) and request.takes_numbers(name, origin):
+            plain = all(map(PLAIN.fullmatch, cells))
+            if (
+                plain
+                and not any(LONG_NUMERAL.search(cell.encode()) for cell in cells)
+                and request.takes_numbers(name, origin)
+            ):
                 types[place] = NUMBERS
             elif len(cells) < len(rows) and (
                 name in request.needs.labels or all(cell[0].isalpha() for cell in cells)
@@ -166,13 +214,13 @@ class _TextFile:
                 types[place] = WORDS
         return types
 
-    def _encoded_blocks(self, head: str) -> Iterator[_Block]:
+    def _encoded_blocks(self, head: str) -> Iterator[_TextBlock]:
         for number, (text, is_last) in enumerate(self._blocks(head)):
             content = self._encoded(text)
             if not number and self.request.checks_totals:
                 self._refuse_subtotals(text)
-            yield _Block(content, self.line, text if is_last else None)
-            if not self.hopeful:
+            yield _TextBlock(content, self.line, text if is_last else None)
+            if not self.assumes_clean:
                 self.line += count_of(content, "\n") or count_of(content, "\r")
 
     def _refuse_subtotals(self, text: str) -> None:
@@ -182,14 +230,15 @@ class _TextFile:
                 [_split(line, self.separator) for line in islice(lines, SEARCHED_ROWS)], self.path
             )
 
-    def _piece(self, tables: list[pa.Table]) -> Piece:
-        """Return the tables as one piece, and let go of them."""
+    def _raw_batch(self, tables: list[pa.Table]) -> RawBatch:
+        """Return the tables as one batch, and let go of them."""
         table = pa.concat_tables(tables)
         tables.clear()
         columns = {place: table[str(place)] for place in self.choice.places}
-        return Piece(
-            self.choice, columns, len(table), self.separator, self.decimal, typed_by_hand=True
-        )
+        return RawBatch(self.choice, columns, len(table), self._writing)
+
+    def _lines(self) -> Iterator[str]:
+        return iter(self._read_line, "")
 
     def _read_line(self) -> str:
         line = self.file.readline(MAX_LINE)
@@ -201,12 +250,10 @@ class _TextFile:
             )
         return line
 
-    def _find_table(self) -> tuple[str, list[list[str]]]:
+    def _find_table(self, first_line: str) -> tuple[str, list[list[str]]]:
         """Settle the separator and the columns, and return the rows that were read to do so."""
-        data, lines = self.request.data, iter(self._read_line, "")
-        self.line = sum(1 for _ in islice(lines, self.request.stated("skip") or 0))
-        head = list(islice(lines, HEAD_ROWS)) or [""]
-        head = _records([head[0].removeprefix("\ufeff"), *head[1:]])
+        data = self.request.data
+        head = _records([first_line.removeprefix("\ufeff"), *islice(self._lines(), HEAD_ROWS - 1)])
         self._encoded("".join(head))
         if "\0" in head[0]:
             raise _undecodable(self.path.name, data.encoding)
@@ -248,7 +295,7 @@ class _TextFile:
         width = len(rows[place])
         return found, width > 1 and 2 * widths[width] > widths.total(), width > 1 and not found
 
-    def _fitted(self, header: list[str], rows: list[list[str]], text: str) -> Row:
+    def _fitted(self, header: list[str], rows: list[list[str]], text: str) -> RowCells:
         """Return the header at the width of the rows, where the difference is harmless."""
         width = Counter(map(len, rows)).most_common(1)[0][0] if rows else len(header)
         if width < len(header):
@@ -267,17 +314,17 @@ class _TextFile:
         footer = self.request.data.footer or 0
         text = self._to_row_end(text + self.file.read(size))
         while more := self._to_row_end(self.file.read(size)):
-            if (
-                len(list(islice(filter(self._is_filled, _lines_backwards(more)), footer + 1)))
-                > footer
-            ):
+            last_rows = list(islice(filter(self._is_filled, _lines_backwards(more)), footer + 1))
+            if len(last_rows) > footer:  # so none of the footer is in `text`
                 yield text, False
                 text = more
             else:
                 text += more
         while footer and text:
             line = next(_lines_backwards(text))
-            text, footer = text[: -len(line)], footer - self._is_filled(line)
+            text = text[: -len(line)]
+            if self._is_filled(line):
+                footer -= 1
         yield text, True
 
     def _to_row_end(self, text: str) -> str:

@@ -14,12 +14,14 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from jaxlogit.errors import InputError, counted
-from jaxlogit.reading.files.layout import Choice, Request, Row, is_blank
+from jaxlogit.reading.files.layout import ChosenColumns, Request, RowCells, is_blank
 from jaxlogit.settings.data import SPACES
-from jaxlogit.tables.numerals import USUAL_MARKS
+from jaxlogit.tables.numerals import USUAL_MARKS, has_long_numbers
 
 NUMBERS = pa.float64()
 WORDS = pa.dictionary(pa.int32(), pa.string())
+LONG_NUMERAL = re.compile(rb"(?<![0-9.])[0-9]{16}")
+"""The start of a number whose last digits a float may lose."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Parser:
 
     path: Path
     request: Request
-    choice: Choice
+    choice: ChosenColumns
     separator: str
     spare: range
     """The empty cells that separators at the end of each row make."""
@@ -51,6 +53,8 @@ class Parser:
             raise self._find_fault(content, lines_before) or InputError(
                 f"{self.path.name} is not a table."
             )
+        if any(map(_reaches_exact_limit, table.columns)) and LONG_NUMERAL.search(content):
+            raise InputError(f"{self.path.name} has long numbers, which must be read as text.")
         # Arrow lets an open quote swallow the lines after it, and a surplus cell fill a spare column.
         suspect = b'"' in content and (
             count_of(content, '"') % 2 or count_of(content[:-1], "\n") >= len(table)
@@ -109,7 +113,7 @@ class Parser:
             )
         return None
 
-    def _ragged(self, row: Row, line: int) -> InputError:
+    def _ragged(self, row: RowCells, line: int) -> InputError:
         width = len(self.choice.header) - len(self.spare)
         advice = (
             "Put quotes around a cell that contains the separator, or set `data.separator`."
@@ -126,6 +130,16 @@ class Parser:
 def count_of(content: bytes, character: str) -> int:
     """As `bytes.count`, which is several times slower."""
     return int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord(character)))
+
+
+def _reaches_exact_limit(cells: pa.ChunkedArray) -> bool:
+    if cells.type != NUMBERS:
+        return False
+    for chunk in filter(len, cells.chunks):  # Arrow's own `min_max` is several times slower
+        values = np.frombuffer(chunk.buffers()[1], np.float64, len(chunk), 8 * chunk.offset)
+        if has_long_numbers(values):
+            return True
+    return False
 
 
 def _empty_as_null(cells: pa.ChunkedArray) -> pa.ChunkedArray:

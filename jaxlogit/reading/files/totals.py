@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.errors import InputError
-from jaxlogit.reading.files.layout import Row
+from jaxlogit.reading.files.layout import RowCells
 from jaxlogit.reading.names import folded
 from jaxlogit.tables.numerals import read_numerals
 from jaxlogit.tables.table import Labels
@@ -24,7 +24,7 @@ _TOTAL = re.compile(
 _SUBTOTAL = re.compile(r"(.*\W)?(sub)?totals?(\W.*)?", re.IGNORECASE)
 
 
-def refuse_totals(last: Row, repeats: Callable[[str], int], n_rows: int, path: Path) -> None:
+def refuse_totals(last: RowCells, repeats: Callable[[str], int], n_rows: int, path: Path) -> None:
     """Raise if the last row calls itself a total, in a word that the rows above it do not use."""
     label = next((cell.strip() for cell in last if _TOTAL.fullmatch(folded(cell))), None)
     if label and repeats(label) == 1:
@@ -38,12 +38,12 @@ def totals_error(path: Path, row: int, evidence: str) -> InputError:
     )
 
 
-def refuse_subtotals(rows: Sequence[Row], path: Path) -> None:
+def refuse_subtotals(rows: Sequence[RowCells], path: Path) -> None:
     """Raise if the rows that speak of a total hold, in some column, the sums of those between."""
     marked = [n for n, row in enumerate(rows[:-1]) if any(map(_SUBTOTAL.fullmatch, row))]
     if not marked or 2 * len(marked) > len(rows):
         return
-    starts = np.array([0, *marked[:-1]]) + (np.arange(len(marked)) > 0)
+    starts = np.array([0, *(row + 1 for row in marked[:-1])])
     for cells in zip_longest(*rows[: marked[-1] + 1], fillvalue=""):
         for values in map(np.nan_to_num, read_numerals([cell.strip() for cell in cells]).values()):
             sums, terms = (np.append(0, np.cumsum(part)) for part in (values, values != 0))
@@ -62,7 +62,7 @@ def refuse_subtotals(rows: Sequence[Row], path: Path) -> None:
                 )
 
 
-class Sums:
+class ColumnSums:
     """Finds a last row that has no label and holds the sums of the rows above it."""
 
     _LEAST_TERMS = 8  # fewer could add up to the last by chance

@@ -1,34 +1,38 @@
-"""Files whose cells have types: Parquet, Feather, Stata and workbooks."""
+"""Files whose cells have types: Parquet, Feather, Stata, SPSS and SAS."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from functools import partial
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from jaxlogit.errors import InputError, listing, suggest
+from jaxlogit.errors import InputError
 from jaxlogit.reading.files.layout import (
-    HEAD_ROWS,
-    Choice,
-    Piece,
+    ChosenColumns,
+    RawBatch,
     Request,
-    find_header,
-    is_blank,
-    locate_table,
 )
-from jaxlogit.reading.files.totals import SEARCHED_ROWS, refuse_subtotals, refuse_totals
-from jaxlogit.settings import label_of
+from jaxlogit.reading.storage import LabelledValues, arrow_column
 
+SPSS_AND_SAS = {
+    ".sav": ("an SPSS file", "read_sav"),
+    ".zsav": ("an SPSS file", "read_sav"),
+    ".sas7bdat": ("a SAS file", "read_sas7bdat"),
+    ".xpt": ("a SAS transport file", "read_xport"),
+}
+"""By extension, what a format is called, and pyreadstat's function for it."""
 _MOST_BATCH_ROWS = 2**16
 
 
 @contextmanager
-def _readable(path: Path, kind: str, quiet: bool = False) -> Iterator[None]:
+def readable(path: Path, kind: str, quiet: bool = False) -> Iterator[None]:
+    """Turn a library's failure to read a file into an error for the user."""
     try:
         # Their warnings are about options and cells that are dealt with here.
         with warnings.catch_warnings(action="ignore") if quiet else nullcontext():
@@ -49,13 +53,14 @@ def _names(schema: pa.Schema) -> list[str]:
     return ["" if name.startswith("__index_level_") else name for name in schema.names]
 
 
-def _piece(choice: Choice, table: pa.Table) -> Piece:
-    return Piece(choice, dict(zip(choice.places, table.columns, strict=True)), len(table))
+def _raw_batch(choice: ChosenColumns, table: pa.Table) -> RawBatch:
+    columns = {place: arrow_column(table, number) for number, place in enumerate(choice.places)}
+    return RawBatch(choice, columns, len(table))
 
 
-def _pieces(
-    batches: Iterable[pa.RecordBatch], empty: pa.Table, choice: Choice, limit: int | None
-) -> Iterator[Piece]:
+def _raw_batches(
+    batches: Iterable[pa.RecordBatch], empty: pa.Table, choice: ChosenColumns, limit: int | None
+) -> Iterator[RawBatch]:
     """Yield the batches cut or joined to about `limit` bytes."""
     held, size, n_yielded = [], 0, 0
     for batch in batches:
@@ -64,116 +69,79 @@ def _pieces(
             held.append(batch.slice(start, step))
             size += held[-1].nbytes
             if limit and size >= 0.75 * limit:
-                yield _piece(choice, pa.Table.from_batches(held))
+                yield _raw_batch(choice, pa.Table.from_batches(held))
                 held, size, n_yielded = [], 0, n_yielded + 1
     if held or not n_yielded:
-        yield _piece(choice, pa.Table.from_batches(held) if held else empty)
+        yield _raw_batch(choice, pa.Table.from_batches(held) if held else empty)
 
 
-def read_parquet(path: Path, request: Request) -> Iterator[Piece]:
+def read_parquet(path: Path, request: Request) -> Iterator[RawBatch]:
     from pyarrow.parquet import ParquetFile
 
     limit = request.batch_bytes
-    with _readable(path, "Parquet"), ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file:
+    # Spark's int96 times would overflow in nanoseconds, before 1677 and after 2262.
+    options = {"buffer_size": 2**16, "pre_buffer": False, "coerce_int96_timestamp_unit": "us"}
+    with readable(path, "Parquet"), ParquetFile(path, **options) as file:
         schema = file.schema_arrow
         choice = request.choose(_names(schema), path)
         names = [schema.names[place] for place in choice.places]
         if not limit:
-            yield _piece(choice, file.read(names).select(names))
+            yield _raw_batch(choice, file.read(names).select(names))
             return
         rows = min(max(limit // (32 * len(names)), 1), _MOST_BATCH_ROWS)
         batches = (batch.select(names) for batch in file.iter_batches(rows, columns=names))
-        yield from _pieces(batches, schema.empty_table().select(names), choice, limit)
+        yield from _raw_batches(batches, schema.empty_table().select(names), choice, limit)
 
 
-def read_feather(path: Path, request: Request) -> Iterator[Piece]:
-    with _readable(path, "Feather"), pa.OSFile(str(path)) as file:
+def read_feather(path: Path, request: Request) -> Iterator[RawBatch]:
+    with readable(path, "Feather"), pa.OSFile(str(path)) as file:
         choice = request.choose(_names(pa.ipc.open_file(file).schema), path)
         options = pa.ipc.IpcReadOptions(included_fields=choice.places)
         reader = pa.ipc.open_file(file, options=options)
         batches = map(reader.get_batch, range(reader.num_record_batches))
-        yield from _pieces(batches, reader.schema.empty_table(), choice, request.batch_bytes)
+        yield from _raw_batches(batches, reader.schema.empty_table(), choice, request.batch_bytes)
 
 
-def read_stata(path: Path, request: Request) -> Iterator[Piece]:
-    with _readable(path, "a Stata file", quiet=True):
+def read_stata(path: Path, request: Request) -> Iterator[RawBatch]:
+    import pyreadstat
+
+    with readable(path, "a Stata file", quiet=True):
+        # pandas gives the values, as it converts all of Stata's kinds of date.
         with pd.read_stata(path, iterator=True) as reader:
             header = list(reader.variable_labels())
         choice = request.choose(header, path)
-        frame = pd.read_stata(path, columns=[header[place] for place in choice.places])
-    columns = {place: _labelled(frame[header[place]]) for place in choice.places}
-    yield Piece(choice, columns, len(frame))
+        names = [header[place] for place in choice.places]
+        frame = pd.read_stata(path, columns=names, convert_categoricals=False)
+        labels = pyreadstat.read_dta(str(path), metadataonly=True)[1].variable_value_labels
+    yield _labelled_batch(choice, frame, labels)
 
 
-def _labelled(values: pd.Series) -> pd.Series:
-    """Return a category only where every value has a label: an age with 99 "refused" is none."""
-    levels = values.cat.categories if isinstance(values.dtype, pd.CategoricalDtype) else ()
-    return values if all(isinstance(level, str) for level in levels) else values.astype(object)
+def read_spss_or_sas(path: Path, request: Request) -> Iterator[RawBatch]:
+    import pyreadstat
+
+    kind, reader_name = SPSS_AND_SAS[path.suffix.lower()]
+    read = partial(getattr(pyreadstat, reader_name), str(path))
+    if request.data.encoding != "utf-8" and "encoding" not in request.hints:
+        read = partial(read, encoding=request.data.encoding)
+    with readable(path, kind, quiet=True):
+        header = read(metadataonly=True)[1].column_names
+        choice = request.choose(header, path)
+        frame, description = read(usecols=[header[place] for place in choice.places])
+    yield _labelled_batch(choice, frame, description.variable_value_labels)
 
 
-def read_workbook(path: Path, request: Request) -> Iterator[Piece]:
-    data = request.data
-    with _readable(path, "a workbook", quiet=True):
-        rows = _sheet(path, request)
-    header, start = locate_table(_texts(rows[:HEAD_ROWS]), request, path)
-    choice = request.choose(header, path)
-    rows = [row for row in rows[start:] if request.scoring or not is_blank(map(str, row))]
-    if request.checks_totals and rows:
-        refuse_subtotals(_texts(rows[:SEARCHED_ROWS]), path)
-        cells = (str(cell).strip() for row in rows for cell in row)
-        refuse_totals(_texts(rows[-1:])[0], lambda c: sum(map(c.__eq__, cells)), len(rows), path)
-    elif data.footer:
-        rows = rows[: -data.footer]
-    labels = {choice.used.get(name) for name in request.needs.labels}
-    spell = partial(_unmistakable, decimal=data.decimal_mark or ".")
-
-    def column(place: int, as_text: Callable[[Any], str]) -> pa.Array:
-        return pa.array([as_text(row[place]) for row in rows], pa.string())
-
-    columns = {p: column(p, _text if p in labels else spell) for p in choice.used.values()}
-    kept = {name: column(place, _text) for name, place in choice.kept.items()}
-    # A text cell "1.234" could be from any country, as in a file with semicolons.
-    yield Piece(choice, columns, len(rows), separator=";", kept=kept, typed_by_hand=True)
-
-
-def _text(cell: Any) -> str:
-    return cell if isinstance(cell, str) else label_of(cell)
-
-
-def _unmistakable(cell: Any, decimal: str) -> str:
-    """Return a cell as text, in which a number's three decimals cannot pass for thousands."""
-    if not isinstance(cell, float):
-        return _text(cell)
-    text = label_of(cell)
-    return text.replace(".", decimal) + "0" * (text[-4:-3] == "." and "e" not in text)
-
-
-def _texts(rows: list[list[Any]]) -> list[list[str]]:
-    return [[_text(cell) for cell in row] for row in rows]
-
-
-def _sheet(path: Path, request: Request) -> list[list[Any]]:
-    """Return the rows of the sheet that the settings name, or of the one with the needed columns."""
-    from python_calamine import CalamineWorkbook
-
-    wanted, skip = request.data.sheet, request.stated("skip") or 0
-    with CalamineWorkbook.from_path(path) as book:
-        names = book.sheet_names
-        if wanted is not None and wanted not in names and "sheet" not in request.hints:
-            message = f"{path.name} has no sheet {wanted!r}. {suggest(wanted, names)}"
-            raise InputError(message, "data.sheet")
-        sheets = {
-            name: book.get_sheet_by_name(name).to_python(skip_empty_area=not skip)[skip:]
-            for name in ([wanted] if wanted in names else names)
-        }
-    anywhere = replace(request, hints=frozenset({"skip"}))
-    found = {
-        name: find_header(_texts(rows[:HEAD_ROWS]), anywhere)[0]
-        for name, rows in sheets.items()
-        if rows
-    }
-    best = [name for name in found if found[name] == max(found.values())]
-    if len(best) > 1:
-        message = f"{path.name} has the sheets {listing(best)}. Say which one holds the rows."
-        raise InputError(message, "data.sheet")
-    return sheets[best[0]] if best else []
+def _labelled_batch(
+    choice: ChosenColumns, frame: pd.DataFrame, labels: dict[str, dict[Any, str]]
+) -> RawBatch:
+    columns: dict[int, Any] = {}
+    for place in choice.places:
+        values = frame[choice.header[place]]
+        # Stata's labels for its missing values `.a` to `.z` have letters for keys.
+        key_type = Real if values.dtype.kind in "iuf" else str
+        own = {k: v for k, v in labels.get(values.name, {}).items() if isinstance(k, key_type)}
+        if own and values.dtype.kind != "M":
+            wide = np.int64 if values.dtype.kind in "iu" else None  # to hold every labelled code
+            columns[place] = LabelledValues(values.to_numpy(wide), own)
+        else:
+            columns[place] = pa.array(values, from_pandas=True)
+    return RawBatch(choice, columns, len(frame))
