@@ -137,6 +137,10 @@ class ColumnReader:
         column = self.text.labels(Cells(coded, self.missing), categorical=True, numbers=numbers)
         if coded.ordered and not self.needs.for_trained_model:
             self._check_order(column.levels)
+        is_alphabetical = column.numbers is None and column.levels == sorted(column.levels)
+        if self.whole and is_alphabetical and not coded.ordered:
+            # Plain text is sorted over all batches, and a later one may have the first level.
+            return replace(column, categorical=False)
         return replace(column, ordered=coded.ordered)
 
     def _check_order(self, levels: Sequence[str]) -> None:

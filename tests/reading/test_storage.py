@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import pyreadstat
 import pytest
 
+from jaxlogit.design.encodings import LevelCounts
 from jaxlogit.errors import InputError
 from jaxlogit.reading.files.layout import Request
 from jaxlogit.reading.frames import to_column
@@ -198,6 +199,24 @@ def test_only_a_stated_order_is_one(ordered, tmp_path):
     assert {column.ordered for column in from_pandas + from_polars} == {ordered}
     assert all(column.levels == levels for column in from_pandas)
     assert all(column.levels == (levels if ordered else ["high", "low"]) for column in from_polars)
+
+
+@batch_sizes
+def test_an_order_that_a_file_does_not_list_is_none(batch_bytes, tmp_path):
+    grades = pd.Categorical(["high", "low"], ["low", "high"], ordered=True)
+    pd.DataFrame({"x": grades}).to_parquet(path := tmp_path / "a.parquet", use_dictionary=False)
+    tables = list(read_tables(DataSettings(path=str(path)), Needs({"x": ""}), batch_bytes))
+    assert [cell for table in tables for cell in cells(table["x"])] == ["high", "low"]
+    assert not any(table["x"].ordered for table in tables)
+
+
+@batch_sizes
+def test_the_first_level_may_be_in_a_later_part(batch_bytes, tmp_path):
+    path = parts(tmp_path, *(pa.array(pd.Categorical(list(part))) for part in ("cb", "ab")))
+    counts = LevelCounts()
+    for table in read_tables(DataSettings(path=str(path)), Needs({"x": ""}), batch_bytes):
+        counts.add(table["x"])
+    assert counts.sorted()[0] == ["a", "b", "c"]
 
 
 def test_parts_must_agree_on_a_stated_order(tmp_path):

@@ -1,5 +1,6 @@
 """Rows of totals, which people add to a table and which would be fitted as one more case."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
@@ -97,7 +98,7 @@ class ColumnSums:
         for name, values in self.latest.items():
             if np.isfinite(last := values[-1]):
                 total, terms = self._total(name)
-                if not np.isclose(total, 2 * last, 1e-5, 0):
+                if not math.isclose(total, 2 * last, rel_tol=1e-5):
                     return None
                 if clear is None and terms > self._LEAST_TERMS and abs(last) > 1:
                     clear = name

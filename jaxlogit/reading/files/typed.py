@@ -85,12 +85,37 @@ def read_parquet(path: Path, request: Request) -> Iterator[RawBatch]:
         schema = file.schema_arrow
         choice = request.choose(_names(schema), path)
         names = [schema.names[place] for place in choice.places]
+        with_order = partial(_with_stored_order, lost=_lost_orders(file, names))
         if not limit:
-            yield _raw_batch(choice, file.read(names).select(names))
+            yield _raw_batch(choice, with_order(file.read(names).select(names)))
             return
         rows = min(max(limit // (32 * len(names)), 1), _MOST_BATCH_ROWS)
-        batches = (batch.select(names) for batch in file.iter_batches(rows, columns=names))
+        batches = (
+            with_order(batch.select(names)) for batch in file.iter_batches(rows, columns=names)
+        )
         yield from _raw_batches(batches, schema.empty_table().select(names), choice, limit)
+
+
+def _lost_orders(file: Any, names: list[str]) -> set[str]:
+    """Return the ordered categories that were saved without the dictionary which lists the levels.
+
+    Arrow still calls them ordered, though their levels now come as the rows happen to show them.
+    """
+    schema, metadata = file.schema_arrow, file.metadata
+    ordered = {name for name in names if getattr(schema.field(name).type, "ordered", False)}
+    if not ordered:
+        return set()
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    chunks = (group.column(place) for group in groups for place in range(group.num_columns))
+    return ordered & {chunk.path_in_schema for chunk in chunks if not chunk.has_dictionary_page}
+
+
+def _with_stored_order(rows: Any, lost: set[str]) -> Any:
+    for name in lost:
+        place, kind = rows.schema.get_field_index(name), rows[name].type
+        unordered = rows[name].cast(kind.value_type).dictionary_encode()
+        rows = rows.set_column(place, name, unordered)
+    return rows
 
 
 def read_feather(path: Path, request: Request) -> Iterator[RawBatch]:
