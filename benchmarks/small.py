@@ -13,6 +13,7 @@ from workloads import dense
 import jaxlogit as jl
 from jaxlogit import pure
 from jaxlogit.likelihoods import logit
+from jaxlogit.model.model import result_of
 
 
 def against_statsmodels(work, ours, theirs, aim, rounds=5):
@@ -27,7 +28,7 @@ def one_at_a_time(n_rows, n_columns):
     frame["y"] = work.y
     yield against_statsmodels(
         f"{size}, by formula",
-        lambda: jl.fit(formula, frame).estimates.std_errors,
+        lambda: result_of(jl.fit(formula, frame)).estimates.std_errors,
         lambda: smf.logit(formula, frame).fit(disp=False).bse,
         1,
     )
@@ -36,7 +37,10 @@ def one_at_a_time(n_rows, n_columns):
         return sm.Logit(work.y, sm.add_constant(work.X)).fit(disp=False).bse
 
     yield against_statsmodels(
-        f"{size}, by arrays", lambda: jl.fit_arrays(work.X, work.y).estimates.std_errors, theirs, 1
+        f"{size}, by arrays",
+        lambda: result_of(jl.fit_arrays(work.X, work.y)).estimates.std_errors,
+        theirs,
+        1,
     )
     with jax.enable_x64():
         errors = jax.jit(lambda X, y: pure.fit(logit, X, y).std_errors)

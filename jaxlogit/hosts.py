@@ -1,25 +1,26 @@
 """What the processes of a distributed run tell each other, over JAX's own runtime.
 
 Every process runs the same code on its own rows, and makes the same exchanges in the same order.
-Outside such a run there is one process, and an exchange gives back what it was given.
+Only plain data are exchanged. Outside such a run there is one process, and an exchange gives back
+what it was given.
 """
 
 import os
-import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import reduce
 from typing import Any, TypeVar
 
 import numpy as np
 
-from jaxlogit.errors import InputError, JaxlogitError, ProcessLostError
+from jaxlogit.errors import ConvergenceError, InputError, JaxlogitError, ProcessLostError
+from jaxlogit.plain_data import from_bytes, to_bytes
 
 T = TypeVar("T")
 
 KEY = "solver.distributed"
 _SILENT_SECONDS = 60
+_ERRORS = {kind.__name__: kind for kind in (JaxlogitError, ConvergenceError, ProcessLostError)}
 _together = ContextVar("together", default=False)
 
 
@@ -84,23 +85,12 @@ def together() -> Iterator[None]:
         except _ElsewhereError:
             raise
         except Exception as error:
-            known = isinstance(error, JaxlogitError)
-            _exchange(
-                (error if known else JaxlogitError(f"process {index()} failed: {error!r}"), None)
-            )
+            if not isinstance(error, JaxlogitError):
+                error = JaxlogitError(f"process {index()} failed: {error!r}")
+            _exchange(((type(error).__name__, error.message, error.key), None))
             raise
     except _ElsewhereError as elsewhere:
         raise elsewhere.error from None
-    finally:
-        _together.reset(token)
-
-
-@contextmanager
-def alone() -> Iterator[None]:
-    """Work on this process's rows only, with no exchanges."""
-    token = _together.set(False)
-    try:
-        yield
     finally:
         _together.reset(token)
 
@@ -109,7 +99,7 @@ def _exchange(message: Any) -> list[Any]:
     from jax.errors import JaxRuntimeError
     from jax.experimental.multihost_utils import process_allgather
 
-    data = np.frombuffer(pickle.dumps(message), np.uint8)
+    data = np.frombuffer(to_bytes(message), np.uint8)
     try:
         sizes = process_allgather(np.array(divmod(len(data), 2**30), np.int32)) @ np.array(
             [2**30, 1]
@@ -122,7 +112,7 @@ def _exchange(message: Any) -> list[Any]:
         raise _ElsewhereError(
             ProcessLostError(f"another process was lost ({reason}). Run the job again.", KEY)
         ) from None
-    return [pickle.loads(part[:size]) for part, size in zip(parts, sizes, strict=True)]
+    return [from_bytes(part[:size].tobytes()) for part, size in zip(parts, sizes, strict=True)]
 
 
 def gathered(item: T) -> list[T]:
@@ -131,19 +121,6 @@ def gathered(item: T) -> list[T]:
         return [item]
     errors, items = zip(*_exchange((None, item)), strict=True)
     if any(errors):
-        raise _ElsewhereError(next(filter(None, errors)))
+        kind, message, key = next(filter(None, errors))
+        raise _ElsewhereError(_ERRORS.get(kind, InputError)(message, key))
     return list(items)
-
-
-def summed(tree: T) -> T:
-    """Return the sum over processes of numbers or arrays, or of each in a tuple or a dict."""
-    if not _together.get():
-        return tree
-    import jax
-
-    return jax.tree.map(lambda *parts: sum(parts[1:], parts[0]), *gathered(tree))
-
-
-def merged(item: Any) -> Any:
-    """Return the items of all processes as one, by their method `merge`."""
-    return reduce(lambda whole, part: whole.merge(part) or whole, gathered(item))

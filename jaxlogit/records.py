@@ -1,17 +1,16 @@
-"""The records of a fit: its estimates, its statistics and its notes."""
+"""The plain records of a fit: its statistics, its notes and its small tables."""
 
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-import pandas as pd
 from pydantic import BaseModel, ConfigDict
-from scipy.special import ndtr, ndtri
-
-from jaxlogit.arrays import Array
 
 ResultTable = dict[str, list[Any]]
 """A small table of results, as lists of text and numbers."""
+
+
+NOT_ESTIMABLE = "not_estimable"
+"""The column that tables of effects and contrasts gain where a model has aliased columns. It
+counts what the data do not determine: rows of an average, or 1 for a contrast."""
 
 
 class Record(BaseModel):
@@ -78,61 +77,7 @@ class Statistics(Record):
     """Of a ridge, lasso or elastic-net penalty, as given or as cross-validation chose it."""
     n_nonzero: int | None = None
     """The penalised coefficients that are not zero."""
+    df_denominator: float | None = None
+    """The covariance's degrees of freedom, where tests use t and F."""
     finishing_steps: int | None = None
     """The steps of Newton's method, or of L-BFGS, that checked and finished another method's fit."""
-
-
-@dataclass(frozen=True, eq=False)
-class Estimates:
-    """One entry for each row of `coefficients.csv`."""
-
-    entries: Array
-    """Each one's place in the scorer's vector."""
-    classes: list[str]
-    terms: list[str]
-    values: Array
-    status: Array
-    has_odds_ratio: Array
-    covariance: Array | None
-    """NaN in the rows and columns of those with no standard error."""
-    intervals: Array | None = None
-    """Of shape (entries, 2), where they are not Wald intervals."""
-    p_values: Array | None = None
-    """Where they are not those of z tests. NaN is none."""
-    untested: Array | None = None
-    """Those for which a test would mislead, since the outcome shaped their columns or values."""
-    root: Array | None = None
-    """R with R R' = the covariance, where columns are so alike that the matrix lacks digits."""
-
-    @property
-    def std_errors(self) -> Array:
-        if self.covariance is None:
-            return np.full(len(self.values), np.nan)
-        return np.sqrt(np.maximum(self.covariance.diagonal(), 0.0))
-
-    def table(self, level: float) -> pd.DataFrame:
-        errors = self.std_errors
-        with np.errstate(all="ignore"):
-            z = self.values / errors
-            wald = self.values[:, None] + np.outer(errors, [-1, 1]) * ndtri(0.5 + level / 2)
-            limits = wald if self.intervals is None else self.intervals
-            ratios = np.exp(np.column_stack([self.values, limits]))
-        ratios[~self.has_odds_ratio] = np.nan
-        p_values = 2 * ndtr(-np.abs(z)) if self.p_values is None else self.p_values.copy()
-        if self.untested is not None:
-            z[self.untested] = p_values[self.untested] = np.nan
-        columns: dict[str, Any] = {
-            "class": self.classes,
-            "term": self.terms,
-            "estimate": self.values,
-            "std_error": errors,
-            "z": z,
-            "p_value": p_values,
-            "ci_low": limits[:, 0],
-            "ci_high": limits[:, 1],
-            "odds_ratio": ratios[:, 0],
-            "or_low": ratios[:, 1],
-            "or_high": ratios[:, 2],
-            "status": self.status,
-        }
-        return pd.DataFrame(columns)

@@ -13,9 +13,10 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 
 from jaxlogit.api.fitting import fit_arrays
 from jaxlogit.arrays import Array
-from jaxlogit.errors import InputError
+from jaxlogit.errors import InputError, counted
 from jaxlogit.likelihoods.builtin import BUILT_IN
 from jaxlogit.metrics.ranking import LEAST_PROBABILITY
+from jaxlogit.model.model import result_of
 from jaxlogit.settings import label_of
 
 _MATRIX = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
@@ -50,7 +51,7 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
     Attributes
     ----------
     model_ : jaxlogit.Model
-        Has the table of coefficients, their errors and the summary.
+        Has the table of coefficients, their standard errors and the summary.
     coef_, intercept_ : arrays with one row for two classes, and else one for each class
     classes_, n_iter_, n_features_in_, feature_names_in_ : as elsewhere in scikit-learn
     """
@@ -91,8 +92,8 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         given = {key: value for key, value in given.items() if value is not None}
         given |= {} if self.standardize else {"standardize": False}
         if self.penalty is None:
-            for key in given:
-                raise InputError("this needs a `penalty`, such as 'ridge'. Add one.", key)
+            if given:
+                raise InputError("this needs a `penalty`, such as 'ridge'. Add one.", min(given))
             return None
         keys = self.penalty if isinstance(self.penalty, dict) else {"kind": self.penalty}
         return ({} if keys.get("kind") == "firth" else {"strength": "cv"}) | keys | given
@@ -108,7 +109,7 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         elif self.class_weight is not None:
             by_class = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
             weights = weights * by_class[codes]
-        # A class's weight counts no rows, so the errors must not treat it as if it did.
+        # A class's weight counts no rows, so standard errors must not treat it as if it did.
         kind = self.weight_kind if self.class_weight is None else "sampling"
         return {"column": weights, "kind": kind}
 
@@ -162,14 +163,17 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
 
     def _coefficients(self) -> Array:
         """Return the estimates with the intercept first: 0 where aliased, infinite if separated."""
-        estimates, family = self.model_.estimates, self.model_.scorer.family
-        vector = self.model_.scorer.estimates.copy()
+        result = result_of(self.model_)
+        estimates, layout, vector = (
+            result.estimates,
+            result.scorer.layout,
+            result.scorer.estimates.copy(),
+        )
         separated = estimates.status == "separated"
-        vector[estimates.entries[separated]] = estimates.values[separated]
-        width = self.n_features_in_ + 1
-        table = vector[: family.n_predictors * width].reshape(-1, width)
-        if not family.likelihood.per_class:
-            return table[:1]
+        vector[estimates.indices[separated]] = estimates.values[separated]
+        table, width = layout.coefficients(vector), layout.width
+        if len(table) == 1:
+            return table
         by_class = np.zeros((len(self.classes_), width))
         by_class[self._fitted[-len(table) :]] = table
         return by_class if len(by_class) > 2 else by_class[1:] - by_class[:1]
@@ -195,15 +199,29 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
             return np.log(self.predict_proba(X))
 
     def predict(self, X: Any) -> Array:
-        """Return each row's likeliest class."""
-        likeliest = self.predict_proba(X).argmax(axis=1)
+        """Return each row's likeliest class.
+
+        scikit-learn allows no empty prediction, so a row that is not estimable gets the commonest
+        class of the training rows, with a warning.
+        """
+        probabilities = self.predict_proba(X)
+        likeliest, empty = probabilities.argmax(axis=1), np.isnan(probabilities).any(axis=1)
+        if empty.any():
+            weights = list(self.model_.statistics.class_weights.values())
+            likeliest[empty] = self._fitted[np.argmax(weights)]
+            message = (
+                f"The training rows do not determine a prediction for {counted(empty.sum(), 'row')}, "
+                "which got the commonest class. Remove the aliased columns, or add a `penalty`."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self.classes_[likeliest]
 
     def decision_function(self, X: Any) -> Array:
         """Return the log-odds of the second class, or a log-probability plus a constant for each."""
         X = self._checked(X)
-        statistics = self.model_.statistics
-        linear = statistics.likelihood in ("logit", "multinomial") and not statistics.separated
+        scorer = result_of(self.model_).scorer
+        finite = scorer.direction is None and scorer.null_space is None
+        linear = finite and self.likelihood in (None, "logit", "multinomial")
         if linear and len(self._fitted) == len(self.classes_):
             scores = X @ self.coef_.T + self.intercept_
             return scores[:, 0] if len(self.classes_) == 2 else scores

@@ -11,9 +11,10 @@ from jaxlogit.api.keywords import DATA_KEYS, settings_from_keywords
 from jaxlogit.design.encoder import MATRIX
 from jaxlogit.design.recipe import Recipe
 from jaxlogit.errors import InputError, listing
+from jaxlogit.likelihoods.choice import chosen_likelihood
 from jaxlogit.model.arrays import OUTCOME, default_names, in_order_of, table_from_arrays
 from jaxlogit.reading.frames import named_columns
-from jaxlogit.training.choice import chosen_likelihood
+from jaxlogit.tables.batches import Batches
 from jaxlogit.training.prepared import Prepared, prepare
 from jaxlogit.training.solution import NotFiniteInputError
 
@@ -119,4 +120,4 @@ def on_arrays(
     count = int(np.count_nonzero(missing))
     prepared.dropped.missing += count
     prepared.dropped.by_column["X"] = count
-    return action(replace(prepared, batches=[rows.take(~missing).compact()]))
+    return action(replace(prepared, batches=Batches([rows.take(~missing).compact()])))

@@ -91,5 +91,5 @@ def cross_validate(
     frames: list[pd.DataFrame] = []
     model, (metrics, curves) = cross_validated(prepare_frame(settings, frame), frames.append)
     return CrossValidation(
-        model, metrics | {"in_sample": False}, curve_tables({"cv": curves}), frames
+        Model(model), metrics | {"in_sample": False}, curve_tables({"cv": curves}), frames
     )

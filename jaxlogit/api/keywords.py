@@ -5,9 +5,11 @@ from typing import Any
 
 from jaxlogit.errors import InputError
 from jaxlogit.settings import Settings, validated
+from jaxlogit.settings.conflicts import check_conflicts
+from jaxlogit.training.solution import check_solver
 
 _SECTIONS = ("encodings", "solver", "inference", "evaluation")
-DATA_KEYS = ("derive", "filter", "missing", "letter_case")
+DATA_KEYS = ("derive", "filter", "missing", "percentages", "letter_case")
 
 
 def settings_from_keywords(formula: str, keywords: Mapping[str, Any], **sections: Any) -> Settings:
@@ -19,4 +21,6 @@ def settings_from_keywords(formula: str, keywords: Mapping[str, Any], **sections
     settings = validated(Settings, {"model": {"formula": formula, **given}, **sections})
     if settings.solver.distributed:
         raise InputError("only a run from files can be shared. Use `run`.", "solver.distributed")
+    check_conflicts(settings)
+    check_solver(settings)
     return settings

@@ -35,7 +35,7 @@ def penalty_path(
     """
     penalty = {"kind": penalty} if isinstance(penalty, str) else dict(penalty)
     unused = {"strength", "rule", "folds", *(() if strengths is None else ("steps", "min_ratio"))}
-    for key in unused & penalty.keys():
+    if key := min(unused & penalty.keys(), default=None):
         raise InputError("this does not apply to this path. Remove it.", f"model.penalty.{key}")
     falling = None if strengths is None else -np.sort(-np.ravel(strengths).astype(float))
     if falling is not None and not (len(falling) and (np.isfinite(falling) & (falling > 0)).all()):
@@ -51,19 +51,19 @@ def _path_frame(strengths: Array | None, prepared: Prepared) -> pd.DataFrame:
     recipe = prepared.recipe
     if recipe.settings.solver.name not in ("auto", "newton"):
         raise InputError("a path has a solver of its own. Remove this.", "solver.method")
-    training = learn_training(recipe, prepared.batches, prepared.matrix_columns, prepared.store)
+    training = learn_training(prepared)
     problem, penalty = packed(training), recipe.settings.model.penalty
     assert isinstance(problem, ConstrainedProblem) and penalty is not None
-    path, entries = fit_path(training, problem, strengths), training.entries
+    path, indices = fit_path(training, problem, strengths), training.reported
     if len(path.strengths) < (penalty.steps if strengths is None else len(strengths)):
         raise ConvergenceError(
             f"the fit does not converge at strengths below {path.strengths[-1]:.3g}. End the path "
             "there, with `min_ratio` or `strengths`.",
             "model.penalty",
         )
-    labels = pd.MultiIndex.from_arrays(training.labels, names=["class", "term"])[entries]
+    labels = pd.MultiIndex.from_arrays(training.labels, names=["class", "term"])[indices]
     return pd.DataFrame(
-        path.estimates[:, entries].toarray(),
+        path.estimates[:, indices].toarray(),
         pd.Index(path.strengths, name="strength"),
         labels if training.family.n_predictors > 1 else labels.droplevel("class"),
     )

@@ -6,15 +6,16 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from jaxlogit import hosts, progress
+from jaxlogit import progress
 from jaxlogit.app.config import dump_config
 from jaxlogit.app.folder import SUMMARY, write_json
 from jaxlogit.design.recipe import Recipe
@@ -26,6 +27,20 @@ from jaxlogit.version import __version__
 
 if TYPE_CHECKING:
     from jaxlogit.validation.study import Study
+
+
+class Process(NamedTuple):
+    """One of the processes that share a run."""
+
+    number: int = 0
+    n_processes: int = 1
+
+    @property
+    def is_first(self) -> bool:
+        return self.number == 0
+
+
+_ALONE = Process()
 
 
 @contextmanager
@@ -47,13 +62,13 @@ def _parquet_sink(path: Path) -> Iterator[Any]:
             writer.close()
 
 
-def _predictions_path(folder: Path) -> Path:
+def _predictions_path(folder: Path, process: Process) -> Path:
     """Return this process's file. Parquet readers take a folder of parts as one table."""
     path = folder / "predictions.parquet"
-    if hosts.count() == 1:
+    if process.n_processes == 1:
         return path
     path.mkdir(exist_ok=True)
-    return path / f"part-{hosts.index():05d}.parquet"
+    return path / f"part-{process.number:05d}.parquet"
 
 
 def _file_hash(path: Path) -> str:
@@ -61,16 +76,15 @@ def _file_hash(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _data_hash(own: list[str]) -> str:
+def _data_hash(digests: list[str]) -> str:
     """Return the SHA-256 of the one file, or else that of all the files' digests."""
-    digests = [digest for share in hosts.gathered(own) for digest in share]
     return (
         digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
     )
 
 
 @progress.showing()
-def write_run(settings: Settings, folder: Path) -> "Study":
+def write_run(settings: Settings, folder: Path, process: Process = _ALONE) -> "Study":
     """Read, fit and evaluate, and write the results into `folder`."""
     clock, timings = time.perf_counter(), {}
 
@@ -85,24 +99,28 @@ def write_run(settings: Settings, folder: Path) -> "Study":
         reading = background.submit(open_source, settings, files, needs, formats)
         hashing = background.map(_file_hash, files)
         from jaxlogit.app.output import write_csv
+        from jaxlogit.model.model import Model
         from jaxlogit.model.saved.store import MODEL_FILE
         from jaxlogit.training.prepared import prepare
+        from jaxlogit.training.solution import check_solver
         from jaxlogit.validation.study import run_study
 
+        check_solver(settings)
         source = as_one_source(reading.result(), needs, formats)
-        prepared = prepare(recipe, source.tables, store=source.store)
+        prepared = prepare(recipe, source.tables, None, source.streamed, source.distributed)
+        prepared = replace(prepared, borrowed=False)
         prepared.recipe.settings = with_formats(settings, formats)
         lap("read")
-        with _parquet_sink(_predictions_path(folder)) as write:
+        with _parquet_sink(_predictions_path(folder, process)) as write:
             study = run_study(prepared, write)
         lap("fit_and_evaluate")
-    data_hash, processes = _data_hash(list(hashing)), hosts.count()
-    if hosts.index():
+    data_hash = _data_hash(prepared.batches.holding(list(hashing)).collect(str))
+    if not process.is_first:
         return study
-    model = study.model
+    model = Model(study.model)
     model.save(folder / MODEL_FILE)
     write_csv(model.coefficients, folder / "coefficients.csv")
-    for name, table in (model.tables | study.tables).items():
+    for name, table in (study.model.tables | study.tables).items():
         write_csv(pd.DataFrame(table), folder / f"{name}.csv")
     write_json(folder / "metrics.json", study.metrics)
     (folder / "config.yaml").write_text(dump_config(settings), "utf-8")
@@ -110,15 +128,14 @@ def write_run(settings: Settings, folder: Path) -> "Study":
     if settings.report:
         from jaxlogit.app.report import write_report
 
-        with hosts.alone():  # its charts of rows draw on this process's share
-            write_report(study, folder)
+        write_report(study, folder)
         lap("report")
     summary = model.statistics.model_dump() | {
         "diagnostics": [note.model_dump() for note in model.notes],
         "data_hash": data_hash,
         "versions": {"jaxlogit": __version__, "python": platform.python_version()}
         | {name: version(name) for name in ("jax", "numpy", "pandas")},
-        "processes": processes,
+        "processes": process.n_processes,
         "timings": timings,
         "files": sorted([SUMMARY, *(path.name for path in folder.iterdir())]),
     }

@@ -1,5 +1,6 @@
 """Scores a file with a saved model."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -15,15 +16,16 @@ from jaxlogit.app.config import apply_override
 from jaxlogit.app.output import write_csv
 from jaxlogit.design.encoder import MATRIX, MatrixEncoder
 from jaxlogit.design.trained import as_trained
-from jaxlogit.errors import InputError, listing
+from jaxlogit.errors import InputError, counted, listing
 from jaxlogit.files import replacing, spooled_stdout, stopping_cleanly
-from jaxlogit.metrics.evaluation import prediction_frame
-from jaxlogit.model.model import load
+from jaxlogit.metrics.evaluation import prediction_frame, predictor_frame
+from jaxlogit.model.model import load, result_of
 from jaxlogit.model.saved.store import MODEL_FILE
 from jaxlogit.reading.files.delimited import OPENERS
 from jaxlogit.reading.files.layout import Request
 from jaxlogit.reading.read import read_batches, source_files
-from jaxlogit.scoring.scorer import Scorer
+from jaxlogit.scoring.group_scorers import MatchedSetScorer
+from jaxlogit.scoring.scorer import Prediction, Scorer
 from jaxlogit.settings import DataSettings, Settings, validated
 from jaxlogit.tables.numerals import FORMATS
 from jaxlogit.tables.table import Needs, Table
@@ -50,15 +52,31 @@ def predict_file(
 
     Each override, such as `data.decimal=,`, says how to read this file.
     """
-    scorer = load(model_path, trust_code=trust_code).scorer
+    scorer = result_of(load(model_path, trust_code=trust_code)).scorer
     request = _request(scorer, data, list(dict.fromkeys(keep)), overrides)
     model_file = model_path / MODEL_FILE if model_path.is_dir() else model_path
     for path in (model_file, *source_files(request.data)):
         if out and out.is_file() and out.samefile(path):
             raise InputError(f"{out} is an input, and would be lost. Choose another file.", "--out")
+    n_rows = n_empty = n_not_estimable = 0
     with stopping_cleanly(), _writer(out) as write:
         for table, kept in _batches(scorer, request):
-            write(_with_kept(_predictions(scorer, table), kept))
+            frame, prediction = _predictions(scorer, table)
+            write(_with_kept(frame, kept))
+            n_rows += len(table)
+            n_empty += int(np.isnan(prediction.values[:, 0]).sum())
+            n_not_estimable += prediction.n_not_estimable
+    if n_empty:
+        print(_empty_rows_message(n_rows, n_empty, n_not_estimable), file=sys.stderr)
+
+
+def _empty_rows_message(n_rows: int, n_empty: int, n_not_estimable: int) -> str:
+    causes = {
+        "for a missing input": n_empty - n_not_estimable,
+        "as not estimable, since no training row has such a combination of values": n_not_estimable,
+    }
+    reasons = "; ".join(f"{count:,} {why}" for why, count in causes.items() if count)
+    return f"Left {n_empty:,} of {counted(n_rows, 'row')} empty: {reasons}."
 
 
 def _request(scorer: Scorer, path: Path, keep: list[str], overrides: Sequence[str]) -> Request:
@@ -77,6 +95,7 @@ def _request(scorer: Scorer, path: Path, keep: list[str], overrides: Sequence[st
     }
     formats = {name: form for name, form in usual.items() if form} | trained.formats
     carried = {"names", "missing", "separator", "encoding", "sheet", "skip", "letter_case"}
+    carried.add("percentages")
     given: dict[str, Any] = {"data": {}}
     for override in overrides:
         key = override.partition("=")[0]
@@ -94,34 +113,25 @@ def _request(scorer: Scorer, path: Path, keep: list[str], overrides: Sequence[st
 
 def _batches(scorer: Scorer, request: Request) -> Iterator[tuple[Table, dict[str, Any]]]:
     batches = read_batches(request)
-    if not scorer.family.likelihood.relative:
+    if not isinstance(scorer, MatchedSetScorer):
         yield from batches
         return
     tables, kept = zip(*batches, strict=True)  # a group's rows may lie anywhere in the file
     (whole,) = scorer.scorable(tables)
-    yield whole, {n: pd.concat([_series(part[n]) for part in kept]) for n in request.kept}
+    yield whole, {n: pd.concat([part[n] for part in kept]) for n in request.kept}
 
 
-def _predictions(scorer: Scorer, table: Table) -> pd.DataFrame:
+def _predictions(scorer: Scorer, table: Table) -> tuple[pd.DataFrame, Prediction]:
     if isinstance(scorer.encoder, MatrixEncoder):
         columns = [table[name] for name in scorer.encoder.names[1:]]
         matrix = np.array(columns, np.float64).reshape(len(columns), len(table)).T
         table = replace(table, columns={**table.columns, MATRIX: matrix})
     if not scorer.outcome.classes:
-        return pd.DataFrame(scorer.linear_predictors(table))
-    probabilities = scorer.probabilities(table)[0]
-    return prediction_frame(scorer, probabilities, scorer.predicted(table, probabilities))
-
-
-def _series(cells: Any) -> pd.Series:
-    """Return a file's column in its own type, so that whole numbers with a gap stay whole."""
-    if isinstance(cells, pd.Series):
-        return cells
-    if pa.types.is_dictionary(cells.type):
-        cells = cells.cast(cells.type.value_type)
-    if pa.types.is_nested(cells.type):
-        raise InputError(f"a column of type {cells.type} cannot be copied. Leave it out.", "--keep")
-    return pd.Series(pd.arrays.ArrowExtensionArray(cells))
+        prediction = scorer.linear_predictors(table)
+        return predictor_frame(scorer, prediction.values), prediction
+    prediction = scorer.probabilities(table)
+    predicted = scorer.predicted(table, prediction.values)
+    return prediction_frame(scorer, prediction.values, predicted), prediction
 
 
 def _with_kept(predictions: pd.DataFrame, kept: dict[str, Any]) -> pd.DataFrame:
@@ -129,7 +139,7 @@ def _with_kept(predictions: pd.DataFrame, kept: dict[str, Any]) -> pd.DataFrame:
         heading = name
         while heading in predictions.columns or (heading != name and heading in kept):
             heading += "_input"
-        predictions.insert(place, heading, _series(cells).array)
+        predictions.insert(place, heading, cells.array)
     return predictions
 
 

@@ -72,7 +72,8 @@ class _Gallery:
 
 def _figures(study: Study, gallery: _Gallery) -> dict[str, Any]:
     model, tables = study.model, study.tables
-    batches = model.training.batches if model.training else []
+    # In a distributed run, the charts of rows draw on this process's own.
+    batches = model.training.batches.local() if model.training else []
     curves = (
         metric_charts.roc_chart,
         metric_charts.precision_recall_chart,

@@ -49,7 +49,8 @@ def _listing(
 
 
 def coefficient_listing(study: Study) -> Listing:
-    table, level = study.model.coefficients, study.model.settings.inference.level
+    level = study.model.settings.inference.level
+    table = study.model.estimates.table(level)
     return _listing("coefficients", table, lambda rows: coefficient_grid(rows, level), ranked=True)
 
 

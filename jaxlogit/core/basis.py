@@ -1,6 +1,6 @@
 """The coordinates that solvers work in, and the way back to the user's columns.
 
-A solver's vector lists the coefficients by predictor and then column, followed by the extras.
+A solver's vector is laid out as `ParameterLayout` says.
 Its columns are the user's, centred and scaled. A column that is nearly a combination of earlier
 ones is replaced by what is left of it, so that no digits are lost in X'WX.
 """
@@ -14,6 +14,7 @@ from jaxlogit.arrays import Array
 from jaxlogit.core.chunks import ColumnTransform
 from jaxlogit.core.terms import Arguments
 from jaxlogit.likelihoods.family import Family
+from jaxlogit.likelihoods.layout import ParameterLayout, layout_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,13 +41,17 @@ class Basis:
     def width(self) -> int:
         return len(self.centre)
 
-    @property
-    def n_coefficients(self) -> int:
-        return self.family.n_predictors * self.width
+    @cached_property
+    def layout(self) -> ParameterLayout:
+        return layout_of(self.family, self.width)
 
     @property
     def size(self) -> int:
-        return self.n_coefficients + self.family.n_ancillary
+        return self.layout.size
+
+    @cached_property
+    def kernel_layout(self) -> ParameterLayout:
+        return layout_of(self.family, self.kernel_width)
 
     @property
     def kernel_width(self) -> int:
@@ -71,21 +76,19 @@ class Basis:
     @cached_property
     def kernel_index(self) -> Array:
         """Where each entry of a solver's vector lies in a kernel's."""
-        k, width = self.family.n_predictors, self.kernel_width
-        coefficients = (np.arange(k)[:, None] * width + self.kernel_columns).ravel()
-        return np.concatenate([coefficients, k * width + np.arange(self.family.n_ancillary)])
+        layout, indices = self.kernel_layout, np.arange(self.kernel_layout.size)
+        coefficients = layout.coefficients(indices)[:, self.kernel_columns]
+        return self.layout.join(coefficients, layout.ancillary(indices))
 
     @cached_property
     def units(self) -> Array:
         """What each entry of a solver's vector is divided by to give a kernel's."""
-        return np.concatenate(
-            [*[self.scale] * self.family.n_predictors, np.ones(self.family.n_ancillary)]
-        )
+        return self.layout.join(self.scale, 1.0)
 
     def arguments(self, theta: Array) -> Arguments:
         """Return a solver's vector, or several along a leading axis, as a kernel takes it."""
-        split, points = self.family.n_predictors * self.kernel_width, theta.shape[:-1]
-        flat = np.zeros((*points, split + self.family.n_ancillary))
+        layout, points = self.kernel_layout, theta.shape[:-1]
+        flat, split = np.zeros((*points, layout.size)), layout.n_coefficients
         flat[..., self.kernel_index] = theta / self.units
         coefficients = flat[..., :split].reshape(*points, -1, self.kernel_width).mT.copy()
         return Arguments(coefficients, flat[..., split:] if self.family.n_ancillary else None)
@@ -103,23 +106,24 @@ class Basis:
         result[:, self.replaced] = 0.0
         return result + self.combinations @ coefficients[:, self.replaced]
 
+    def on_user_columns(self, combinations: Array) -> Array:
+        """Return combinations of the unscaled columns, (any, width, any), as ones of the user's."""
+        result = self._on_centred(combinations).copy()
+        result[:, 0] -= self.centre @ result
+        return result
+
     def to_user(self, theta: Array) -> Array:
         """Return vectors, along the first axis, as coefficients of the user's columns."""
         result = theta.reshape(self.size, -1) / self.units[:, None]
-        split, family = self.n_coefficients, self.family
-        coefficients = self._on_centred(result[:split].reshape(family.n_predictors, self.width, -1))
-        coefficients[:, 0] -= self.centre @ coefficients
-        if family.cutpoints:
-            result[split:][family.cutpoints] -= coefficients[0, 0]
-        if family.cutpoints or family.likelihood.relative:
-            coefficients[0, 0] = 0.0
-        result[:split] = coefficients.reshape(split, -1)
+        coefficients = self.layout.coefficients(result)
+        coefficients[:] = self.on_user_columns(coefficients)
+        self.layout.absorb_intercept(result)
         return result.reshape(theta.shape)
 
     def from_user(self, estimates: Array) -> Array:
         """Return the solver's vector for the user's coefficients: the inverse of `to_user`."""
-        result, split, family = estimates.copy(), self.n_coefficients, self.family
-        coefficients = result[:split].reshape(family.n_predictors, self.width)
+        result = estimates.copy()
+        coefficients = self.layout.coefficients(result)
         coefficients[:, 0] += coefficients @ self.centre
         if len(self.replaced):
             own = np.linalg.solve(
@@ -127,8 +131,5 @@ class Basis:
             )
             coefficients -= (self.combinations @ own).T
             coefficients[:, self.replaced] = own.T
-        if family.cutpoints:
-            result[split:][family.cutpoints] -= coefficients[0, 0]
-        if family.cutpoints or family.likelihood.relative:
-            coefficients[0, 0] = 0.0
+        self.layout.absorb_intercept(result)
         return result * self.units

@@ -1,7 +1,8 @@
 """Which device runs a fit, and the threads that feed it."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -91,3 +92,10 @@ def to_host(array: Any) -> np.ndarray:
     if on_accelerator(array) and array.nbytes > 2**20:
         array = jax.device_put(array, array.sharding.with_memory_kind("pinned_host"))
     return np.asarray(array)
+
+
+@contextmanager
+def on_host() -> Iterator[None]:
+    """Run JAX on the CPU and in float64, as small work on the host's own arrays needs."""
+    with jax.enable_x64(), jax.default_device(place("cpu", 0).devices[0]):
+        yield

@@ -17,12 +17,14 @@ from jax import Array
 from jaxlogit.core import terms
 from jaxlogit.core.chunks import LARGEST_CPU_BLOCK, Chunk, ColumnTransform, Rowset, read_block
 from jaxlogit.core.compiling import kernel
-from jaxlogit.core.matrix import Block, Layout, finish_gram, finish_product
+from jaxlogit.core.matrix import Block, DesignShape, finish_gram, finish_product
 from jaxlogit.core.packing import power_of_two
 from jaxlogit.core.rows import Rows
 from jaxlogit.core.terms import Arguments, RowTerms
-from jaxlogit.likelihoods import logit, multinomial
+from jaxlogit.likelihoods import logit
 from jaxlogit.likelihoods.family import Family
+from jaxlogit.likelihoods.shortcuts import gram_family
+from jaxlogit.likelihoods.units import Group
 
 TermsOfRows = Callable[[Family, Rowset, Arguments, int], RowTerms]
 
@@ -52,12 +54,12 @@ class _Job(NamedTuple):
     terms: TermsOfRows
     family: Family
     order: Order
-    layout: Layout
+    shape: DesignShape
     on_cpu: bool
     points: tuple[int, ...] = ()
     """The shape of the arguments' leading axis, if they are of several points."""
     spelt_out: bool = False
-    """Each block's slots become dense columns, as `layout` has them."""
+    """Each block's slots become dense columns, as `shape` has them."""
 
     @property
     def n_pairs(self) -> int:
@@ -67,41 +69,41 @@ class _Job(NamedTuple):
     @property
     def direct(self) -> bool:
         """Rows in a group share their information, so it is no X'WX and is differentiated whole."""
-        return self.family.likelihood.grouped and self.order > Order.GRADIENT
+        return isinstance(self.family.unit, Group) and self.order > Order.GRADIENT
 
     @property
     def by_pairs(self) -> bool:
         """With many weights it is cheaper to multiply the columns first, each pair once."""
         return self.on_cpu and self.n_pairs * math.prod(self.points) >= max(
-            6, 0.4 * self.layout.n_dense
+            6, 0.4 * self.shape.n_dense
         )
 
     def shapes(self) -> dict[str, Any]:
-        family, layout = self.family, self.layout
+        family, shape = self.family, self.shape
         curved = self.order > Order.GRADIENT and not self.direct
         n_vectors = family.size * (1 + curved * family.n_ancillary)
-        shapes: dict[str, Any] = {"value": (), "product": layout.product_shapes(n_vectors)}
+        shapes: dict[str, Any] = {"value": (), "product": shape.product_shapes(n_vectors)}
         if curved:
-            shapes["gram"] = layout.gram_shapes(self.n_pairs, self.by_pairs)
+            shapes["gram"] = shape.gram_shapes(self.n_pairs, self.by_pairs)
         if self.direct:
-            shapes["direct"] = (family.n_predictors * layout.width + family.n_ancillary,) * 2
+            shapes["direct"] = (family.n_predictors * shape.width + family.n_ancillary,) * 2
         if self.order == Order.EXACT:
-            shapes["fourth"] = layout.product_shapes(1)
+            shapes["fourth"] = shape.product_shapes(1)
         return shapes
 
     def block_size(self, chunk: Chunk) -> int:
         """Return how many rows keep the temporary arrays in cache, or a GPU's within bounds."""
         n_slots = 0 if chunk.index is None else len(chunk.index)
-        cells = self.layout.n_dense + n_slots + 4 * self.family.size
+        cells = self.shape.n_dense + n_slots + 4 * self.family.size
         if self.direct:
             cells *= self.family.most_events + 1
-            cells += self.layout.width * (self.family.most_events + 1)
+            cells += self.shape.width * (self.family.most_events + 1)
         elif self.order > Order.GRADIENT or self.terms is not terms.log_likelihood:
-            per_pair = min(self.layout.n_dense, 64) * (1 + n_slots) + n_slots**2 // 2
+            per_pair = min(self.shape.n_dense, 64) * (1 + n_slots) + n_slots**2 // 2
             cells = max(cells, self.n_pairs * per_pair // 4)
         if self.by_pairs and (self.order > Order.GRADIENT or self.points) and not self.direct:
             size = np.clip(
-                power_of_two(2**16 / (self.layout.n_dense**2 + 2 * self.n_pairs)), 64, 256
+                power_of_two(2**16 / (self.shape.n_dense**2 + 2 * self.n_pairs)), 64, 256
             )
         elif self.on_cpu:
             size = np.clip(
@@ -128,22 +130,22 @@ def _job(
     order: Order,
     *points: int,
 ) -> _Job:
-    layout = Layout(width, len(frame.positions), rows.n_slots, rows.diagonal_block)
+    shape = DesignShape(width, len(frame.positions), rows.n_slots, rows.diagonal_block)
     if spelt_out := bool(points and rows.n_slots):
-        layout = Layout(width, width, 0, range(0))
-    return _Job(of, family, order, layout, rows.placement.on_cpu, points, spelt_out)
+        shape = DesignShape(width, width, 0, range(0))
+    return _Job(of, family, order, shape, rows.placement.on_cpu, points, spelt_out)
 
 
 def _block(job: _Job, chunk: Chunk, frame: ColumnTransform, number: Any) -> Rowset:
     rows = read_block(chunk, frame, number, job.block_size(chunk), job.on_cpu)
-    relative = job.family.likelihood.relative
     if job.points:  # they can share products of dense columns, and no scattering
-        block, width = rows.block, job.layout.width
+        block, width = rows.block, job.shape.width
         varying, positions = block.varying, block.positions
         if job.spelt_out:
             varying, positions = block.times(jnp.eye(width)[:, 1:]), jnp.arange(width)
         rows = rows._replace(block=Block(varying, positions, None, None, by_pairs=job.by_pairs))
-    return terms.relative_to_first(rows, chunk.group_size) if relative else rows
+    varying = job.family.unit.identified_columns(rows.block.varying, chunk.group_size)
+    return rows._replace(block=replace(rows.block, varying=varying))
 
 
 def _over_blocks(
@@ -182,7 +184,7 @@ def _add_chunk(
                 weights /= jnp.where(rows.weights > 0, 1.0, 2.0)
             dtype = jnp.float64 if job.order == Order.EXACT else jnp.float32
             result["gram"] = total["gram"] | block.add_gram(
-                total["gram"], weights, dtype, job.panel, job.layout.diagonal_block
+                total["gram"], weights, dtype, job.panel, job.shape.diagonal_block
             )
         result["product"] = block.add_product(total["product"], vectors)
         if job.order == Order.EXACT:
@@ -233,8 +235,7 @@ _begun: set[Any] = set()
 
 def compile_ahead(rows: Rows, family: Family, frame: ColumnTransform, arguments: Arguments) -> None:
     """Start to compile the log-likelihood's kernels on another core, once for each shape."""
-    # Examining the columns compiles the exact kernel of these two meanwhile.
-    examined = family == Family(logit) or family.likelihood is multinomial
+    examined = gram_family(family, few_rows=True)[0] == family  # which compiles the exact kernel
     orders = [Order.GRADIENT] if examined else [Order.EXACT, Order.GRADIENT]
     width, chunk = len(arguments.coefficients), rows.pieces[0].chunk
     jobs = [_job(rows, frame, width, terms.log_likelihood, family, order) for order in orders]
@@ -269,7 +270,7 @@ def sum_terms(
     product = finish_product(total["product"], positions, width)
     matrix, fourth = total.get("direct"), None
     if "gram" in total:
-        grams = finish_gram(total["gram"], positions, job.layout)
+        grams = finish_gram(total["gram"], positions, job.shape)
         matrix = _assemble(family, grams, product[..., family.size :, :])
     if "fourth" in total:
         fourth = finish_product(total["fourth"], positions, width)[..., 0, :]
@@ -288,7 +289,7 @@ def _add_powers(job: _Job, total: Any, chunk: Chunk, frame: ColumnTransform) -> 
 def power_sums(rows: Rows, frame: ColumnTransform, width: int) -> list[np.ndarray]:
     """Return each column's weighted sums of its first, second and fourth powers."""
     job = _job(rows, frame, width, terms.log_likelihood, Family(logit), Order.GRADIENT)
-    shapes = job.layout.product_shapes(1)
+    shapes = job.shape.product_shapes(1)
     zeros = {
         power: {part: np.zeros(shape) for part, shape in shapes.items()} for power in (1, 2, 4)
     }

@@ -17,7 +17,7 @@ _UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indice
 _CELLS_IN_COPIES = 2**22
 
 
-class Layout(NamedTuple):
+class DesignShape(NamedTuple):
     """The sizes of a design's parts, which fix the shapes of its sums."""
 
     width: int
@@ -239,9 +239,11 @@ def finish_product(total: dict[str, np.ndarray], positions: np.ndarray, width: i
     return product
 
 
-def finish_gram(total: dict[str, np.ndarray], positions: np.ndarray, layout: Layout) -> np.ndarray:
+def finish_gram(
+    total: dict[str, np.ndarray], positions: np.ndarray, shape: DesignShape
+) -> np.ndarray:
     """Return each X'WX, of shape (..., k, width, width), from the sums of `add_gram`."""
-    width, n_dense, diagonal_block = layout.width, layout.n_dense, layout.diagonal_block
+    width, n_dense, diagonal_block = shape.width, shape.n_dense, shape.diagonal_block
     columns = np.arange(n_dense)
     if "pairs" in total:
         dense = total["pairs"].mT.take(pair_numbers(n_dense), axis=-1)

@@ -65,8 +65,7 @@ class NegativeLogLikelihood:
     @cached_property
     def _columns(self) -> Array:
         """Each free entry's column in the kernel. That of an extra is the constant."""
-        coefficient = self.free < self.basis.n_coefficients
-        return np.where(coefficient, self._index % self.basis.kernel_width, 0)
+        return self.basis.kernel_layout.column[self._index]
 
     @cached_property
     def _units(self) -> Array:
@@ -104,11 +103,10 @@ class NegativeLogLikelihood:
         arguments = self.basis.arguments(self.whole(theta))
         if covariance is None:
             return arguments
-        family, index = self.basis.family, self._index
-        size = self.basis.kernel_width * family.n_predictors + family.n_ancillary
-        spread = np.zeros((*theta.shape[:-1], size, size))
-        spread[..., index[:, None], index] = covariance / (self._units[:, None] * self._units)
-        return arguments._replace(covariance=spread)
+        index, size = self._index, self.basis.kernel_layout.size
+        in_kernel = np.zeros((*theta.shape[:-1], size, size))
+        in_kernel[..., index[:, None], index] = covariance / (self._units[:, None] * self._units)
+        return arguments._replace(covariance=in_kernel)
 
     def restrict(self, vectors: Array) -> Array:
         """Return a kernel's vectors, along the last axis, in the free entries."""

@@ -15,7 +15,7 @@ from jaxlogit.core.chunks import LARGEST_CPU_BLOCK, Chunk
 from jaxlogit.core.devices import Placement, on_accelerator
 from jaxlogit.core.sparse_rows import as_slots, padded_lengths, usual_lengths
 from jaxlogit.design.matrix import Design, Observations
-from jaxlogit.tables.streams import ALIGNMENT
+from jaxlogit.tables.spool import ALIGNMENT
 
 
 def power_of_two(at_least: float) -> int:

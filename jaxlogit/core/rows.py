@@ -1,17 +1,19 @@
 """The one sum over rows. Cores, devices, streams from disk and other machines all go through it."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxlogit import hosts, progress
+from jaxlogit import progress
 from jaxlogit.core.chunks import Chunk
 from jaxlogit.core.devices import Placement, in_threads, to_host
 from jaxlogit.core.packing import PackedChunk
+from jaxlogit.tables.batches import Batches, added
 
 Change = Callable[[PackedChunk], dict[str, Any]]
 """Gives new values for some fields of a piece's chunk."""
@@ -21,7 +23,7 @@ Change = Callable[[PackedChunk], dict[str, Any]]
 class Rows:
     """The rows of a fit. Piece `i` belongs to device `i`, counting round the devices."""
 
-    pieces: Sequence[PackedChunk]
+    pieces: Batches[PackedChunk]
     placement: Placement
     n_rows: int
     """Those of all processes."""
@@ -46,16 +48,17 @@ class Rows:
     def changed(self, change: Change) -> "Rows":
         """Return these rows with other weights or offsets. The design stays where it is."""
         rows = replace(self, changes=(*self.changes, change))
-        if not isinstance(self.pieces, list):  # a stream is changed as it is read
+        if self.pieces.streamed:  # a stream is changed as it is read
             return rows
-        return replace(self, pieces=in_threads(rows._piece, range(len(self.pieces))))
+        changed = in_threads(rows._piece, range(len(self.pieces)))
+        return replace(self, pieces=self.pieces.holding(changed))
 
     def sum(
         self, add: Callable[[Any, Chunk, Any], Any], zeros: Callable[[Any], Any], arguments: Any
     ) -> Any:
         """Return the total that `add(total, chunk, arguments)` builds, as NumPy arrays.
 
-        Each lane takes a fixed share of the chunks, so the same fit gives the same bits.
+        Each worker takes a fixed share of the chunks, so the same fit gives the same bits.
         """
         n_pieces, started = len(self.pieces), time.monotonic()
         n_workers, on_cpu = min(self.placement.workers, n_pieces), self.placement.on_cpu
@@ -75,10 +78,9 @@ class Rows:
                     progress.report_rows(self.n_rows * number // n_pieces, self.n_rows, started)
             return jax.tree.map(np.asarray if on_cpu else to_host, total)
 
-        totals = in_threads(run, range(n_workers))
-        if n_workers > 1:
-            totals[0] = jax.tree.map(lambda *parts: sum(parts[1:], parts[0]), *totals)
-        return hosts.summed(totals[0])
+        return self.pieces.reduce_by_process(
+            lambda _: reduce(added, in_threads(run, range(n_workers))), added
+        )
 
     def compile(
         self, add: Callable[[Any, Chunk, Any], Any], zeros: Callable[[Any], Any], arguments: Any

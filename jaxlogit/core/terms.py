@@ -5,7 +5,6 @@ The kernels carry them over to the coefficients.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ from jax import Array
 from jaxlogit.core.chunks import Rowset
 from jaxlogit.core.matrix import pair_numbers
 from jaxlogit.likelihoods.family import Family
+from jaxlogit.likelihoods.units import Group
 
 
 class Arguments(NamedTuple):
@@ -36,14 +36,6 @@ class RowTerms(NamedTuple):
     value: Array
     vector: Array
     matrix: Array | None = None
-
-
-def relative_to_first(rows: Rowset, group_size: int) -> Rowset:
-    """Subtract each group's first row, so that a dense column constant in groups is zero."""
-    block = rows.block
-    members = block.varying.reshape(len(block.varying), len(rows.y) // group_size, group_size)
-    varying = (members - members[:, :, :1]).reshape(block.varying.shape)
-    return rows._replace(block=replace(block, varying=varying))
 
 
 def row_inputs(rows: Rowset, arguments: Arguments) -> Array:
@@ -83,7 +75,7 @@ def log_likelihood(family: Family, rows: Rowset, arguments: Arguments, group_siz
     XLA drops whichever of them the kernel leaves unused.
     """
     z = row_inputs(rows, arguments)
-    if group_size:
+    if isinstance(family.unit, Group):
         return RowTerms(*jax.value_and_grad(grouped_value, 2)(family, rows, z, group_size))
     return RowTerms(*(_weighted(rows.weights, part) for part in _derivatives(family, rows, z)))
 

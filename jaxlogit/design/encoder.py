@@ -20,6 +20,7 @@ from jaxlogit.design.matrix import Design, Slot
 from jaxlogit.design.recipe import FORMULA, Recipe
 from jaxlogit.design.supervised import CrossFitted
 from jaxlogit.errors import InputError, counted, listing
+from jaxlogit.tables.batches import Batches
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.table import Column, Table
 
@@ -309,7 +310,7 @@ Encoder = FormulaEncoder | MatrixEncoder
 
 def learn_encoder(
     recipe: Recipe,
-    batches: Sequence[Table],
+    batches: Batches[Table],
     intercept: bool,
     classes: Sequence[str],
     class_codes: Callable[[Table], Array],

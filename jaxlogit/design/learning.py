@@ -6,7 +6,6 @@ from functools import cache
 
 import numpy as np
 
-from jaxlogit import hosts
 from jaxlogit.design.encodings import (
     MISSING,
     OTHER,
@@ -28,10 +27,9 @@ from jaxlogit.design.supervised import SMOOTHING, CrossFitted, Supervisor
 from jaxlogit.design.training_column import TrainingColumn
 from jaxlogit.errors import InputError, listing
 from jaxlogit.settings import EncodingSettings
+from jaxlogit.tables.batches import Batches, merged
 from jaxlogit.tables.evaluate import Scope
-from jaxlogit.tables.streams import Mapped
 from jaxlogit.tables.table import Column, Table, is_missing
-from jaxlogit.threads import parallel_map
 
 MAX_LEVELS = 20_000
 _MOST_THIN_LEVELS = 200
@@ -40,7 +38,7 @@ MAX_DISTINCT = 2_000_000
 
 
 def _fill(sample: TrainingColumn, policy: str) -> float:
-    if sample.is_text():
+    if sample.is_text() and not sample.is_boolean():
         raise sample.fault(
             f"{sample.name!r} is a category, so a missing value cannot be filled with a number. "
             "Make it a term of its own, with `missing: level`.",
@@ -59,9 +57,8 @@ def _spline(sample: TrainingColumn, settings: EncodingSettings) -> list[float]:
             rows = (part[0] >= low) & (part[0] <= high)
             return part[0][rows], None if part[1] is None else part[1][rows]
 
-        parts = Mapped(inside, parts)
-    ranges = [(values.min(), values.max()) for values, _ in parts if len(values)]
-    ranges = [limits for share in hosts.gathered(ranges) for limits in share]
+        parts = parts.map(inside)
+    ranges = parts.filter(lambda part: len(part[0])).collect(lambda p: (p[0].min(), p[0].max()))
     if not ranges or np.min(ranges) == np.max(ranges):
         raise sample.fault(f"{sample.name!r} has too few distinct training values for a spline.")
     low, high = settings.boundary or (float(np.min(ranges)), float(np.max(ranges)))
@@ -79,17 +76,15 @@ def _spline(sample: TrainingColumn, settings: EncodingSettings) -> list[float]:
 def _quantile_edges(sample: TrainingColumn, n_bins: int) -> list[float]:
     """Return cuts at quantiles, less those that would leave a bin empty."""
     edges = np.unique(sample.quantiles(np.linspace(0, 1, n_bins + 1)[1:-1]))
-    counts = sum(
-        np.bincount(np.searchsorted(edges, values), minlength=len(edges) + 1)
-        for values, _ in sample.numbers()
+    counts = sample.numbers().sum(
+        lambda part: np.bincount(np.searchsorted(edges, part[0]), minlength=len(edges) + 1)
     )
-    edges = edges[np.flatnonzero(hosts.summed(counts))[:-1]]
+    edges = edges[np.flatnonzero(counts)[:-1]]
     if len(edges):
         return edges.tolist()
     # Nearly all rows have the top value, as in a rare 0/1 column. The rest still get a bin.
     top = sample.quantiles([1.0])[0]
-    below = max(values[values < top].max(initial=-np.inf) for values, _ in sample.numbers())
-    below = max(hosts.gathered(below))
+    below = sample.numbers().reduce(lambda part: part[0][part[0] < top].max(initial=-np.inf), max)
     return [float(below)] if np.isfinite(below) else []
 
 
@@ -111,15 +106,16 @@ def _count_levels(
             missing_weight = float(missing.sum() if weights is None else weights[missing].sum())
             column, weights = column[~missing], None if weights is None else weights[~missing]
         counts.add(column, weights)
-        return counts, missing_weight
+        return within_limit(counts), missing_weight
 
-    counts, missing_weight = LevelCounts(), 0.0
-    for part, weight in parallel_map(of_batch, sample.batches):
-        counts.merge(part)
-        missing_weight += weight
+    def within_limit(counts: LevelCounts) -> LevelCounts:
         if len(counts.rows) > most:
             raise _too_many(sample.name, list(counts.rows), most)
-    return hosts.merged(counts), hosts.summed(missing_weight)
+        return counts
+
+    return sample.batches.reduce(
+        of_batch, lambda a, b: (within_limit(merged(a[0], b[0])), a[1] + b[1])
+    )
 
 
 def _too_many(name: str, levels: list[str], most: int) -> InputError:
@@ -244,7 +240,7 @@ def _learn_number(
 
 
 def _indicators(
-    recipe: Recipe, batches: Sequence[Table], encodings: Mapping[str, Encoding]
+    recipe: Recipe, batches: Batches[Table], encodings: Mapping[str, Encoding]
 ) -> dict[str, Encoding]:
     """Return an indicator for each filled column that training rows miss, and no level marks."""
     filled = {name for encoding in encodings.values() for name in encoding.fills}
@@ -262,7 +258,7 @@ def _indicators(
 
 
 def learn_encodings(
-    recipe: Recipe, batches: Sequence[Table], classes: Sequence[str], class_codes: OfRows
+    recipe: Recipe, batches: Batches[Table], classes: Sequence[str], class_codes: OfRows
 ) -> tuple[dict[str, Encoding], CrossFitted | None]:
     """Return each factor's encoding, and the training rows' scores where some are supervised."""
     chosen, supervisor = recipe.settings.encodings, None

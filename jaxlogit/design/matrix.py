@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from jaxlogit.arrays import Array
+from jaxlogit.plain_data import plain_data
 
 
+@plain_data
 @dataclass(frozen=True, eq=False)
 class Slot:
     """One entry in each row: a term's indicators, times `values` where it has a numeric factor."""
@@ -21,6 +23,7 @@ class Slot:
         return Slot(self.index[rows], None if self.values is None else self.values[rows])
 
 
+@plain_data
 @dataclass(frozen=True, eq=False)
 class Design:
     """A matrix whose column 0 is the constant, whether or not the model has an intercept."""
@@ -76,6 +79,7 @@ class Design:
         return self.dense if hasattr(self.dense, "tocsr") else np.asarray(self.dense)
 
 
+@plain_data
 @dataclass(frozen=True, eq=False)
 class Observations:
     """Everything that a likelihood sees of some rows."""

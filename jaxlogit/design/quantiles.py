@@ -1,11 +1,11 @@
 """Exact weighted quantiles of a column that comes in batches, in bounded memory."""
 
-from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from jaxlogit import hosts
 from jaxlogit.arrays import Array
+from jaxlogit.tables.batches import Batches
 
 Weighted = tuple[Array, Array | None]
 """The values of one batch, none of them missing, and their weights."""
@@ -25,12 +25,12 @@ def _values(keys: Array) -> Array:
     return np.where(keys & _SIGN, keys ^ _SIGN, ~keys).view(np.float64)
 
 
-def _totals(batches: Sequence[Weighted]) -> tuple[int, float]:
-    sizes = [(len(values), len(values) if w is None else w.sum()) for values, w in batches]
-    return hosts.summed((sum(rows for rows, _ in sizes), float(sum(w for _, w in sizes))))
+def _rows_and_weight(batch: Weighted) -> tuple[int, float]:
+    values, weights = batch
+    return len(values), float(len(values) if weights is None else weights.sum())
 
 
-def _by_sorting(batches: Sequence[Weighted], ranks: Array) -> Array:
+def _by_sorting(batches: Batches[Weighted], ranks: Array) -> Array:
     parts = list(batches)
     values = np.concatenate([part[0] for part in parts]).astype(np.float64)
     if parts[0][1] is None:
@@ -40,20 +40,23 @@ def _by_sorting(batches: Sequence[Weighted], ranks: Array) -> Array:
     return values[order.take(np.searchsorted(running, ranks, "right"), mode="clip")]
 
 
-def _by_digits(batches: Sequence[Weighted], ranks: Array) -> Array:
+def _count_digits(prefixes: Array, shift: int, batch: Weighted) -> Array:
+    """Return the weight of each next digit among the values that start with each prefix."""
+    values, weights = batch
+    heads, digits = np.divmod(_keys(values) >> np.uint64(shift), np.uint64(1 << _DIGIT))
+    place = np.searchsorted(prefixes[:-1], heads)
+    inside = prefixes[place] == heads
+    counts = np.zeros((len(prefixes), 1 << _DIGIT))
+    np.add.at(counts, (place[inside], digits[inside]), 1.0 if weights is None else weights[inside])
+    return counts
+
+
+def _by_digits(batches: Batches[Weighted], ranks: Array) -> Array:
     """Find the values' bits from the top, a digit with each pass over the batches."""
     found, left = np.zeros(len(ranks), np.uint64), ranks.astype(np.float64)
     for shift in range(60, -1, -_DIGIT):
         prefixes, owner = np.unique(found, return_inverse=True)
-        counts = np.zeros((len(prefixes), 1 << _DIGIT))
-        for values, weights in batches:
-            keys = _keys(values) >> np.uint64(shift)
-            heads, digits = np.divmod(keys, np.uint64(1 << _DIGIT))
-            place = np.searchsorted(prefixes[:-1], heads)
-            inside = prefixes[place] == heads
-            amounts = 1.0 if weights is None else weights[inside]
-            np.add.at(counts, (place[inside], digits[inside]), amounts)
-        counts = hosts.summed(counts)
+        counts = batches.sum(partial(_count_digits, prefixes, shift))
         for target, row in enumerate(owner):
             present = np.flatnonzero(counts[row])
             running = np.cumsum(counts[row, present])
@@ -64,15 +67,15 @@ def _by_digits(batches: Sequence[Weighted], ranks: Array) -> Array:
 
 
 def quantiles(
-    batches: Sequence[Weighted], shares: Array, repeated: bool = True, interpolate: bool = True
+    batches: Batches[Weighted], shares: Array, repeated: bool = True, interpolate: bool = True
 ) -> Array:
     """Return R's default quantiles. There has to be a row.
 
     `repeated` says that a weight counts equal rows; other weights are scaled to a mean of one.
     Without `interpolate`, each is the value that has that share of the weight before it.
     """
-    n_rows, weight = _totals(batches)
-    select = _by_sorting if n_rows <= MOST_SORTED and hosts.count() == 1 else _by_digits
+    n_rows, weight = batches.sum(_rows_and_weight)
+    select = _by_sorting if n_rows <= MOST_SORTED and not batches.distributed else _by_digits
     if not interpolate:
         return select(batches, shares * weight + 1e-6)
     unit = 1.0 if repeated and weight > 1 else weight / n_rows

@@ -294,6 +294,7 @@ class Recipe:
             dates=frozenset().union(*(e.date_sources for e in expressions)),
             outcome=None if self.settings.model.trials else self.outcome.source_column,
             letter_case=self.settings.data.letter_case,
+            percentages=self.settings.data.percentages,
         )
 
     def _training_expressions(self) -> list[Expression]:

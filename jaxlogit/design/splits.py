@@ -4,24 +4,24 @@ A row's part follows from the seed and its row number, group or time, and from a
 found once. So it is the same however the rows are batched.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 import pandas as pd
 
-from jaxlogit import hosts
 from jaxlogit.arrays import Array
-from jaxlogit.design.quantiles import quantiles
+from jaxlogit.design.quantiles import Weighted, quantiles
 from jaxlogit.design.recipe import Recipe
 from jaxlogit.errors import InputError, counted
+from jaxlogit.tables.batches import Batches
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.expressions import Expression
-from jaxlogit.tables.streams import Mapped
 from jaxlogit.tables.table import Labels, Table, as_labels
 
 OfRows = Callable[[Table], Array]
+_GroupCounts = tuple[Array, Array]
+_EXACT_FLOATS = 2**53
 
 # This many groups are placed one by one. Any further ones are too small to upset the shares.
 _PLACED_SINGLY = 2000
@@ -68,13 +68,16 @@ def group_keys(rows: Table, group: Expression) -> Array:
     column = Scope(rows).column(group)
     if not isinstance(column, Labels):
         values = _seconds(column) if column.dtype.kind == "M" else column.astype(np.float64)
-        return pd.util.hash_array(values + 0.0)
+        if column.dtype != np.float32 and np.abs(values).max(initial=0) < _EXACT_FLOATS:
+            return pd.util.hash_array(values + 0.0)
+        column = as_labels(column)
     codes, present = pd.factorize(column.codes)
     texts = np.array([column.levels[code] for code in present.tolist()], object)
-    # A frame's 7 and a file's "7" are one group, so that both are split alike.
+    # A frame's 7 and a file's "7" are one group, so that both are split alike. A number that is too
+    # long for a float goes by its digits.
     numbers = pd.to_numeric(texts, errors="coerce").astype(np.float64) + 0.0
-    keys = np.where(np.isnan(numbers), pd.util.hash_array(texts), pd.util.hash_array(numbers))
-    return keys[codes]
+    exact = np.abs(numbers) < _EXACT_FLOATS
+    return np.where(exact, pd.util.hash_array(numbers), pd.util.hash_array(texts))[codes]
 
 
 def _seconds(dates: Array) -> Array:
@@ -93,17 +96,16 @@ def _quotas(first: int, count: int, shares: Array) -> Array:
     return np.array([count - (after - before), after - before], int)
 
 
-def _ranked(keys: Sequence[Array], counts: Array, ranks: Array) -> Array:
+def _ranked(keys: Batches[Array], counts: Array, ranks: Array) -> Array:
     """Return the keys of the given ranks. `counts` by bin say which few keys have to be kept."""
     ends = np.cumsum(counts)
     bins, wanted = np.searchsorted(ends, ranks, "right"), np.zeros(len(counts), bool)
     wanted[bins] = True
-    own = [some[wanted[some >> _BIN_BITS]] for some in keys]
-    kept = np.sort(np.concatenate([some for share in hosts.gathered(own) for some in share]))
+    kept = np.sort(np.concatenate(keys.collect(lambda some: some[wanted[some >> _BIN_BITS]])))
     return kept[ranks - np.cumsum(counts * ~wanted)[bins]]
 
 
-def _by_rows(batches: Sequence[Table], shares: Array, seed: int, strata: OfRows) -> OfRows:
+def _by_rows(batches: Batches[Table], shares: Array, seed: int, strata: OfRows) -> OfRows:
     def keys_of(rows: Table) -> Array:
         return _draws(rows.row_numbers(), seed) + (strata(rows).astype(np.int64) << 32)
 
@@ -111,9 +113,8 @@ def _by_rows(batches: Sequence[Table], shares: Array, seed: int, strata: OfRows)
         size = max(len(first), len(second))
         return np.pad(first, (0, size - len(first))) + np.pad(second, (0, size - len(second)))
 
-    keys = list(map(keys_of, batches)) if isinstance(batches, list) else Mapped(keys_of, batches)
-    own = reduce(added, (np.bincount(some >> _BIN_BITS) for some in keys), np.zeros(0, int))
-    counts = reduce(added, hosts.gathered(own))
+    keys = batches.map(keys_of).kept()
+    counts = keys.reduce(lambda some: np.bincount(some >> _BIN_BITS), added)
     sizes = np.add.reduceat(counts, range(0, len(counts), 2 ** (32 - _BIN_BITS)))
     firsts = np.cumsum(sizes) - sizes
     ends = np.cumsum([_quotas(*pair, shares) for pair in zip(firsts, sizes, strict=True)], axis=1)
@@ -129,29 +130,31 @@ def _by_rows(batches: Sequence[Table], shares: Array, seed: int, strata: OfRows)
 
 
 def _group_counts(
-    batches: Sequence[Table], group: Expression, strata: OfRows
+    batches: Batches[Table], group: Expression, strata: OfRows
 ) -> tuple[Array, Array]:
     """Return the sorted keys of the groups, and each one's rows in each stratum."""
-    keys, counts = np.zeros(0, np.uint64), np.zeros((0, 1), np.int64)
-    waiting: list[tuple[Array, Array]] = []
-    for number, batch in enumerate(batches, 1):
-        waiting.append((group_keys(batch, group), strata(batch)))
-        # A merge sorts all the groups so far, so it waits for as many new rows.
-        if number < len(batches) and sum(len(new) for new, _ in waiting) < len(keys):
-            continue
-        new, codes = map(np.concatenate, zip(*waiting, strict=True))
-        waiting.clear()
-        merged, place = np.unique(np.concatenate([keys, new]), return_inverse=True)
-        width = max(counts.shape[1], int(codes.max()) + 1)
-        grown = np.bincount(place[len(keys) :] * width + codes, minlength=len(merged) * width)
-        grown = grown.reshape(-1, width)
-        grown[place[: len(keys)], : counts.shape[1]] += counts
-        keys, counts = merged, grown
-    if len(shares := hosts.gathered((keys, counts))) > 1:
-        keys = np.unique(np.concatenate([own for own, _ in shares]))
-        counts = np.zeros((len(keys), max(rows.shape[1] for _, rows in shares)), np.int64)
-        for own, rows in shares:
-            counts[np.searchsorted(keys, own), : rows.shape[1]] += rows
+
+    def of_batch(batch: Table) -> list[_GroupCounts]:
+        keys, place = np.unique(group_keys(batch, group), return_inverse=True)
+        codes = strata(batch)
+        width = int(codes.max()) + 1
+        counts = np.bincount(place * width + codes, minlength=len(keys) * width)
+        return [(keys, counts.reshape(-1, width))]
+
+    def merge(first: list[_GroupCounts], second: list[_GroupCounts]) -> list[_GroupCounts]:
+        # Adding up sorts all the groups so far, so it waits for as many new ones.
+        parts = first + second
+        due = sum(len(keys) for keys, _ in parts) >= 2 * len(parts[0][0])
+        return [_added_up(parts)] if due else parts
+
+    return _added_up(batches.reduce(of_batch, merge))
+
+
+def _added_up(parts: list[_GroupCounts]) -> _GroupCounts:
+    keys = np.unique(np.concatenate([own for own, _ in parts]))
+    counts = np.zeros((len(keys), max(rows.shape[1] for _, rows in parts)), np.int64)
+    for own, rows in parts:
+        counts[np.searchsorted(keys, own), : rows.shape[1]] += rows
     return keys, counts
 
 
@@ -203,10 +206,10 @@ def _times(rows: Table, expression: Expression) -> Array:
     return _seconds(dates.to_numpy())[codes]
 
 
-def _by_time(batches: Sequence[Table], time: Expression, n_parts: int) -> Folds:
+def _by_time(batches: Batches[Table], time: Expression, n_parts: int) -> Folds:
     """Cut between distinct times into parts of about equal size, or as many as there are times."""
     step = max(1, _CANDIDATE_TIMES // n_parts)
-    columns: Mapped[tuple[Array, None]] = Mapped(lambda rows: (_times(rows, time), None), batches)
+    columns: Batches[Weighted] = batches.map(lambda rows: (_times(rows, time), None))
     grid = quantiles(columns, np.linspace(0, 1, step * n_parts + 1), interpolate=False)
     candidates, starts = np.unique(grid, return_index=True)
     n_parts, chosen = min(n_parts, len(candidates)), [0]
@@ -228,7 +231,7 @@ def _too_few(n_folds: int, count: int, unit: str, more: str = "") -> InputError:
     )
 
 
-def outer_folds(recipe: Recipe, batches: Sequence[Table], strata: OfRows | None) -> Iterator[Folds]:
+def outer_folds(recipe: Recipe, batches: Batches[Table], strata: OfRows | None) -> Iterator[Folds]:
     """Yield the folds of each repeat of the `split`. A holdout or a rule is one fold."""
     for folds in _outer_folds(recipe, batches, strata):
         if matched := recipe.roles.get("group"):
@@ -236,9 +239,7 @@ def outer_folds(recipe: Recipe, batches: Sequence[Table], strata: OfRows | None)
         yield folds
 
 
-def _outer_folds(
-    recipe: Recipe, batches: Sequence[Table], strata: OfRows | None
-) -> Iterator[Folds]:
+def _outer_folds(recipe: Recipe, batches: Batches[Table], strata: OfRows | None) -> Iterator[Folds]:
     split, group = recipe.settings.split, recipe.split_group
     assert split is not None
     n_folds = split.folds or 1
@@ -258,7 +259,7 @@ def _outer_folds(
     shares = np.array([1 - test, test]) if holdout else np.full(n_folds, 1 / n_folds)
     if group:
         keys, counts = _group_counts(batches, group, strata)
-    if (count := len(keys) if group else hosts.summed(sum(map(len, batches)))) < n_folds:
+    if (count := len(keys) if group else batches.n_rows) < n_folds:
         raise _too_few(n_folds, count, "group" if group else "row")
     for repeat in range(split.repeats or 1):
         seed = (split.seed or 0) + (repeat << 40)
@@ -268,12 +269,13 @@ def _outer_folds(
             yield Folds(_by_rows(batches, shares, seed, strata), len(shares), holdout)
 
 
-def _check_whole(batches: Sequence[Table], group: Expression, folds: Folds) -> None:
+def _check_whole(batches: Batches[Table], group: Expression, folds: Folds) -> None:
     """Refuse a split that cuts a matched set."""
     keys, counts = _group_counts(batches, group, folds.parts)
     cut = keys[np.count_nonzero(counts, axis=1) > 1]
     for batch in batches if len(cut) else ():
-        for row in np.flatnonzero(np.isin(group_keys(batch, group), cut))[:1]:
+        if (parted := np.isin(group_keys(batch, group), cut)).any():
+            row = int(parted.argmax())
             label = as_labels(Scope(batch).column(group)[row : row + 1])
             raise InputError(
                 f"{batch.locate(row)}: the split parts the rows with {group.text} = "
@@ -284,7 +286,7 @@ def _check_whole(batches: Sequence[Table], group: Expression, folds: Folds) -> N
 
 
 def inner_folds_of(
-    recipe: Recipe, batches: Sequence[Table], n_folds: int, strata: OfRows | None = None
+    recipe: Recipe, batches: Batches[Table], n_folds: int, strata: OfRows | None = None
 ) -> Folds:
     """Return folds inside the training rows, which keep the split's groups and time order.
 
@@ -302,7 +304,7 @@ def inner_folds_of(
     strata = _no_strata if strata is None or (split and split.stratify is False) else strata
     if group:
         keys, counts = _group_counts(batches, group, strata)
-    n_folds = min(n_folds, len(keys) if group else hosts.summed(sum(map(len, batches))))
+    n_folds = min(n_folds, len(keys) if group else batches.n_rows)
     if n_folds < 2:
         raise InputError(
             f"the training rows are a single {'group' if group else 'row'}, so they have no inner "

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxlogit import hosts
 from jaxlogit.arrays import Array
 from jaxlogit.design.encodings import (
     Category,
@@ -16,6 +15,7 @@ from jaxlogit.design.splits import OfRows, inner_folds_of
 from jaxlogit.design.training_column import TrainingColumn
 from jaxlogit.settings import EncodingSettings
 from jaxlogit.tables.evaluate import Scope
+from jaxlogit.tables.table import Table
 
 CROSS_FITTING_FOLDS = 5
 SMOOTHING = {"woe": 1.0, "target": 20.0}
@@ -56,9 +56,11 @@ class Supervisor:
 
     def _counts(self, sample: TrainingColumn, category: Category) -> Array:
         """Return the weight of each class, of shape (parts, levels, classes)."""
-        counts = np.zeros((self.folds.n_parts, len(category.levels), len(self.classes)))
         recipe = sample.recipe
-        for scope in map(Scope, sample.batches):
+
+        def of_batch(batch: Table) -> Array:
+            counts = np.zeros((self.folds.n_parts, len(category.levels), len(self.classes)))
+            scope = Scope(batch)
             read = scope.column if category.edges is None else scope.numbers
             cell = (self.folds.parts(scope.table), category.codes(read(sample.expression)))
             weights = sample.weights(scope)
@@ -71,7 +73,9 @@ class Supervisor:
             for y, amount in amounts:
                 places = np.ravel_multi_index((*cell, y), counts.shape)
                 np.add.at(counts.reshape(-1), places, amount)
-        return hosts.summed(counts)
+            return counts
+
+        return sample.batches.sum(of_batch)
 
     def learn(
         self, factor: str, sample: TrainingColumn, category: Category, settings: EncodingSettings
@@ -79,7 +83,7 @@ class Supervisor:
         kind: Any = settings.kind
         counts, smoothing = self._counts(sample, category), settings.smoothing or SMOOTHING[kind]
         if not sample.repeated:
-            smoothing *= sum(category.weights) / hosts.summed(sum(map(len, sample.batches)))
+            smoothing *= sum(category.weights) / sample.batches.n_rows
         overall, parts = counts.sum(axis=(0, 1)), np.arange(len(counts))
         sources = [parts < part if self.folds.forward else parts != part for part in parts]
         outside = [_scores(kind, counts[used].sum(axis=0), overall, smoothing) for used in sources]

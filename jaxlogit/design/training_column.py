@@ -1,21 +1,19 @@
 """One column of the training rows, and its summaries in bounded memory."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from jaxlogit import hosts
 from jaxlogit.arrays import Array
 from jaxlogit.design.quantiles import Weighted, quantiles
 from jaxlogit.design.recipe import Recipe
 from jaxlogit.errors import InputError
+from jaxlogit.tables.batches import Batches
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.expressions import Expression
-from jaxlogit.tables.streams import Mapped
-from jaxlogit.tables.table import Table, is_missing, is_text
+from jaxlogit.tables.precision import as_float64
+from jaxlogit.tables.table import Column, Table, is_boolean, is_missing, is_text
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +21,7 @@ class TrainingColumn:
     """One expression over the training rows. `name` is its key under `encodings`."""
 
     recipe: Recipe
-    batches: Sequence[Table]
+    batches: Batches[Table]
     expression: Expression
     name: str
 
@@ -40,23 +38,36 @@ class TrainingColumn:
         return scope.numbers(expression).astype(np.float64, copy=False) if expression else None
 
     def is_text(self) -> bool:
-        return is_text(Scope(next(self.batches[0].slices(1))).column(self.expression))
+        """Say whether it is a category. A boolean is a number where its encoding needs one."""
+        chosen = self.recipe.settings.encodings.get(self.name)
+        needs_number = chosen and (
+            chosen.missing in ("mean", "median") or chosen.kind == "standardize"
+        )
+        return is_text(self._first_row()) and not (needs_number and self.is_boolean())
+
+    def is_boolean(self) -> bool:
+        return is_boolean(self._first_row())
+
+    def _first_row(self) -> Column:
+        return Scope(next(self.batches[0].slices(1))).column(self.expression)
 
     def has_missing(self) -> bool:
-        columns = (Scope(batch).column(self.expression) for batch in self.batches)
-        return any(hosts.gathered(any(is_missing(column).any() for column in columns)))
+        def count(batch: Table) -> int:
+            return int(is_missing(Scope(batch).column(self.expression)).sum())
 
-    def numbers(self) -> Sequence[Weighted]:
+        return self.batches.sum(count) > 0
+
+    def numbers(self) -> Batches[Weighted]:
         """Return the values that are not missing, with their weights. There is at least one."""
 
         def present(batch: Table) -> Weighted:
             scope = Scope(batch)
-            values, weights = scope.numbers(self.expression).astype(np.float64), self.weights(scope)
+            values, weights = as_float64(scope.numbers(self.expression)), self.weights(scope)
             known = ~np.isnan(values)
             return values[known], None if weights is None else weights[known]
 
-        parts: Sequence[Weighted] = Mapped(present, self.batches)
-        if not any(hosts.gathered(any(len(values) for values, _ in parts))):
+        parts = self.batches.map(present)
+        if not parts.sum(lambda part: len(part[0])):
             raise self.fault(f"{self.name!r} is missing in every training row. Leave it out.")
         return parts
 
@@ -65,17 +76,21 @@ class TrainingColumn:
 
     def moments(self) -> tuple[float, float]:
         """Return the mean, and the standard deviation as R's `sd` has it."""
-        parts = []
-        for values, weights in self.numbers():
-            if len(values):  # the batches' own moments are merged, so that no digits cancel
-                weight = len(values) if weights is None else weights.sum()
-                own = values[0] + np.average(values - values[0], weights=weights)
-                parts.append(
-                    (len(values), weight, own, np.average((values - own) ** 2, None, weights))
-                )
-        sizes, amounts, means, variances = np.array(list(chain(*hosts.gathered(parts)))).T
+        # The batches' own moments are merged, so that no digits cancel.
+        parts = self.numbers().collect(_moments)
+        sizes, amounts, means, variances = np.array(list(filter(None, parts))).T
         n_rows, total = sizes.sum(), amounts.sum()
         mean = means[0] + np.average(means - means[0], weights=amounts)
         squares = amounts @ (variances + (means - mean) ** 2)
         count = total if self.repeated and total > 1 else n_rows
         return float(mean), float(np.sqrt(squares / total * count / ((count - 1) or 1)))
+
+
+def _moments(batch: Weighted) -> tuple[float, ...]:
+    """Return the rows, the weight, the mean and the variance of a batch, if it has any values."""
+    values, weights = batch
+    if not len(values):
+        return ()
+    mean = values[0] + np.average(values - values[0], weights=weights)
+    weight = len(values) if weights is None else weights.sum()
+    return len(values), weight, mean, np.average((values - mean) ** 2, None, weights)

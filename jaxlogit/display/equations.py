@@ -4,9 +4,9 @@ import numpy as np
 
 from jaxlogit.design.encoder import INTERCEPT
 from jaxlogit.errors import printable
-from jaxlogit.likelihoods.builtin import BUILT_IN
-from jaxlogit.model.state import ModelState
-from jaxlogit.records import Estimates
+from jaxlogit.inference.estimates import Estimates
+from jaxlogit.inference.result import FitResult
+from jaxlogit.likelihoods.builtin import is_built_in
 from jaxlogit.training.outcome import Outcome
 
 Forms = dict[str, list[str]]
@@ -34,13 +34,13 @@ def _linear_predictor(
     return text[2:] if text[0] == "+" else f"-{text[2:]}"
 
 
-def equation_forms(model: ModelState, digits: int = 4, most_terms: int | None = None) -> Forms:
+def equation_forms(model: FitResult, digits: int = 4, most_terms: int | None = None) -> Forms:
     """Return the lines of each way to write the model.
 
     With `most_terms`, a long sum is cut to that many terms, and written once under a name.
     """
     estimates, offset = model.estimates, model.settings.model.offset
-    predictors = estimates.entries // len(model.scorer.encoder.names)
+    predictors = model.scorer.layout.predictor[estimates.indices]
     sums = [
         _linear_predictor(
             estimates, np.flatnonzero(predictors == k), None if k else offset, digits, most_terms
@@ -106,21 +106,23 @@ def _binary(chances: list[str], eta: str, link: str) -> Forms:
     }
 
 
-def _forms(model: ModelState, sums: list[str], digits: int) -> Forms:
+def _forms(model: FitResult, sums: list[str], digits: int) -> Forms:
     family, outcome, estimates = model.scorer.family, model.scorer.outcome, model.estimates
-    likelihood, n_slopes = family.likelihood, len(model.scorer.encoder.names) * family.n_predictors
-    ancillary = np.flatnonzero(estimates.entries >= n_slopes)
+    likelihood = family.likelihood
+    ancillary = np.flatnonzero(model.scorer.layout.is_ancillary[estimates.indices])
     values = [f"{value:.{digits}g}" for value in estimates.values[ancillary]]
-    if likelihood.per_class and likelihood.log_odds:
-        return _multinomial(_chances(outcome), sums)
-    if family.cutpoints and likelihood.log_odds:
-        return _ordinal(outcome, values, sums[0])
-    if likelihood.relative and likelihood.log_odds:
-        lines = [_ONE_EVENT, *_definitions(["eta"], sums)]
-        return _three_ways(lines, ["P(i) / P(j)"], ["eta_i - eta_j"])
-    # Not by name, since a user's own likelihood may have the name of a built-in.
-    if any(likelihood == BUILT_IN[name] for name in ("logit", *_INVERSE_LINKS)):
-        return _binary(_chances(outcome), sums[0], likelihood.name)
+    # A user's likelihood may share a built-in's name or its flags, and still be another function.
+    match likelihood.name if is_built_in(likelihood) else None:
+        case "multinomial":
+            return _multinomial(_chances(outcome), sums)
+        case "ordinal":
+            return _ordinal(outcome, values, sums[0])
+        case "conditional":
+            lines = [_ONE_EVENT, *_definitions(["eta"], sums)]
+            return _three_ways(lines, ["P(i) / P(j)"], ["eta_i - eta_j"])
+        case str(link):
+            return _binary(_chances(outcome), sums[0], link)
+
     lines = [f"log P({outcome.name}) = {likelihood.name}(eta, {outcome.name})"]
     lines += [f"eta[{k}] = {right}" for k, right in enumerate(sums) if right != "eta"]
     lines += [
@@ -129,7 +131,7 @@ def _forms(model: ModelState, sums: list[str], digits: int) -> Forms:
     return {"Likelihood": lines}
 
 
-def write_equations(model: ModelState, digits: int) -> str:
+def write_equations(model: FitResult, digits: int) -> str:
     return "\n\n".join(
         "\n".join([title, *(f"  {printable(line)}" for line in lines)])
         for title, lines in equation_forms(model, digits).items()

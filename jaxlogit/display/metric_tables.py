@@ -83,6 +83,11 @@ def metric_notes(metrics: Metrics) -> list[str]:
                 f"Log loss is {number(part['log_loss'], 4)} with them"
                 + (f", and {without} without them." if without else ".")
             )
+        if left_out := part.get("n_not_estimable"):
+            notes.append(
+                f"In {part_name(name)}, the metrics leave out {counted(left_out, 'row')} whose "
+                "prediction the training rows do not determine, since some columns are aliased there."
+            )
         if unseen := part.get("unseen_levels"):
             columns = ", ".join(f"{c!r} in {counted(n, 'row')}" for c, n in unseen.items())
             notes.append(

@@ -12,7 +12,7 @@ from jaxlogit.display.summary import (
 )
 from jaxlogit.display.text import Grid
 from jaxlogit.errors import printable
-from jaxlogit.model.state import ModelState
+from jaxlogit.inference.result import FitResult
 
 _MOST_ROWS = 60
 # Notebooks typeset what stands between dollar signs, but not inside these classes.
@@ -46,7 +46,7 @@ def phrases_html(phrases: Mapping[str, str]) -> str:
     return f"<dl>{''.join(pairs)}</dl>"
 
 
-def notebook_html(model: ModelState) -> str:
+def notebook_html(model: FitResult) -> str:
     level = model.settings.inference.level
     table = model.estimates.table(level)
     parts = [_element("p", note, ' class="note"') for note in note_messages(model.notes)]

@@ -18,7 +18,8 @@ from jaxlogit.display.text import (
     ratio,
 )
 from jaxlogit.errors import counted
-from jaxlogit.model.state import ModelState
+from jaxlogit.inference.covariance.estimators import estimator_of
+from jaxlogit.inference.result import FitResult
 from jaxlogit.records import Note, Statistics
 
 _MOST_NOTES_OF_A_KIND = 8
@@ -30,7 +31,7 @@ FURTHER_TABLES = {
 }
 
 
-def _penalty(model: ModelState) -> str:
+def _penalty(model: FitResult) -> str:
     penalty, statistics = model.settings.model.penalty, model.statistics
     if penalty is None:
         return ""
@@ -38,25 +39,19 @@ def _penalty(model: ModelState) -> str:
     if penalty.kind == "elastic_net":
         parts.append(f"l1_ratio {number(penalty.l1_share)}")
     if statistics.strength is not None:
-        how = " (chosen by cross-validation)" * ("path" in model.tables)
+        how = " (chosen by cross-validation)" if "path" in model.tables else ""
         parts.append(f"strength {number(statistics.strength)}{how}")
     if statistics.n_nonzero is not None and penalty.kind != "ridge":
         parts.append(f"{counted(statistics.n_nonzero, 'slope')} not zero")
     return ", ".join(parts)
 
 
-def _classes(model: ModelState) -> dict[str, str]:
-    outcome, likelihood = model.scorer.outcome, model.scorer.family.likelihood
-    if likelihood.outcomes == "binary":
-        (other, event), shares = outcome.classes, model.statistics.class_weights
-        return {"Event": f"{event} ({shares[event] / sum(shares.values()):.1%}), against {other}"}
-    if likelihood.outcomes == "classes" and not likelihood.symmetric:
-        baseline = outcome.classes[outcome.baseline]
-        return {"Classes": f"{', '.join(outcome.classes)}; the baseline is {baseline}"}
-    return {"Classes": (" < " if likelihood.outcomes == "ordered" else ", ").join(outcome.classes)}
+def _classes(model: FitResult) -> dict[str, str]:
+    outcome, weights = model.scorer.outcome, np.array([*model.statistics.class_weights.values()])
+    return model.scorer.family.response.describe(outcome.classes, outcome.baseline, weights)
 
 
-def _rows_left_out(model: ModelState) -> dict[str, int]:
+def _rows_left_out(model: FitResult) -> dict[str, int]:
     """Return how many of the rows that were read were not fitted, by cause."""
     statistics, dropped = model.statistics, model.statistics.dropped
     causes = ", ".join(f"{name} {n:,}" for name, n in dropped.by_column.items())
@@ -72,7 +67,7 @@ def _rows_left_out(model: ModelState) -> dict[str, int]:
     return {why: n for why, n in left_out.items() if n > 0}
 
 
-def row_grid(model: ModelState) -> Grid:
+def row_grid(model: FitResult) -> Grid:
     """Return what became of the rows that were read."""
     n_read = model.statistics.dropped.n_read
     counts = {"read": n_read, **_rows_left_out(model), "fitted": model.statistics.n_rows}
@@ -80,15 +75,24 @@ def row_grid(model: ModelState) -> Grid:
     return Grid(["Rows", "number", "share"], rows)
 
 
-def _errors(model: ModelState) -> str:
-    inference, estimates = model.settings.inference, model.estimates
+def _standard_errors(model: FitResult) -> str:
+    cluster, estimates = model.settings.inference.cluster, model.estimates
     if estimates.covariance is None:
-        return "none" + "; profile intervals" * (estimates.intervals is not None)
-    kind: str = inference.covariance
-    if kind == "model":
-        kind = "sandwich" if model.settings.model.weight_kind == "sampling" else "model-based"
-    by = f" by {inference.cluster}" if inference.cluster else ""
-    return f"{kind}{by}; {'Wald' if estimates.intervals is None else 'profile'} intervals"
+        return "not computed"
+    source = estimator_of(model.settings).label + (f" by {cluster}" if cluster else "")
+    intervals = "Wald intervals" if estimates.intervals is None else "profile intervals"
+    reference = "" if estimates.df is None else f"; t with {estimates.df:g} degrees of freedom"
+    return f"{source}; {intervals}{reference}"
+
+
+def _weights(model: FitResult) -> str:
+    weights, statistics = model.settings.model.weights, model.statistics
+    if weights is None:
+        return ""
+    if weights.kind == "sampling":  # their total says nothing, since their scale is arbitrary
+        return f"{weights.column} (sampling)"
+    total = sum(statistics.class_weights.values()) or statistics.n_observations
+    return f"{weights.column} ({weights.kind}), total {number(total, 8)}"
 
 
 def _solver(statistics: Statistics) -> str:
@@ -96,38 +100,37 @@ def _solver(statistics: Statistics) -> str:
     steps = counted(statistics.iterations, "iteration")
     if statistics.finishing_steps:
         steps += f" and {counted(statistics.finishing_steps, 'finishing Newton step')}"
-    streamed = ", streamed" * statistics.streamed
+    streamed = ", streamed" if statistics.streamed else ""
     return f"{statistics.method} {verdict} in {steps} on {statistics.device}{streamed}"
 
 
-def facts(model: ModelState) -> dict[str, str]:
+def facts(model: FitResult) -> dict[str, str]:
     """Return what was fitted to what, as labelled phrases."""
     statistics, settings, scorer = model.statistics, model.settings.model, model.scorer
     categories = scorer.encoder.categories.items()
     references = [f"{n} = {c.levels[c.reference]}" for n, c in categories if c.kind == "dummy"]
     rows = [f"{statistics.n_rows:,} fitted of {statistics.dropped.n_read:,}"]
     rows += [f"{n:,} {why}" for why, n in _rows_left_out(model).items()]
-    weights, groups = settings.weights, statistics.groups
-    total = sum(statistics.class_weights.values()) or statistics.n_observations
+    groups = statistics.groups
     phrases = {
         "Model": f"{statistics.likelihood} of {scorer.outcome.name}",
         "Formula": " ".join(settings.formula.split()) if scorer.recipe.factors else "",
         **_classes(model),
         "Reference levels": "; ".join(references),
         "Rows": "; ".join(rows),
-        "Weights": weights and f"{weights.column} ({weights.kind}), total {number(total, 8)}",
+        "Weights": _weights(model),
         "Trials": settings.trials,
         "Offset": settings.offset,
         "Group": groups
         and f"{settings.group} ({groups.fitted:,} fitted, {groups.dropped:,} dropped)",
         "Penalty": _penalty(model),
-        "Errors": _errors(model),
+        "Standard errors": _standard_errors(model),
         "Solver": _solver(statistics),
     }
     return {label: text for label, text in phrases.items() if text}
 
 
-def fit_figures(model: ModelState) -> dict[str, str]:
+def fit_figures(model: FitResult) -> dict[str, str]:
     """Return the statistics of the whole fit, as labelled phrases."""
     s = model.statistics
 
@@ -146,7 +149,12 @@ def fit_figures(model: ModelState) -> dict[str, str]:
     if s.lr_statistic is not None:
         label = f"{s.test[0].upper()}{s.test[1:]} test"
         p = f"p = {p_value(s.lr_p_value)}".replace("= <", "< ")
-        figures[label] = f"{deviance(s.lr_statistic, s.df_model)}, {p}"
+        df = (
+            f"{s.df_model}"
+            if s.df_denominator is None
+            else f"{s.df_model} and {s.df_denominator:g}"
+        )
+        figures[label] = f"{s.lr_statistic:.3f} on {df} degrees of freedom, {p}"
     return {label: text for label, text in figures.items() if text}
 
 
@@ -163,8 +171,8 @@ def note_messages(notes: Sequence[Note]) -> list[str]:
 
 def strongest(table: pd.DataFrame, most: int) -> pd.DataFrame:
     """Return the `most` largest estimates in the table's order: in standard errors, if any has one."""
-    errors, sizes = table["std_error"], table["estimate"].abs()
-    sizes = sizes.div(errors if errors.notna().any() else 1).mask(sizes == np.inf, np.inf)
+    std_errors, sizes = table["std_error"], table["estimate"].abs()
+    sizes = sizes.div(std_errors if std_errors.notna().any() else 1).mask(sizes == np.inf, np.inf)
     return table.loc[sizes.fillna(-1).nlargest(most).index].sort_index()
 
 
@@ -174,7 +182,7 @@ def coefficient_grid(table: pd.DataFrame, level: float) -> Grid:
     columns: dict[str, tuple[str, Callable[[float], str]]] = {
         "estimate": ("estimate", number),
         "std_error": ("std error", number),
-        "z": ("z", partial(fixed, decimals=2)),
+        "z": ("t" if table["df"].notna().any() else "z", partial(fixed, decimals=2)),
         "p_value": ("p", p_value),
         "ci_low": (low, number),
         "ci_high": (high, number),
@@ -194,7 +202,7 @@ def coefficient_grid(table: pd.DataFrame, level: float) -> Grid:
     return Grid.of_columns(cells, len(labels))
 
 
-def write_summary(model: ModelState) -> str:
+def write_summary(model: FitResult) -> str:
     level = model.settings.inference.level
     parts = [
         note_lines(note_messages(model.notes)),

@@ -6,13 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.core import terms
 from jaxlogit.core.basis import Basis
-from jaxlogit.core.kernels import Order, power_sums, sum_terms
+from jaxlogit.core.gram import gram_of
+from jaxlogit.core.kernels import power_sums
 from jaxlogit.core.rows import Rows
 from jaxlogit.estimation.rank import residual_vectors, unexplained_shares
-from jaxlogit.likelihoods import logit, multinomial
-from jaxlogit.likelihoods.family import Family
 
 # A column with less than this share of its square unexplained would cost the errors their digits.
 _WEAK = 1e-7
@@ -28,10 +26,18 @@ class NotFiniteError(ArithmeticError):
     """The design holds a missing, infinite or enormous value."""
 
 
+class Dependence(NamedTuple):
+    """How an aliased column equals a combination of the user's other columns in the fitted rows."""
+
+    columns: Array
+    coefficients: Array
+    size: float
+    """The typical size of the combination's parts, against which what is left is rounding."""
+
+
 class ColumnAnalysis(NamedTuple):
     basis: Basis
-    aliased: dict[int, Array]
-    """For each aliased column, the columns that it depends on."""
+    aliased: dict[int, Dependence]
     squares: Array
     """Each column's weighted sum of squares, in the basis."""
     independence: float = 1.0
@@ -40,35 +46,6 @@ class ColumnAnalysis(NamedTuple):
     """X'X in the basis, kept where it can spare a fit its first Hessian."""
     one_sided: Array | None = None
     """1 or -1 for each indicator whose rows are all events or all not, where all rows were seen."""
-
-
-def _measure(rows: Rows, basis: Basis) -> tuple[Array, Array, Array]:
-    """Return the Gram matrix of the basis's unscaled columns, their typical sizes, and X'(2y - 1)."""
-    family = basis.family
-    if not family.likelihood.relative:
-        # At zero the logit's information is X'X / 4, and most fits need that kernel anyway.
-        family = Family(logit)
-        if rows.has_offset:
-            rows = rows.changed(lambda piece: {"offset": None})
-    zero = terms.Arguments(np.zeros((basis.kernel_width, 1)), None)
-    sums = sum_terms(rows, terms.log_likelihood, family, basis.frame, zero, Order.EXACT)
-    assert sums.matrix is not None and sums.fourth_powers is not None
-    own = basis.kernel_columns
-    gram = sums.matrix[np.ix_(own, own)] if len(basis.replaced) else sums.matrix
-    gram = np.multiply(gram, 4, out=gram if gram.flags.writeable else None)
-    return gram, _typical_sizes(gram.diagonal(), sums.fourth_powers[own]), 2 * sums.vector[own]
-
-
-def _measure_sample(sample: Rows, basis: Basis) -> tuple[Array, Array]:
-    """As `_measure`, but a multinomial lends its own kernel, which spares compiling another."""
-    family, width = basis.family, basis.width
-    if family.likelihood is not multinomial or sample.has_offset:
-        return _measure(sample, basis)[:2]
-    zero = terms.Arguments(np.zeros((width, family.n_predictors)), None)
-    sums = sum_terms(sample, terms.log_likelihood, family, basis.frame, zero, Order.EXACT)
-    assert sums.matrix is not None and sums.fourth_powers is not None
-    gram = sums.matrix[:width, :width] * (family.n_classes**2 / family.n_predictors)
-    return gram, _typical_sizes(gram.diagonal(), sums.fourth_powers)
 
 
 def _typical_sizes(squares: Array, fourth_powers: Array) -> Array:
@@ -95,17 +72,19 @@ def examine_columns(
     aliased to within the precision of the Gram matrix counts as aliased.
     """
     if sample is not None:  # columns that are independent in some rows are so in all
-        gram, scale = _measure_sample(sample, basis)
+        gram, fourth_powers, _ = gram_of(sample, basis, few_rows=True)
+        scale = _typical_sizes(gram.diagonal(), fourth_powers)
         unexplained = np.ones(basis.width)
         for members in sets:
             unexplained[members] = _shares(gram, basis, members, scale, weight, _WEAK)
         left = unexplained * gram.diagonal()
         if (unexplained >= _WEAK).all() and (left >= _ALIASED * _lengths(gram, basis)).all():
             return _found(replace(basis, scale=scale), {}, gram, unexplained)
-    aliased: dict[int, Array] = {}
+    aliased: dict[int, Dependence] = {}
     lengths = None
     for round_ in range(_ROUNDS):
-        gram, scale, leads = _measure(rows, basis)
+        gram, fourth_powers, signed_sums = gram_of(rows, basis)
+        scale = _typical_sizes(gram.diagonal(), fourth_powers)
         lengths = _lengths(gram, basis) if lengths is None else lengths
         unexplained = np.ones(basis.width)
         last = round_ == _ROUNDS - 1 or not repair
@@ -132,7 +111,7 @@ def examine_columns(
             settled = last | (gram.diagonal()[weak] <= 0)
             settled |= indicator & (shares[shares < threshold] < _ROUNDING)
             for column, vector in zip(weak[settled], vectors.T[settled], strict=True):
-                aliased[int(column)] = _dependencies(basis, column, vector, lengths)
+                aliased[int(column)] = _dependence(basis, column, vector, lengths / weight)
             weak_columns.append(weak[~settled])
             weak_vectors.append(vectors[:, ~settled])
         if not sum(map(len, weak_columns)):
@@ -148,9 +127,9 @@ def examine_columns(
     found = _found(basis, aliased, gram, unexplained)
     if not rows.n_slots:
         return found
-    one_sided = (scale == 1) & (np.abs(leads) > (1 - 1e-12) * gram.diagonal())
+    one_sided = (scale == 1) & (np.abs(signed_sums) > (1 - 1e-12) * gram.diagonal())
     one_sided[np.r_[0, basis.dense_positions, basis.replaced]] = False  # these are no indicators
-    return found._replace(one_sided=np.sign(leads) * one_sided)
+    return found._replace(one_sided=np.sign(signed_sums) * one_sided)
 
 
 def _lengths(gram: Array, basis: Basis) -> Array:
@@ -159,7 +138,7 @@ def _lengths(gram: Array, basis: Basis) -> Array:
 
 
 def _found(
-    basis: Basis, aliased: dict[int, Array], gram: Array, unexplained: Array
+    basis: Basis, aliased: dict[int, Dependence], gram: Array, unexplained: Array
 ) -> ColumnAnalysis:
     scale, independence = basis.scale, unexplained[basis.dense_positions].min(initial=1.0)
     kept = gram / scale / scale[:, None] if len(gram) <= _WIDEST_KEPT else None
@@ -170,16 +149,17 @@ def _shares(
     gram: Array, basis: Basis, members: Array, scale: Array, weight: float, threshold: float
 ) -> Array:
     part = gram if len(members) == len(gram) else gram[np.ix_(members, members)]
-    if basis.family.likelihood.relative:  # a level that is constant in each group leaves rounding
-        varies = part.diagonal() > 1e-13 * weight * scale[members] ** 2
-        part = part * varies * varies[:, None]
+    informed = basis.family.unit.has_information(part.diagonal(), weight * scale[members] ** 2)
+    if not informed.all():
+        part = part * informed * informed[:, None]
     return unexplained_shares(part, threshold) if len(members) else np.zeros(0)
 
 
-def _dependencies(basis: Basis, column: int, null_vector: Array, lengths: Array) -> Array:
-    """Return the user's columns that take part in a combination that is zero."""
-    single = replace(basis, family=Family(logit), scale=np.ones(basis.width))
-    parts = np.abs(single.to_user(null_vector)) * np.sqrt(np.abs(lengths))
+def _dependence(basis: Basis, column: int, null_vector: Array, mean_squares: Array) -> Dependence:
+    """Solve a combination of the basis's columns that is zero for one of the user's."""
+    weights = basis.on_user_columns(null_vector[None, :, None])[0, :, 0]
+    parts = np.abs(weights) * np.sqrt(np.abs(mean_squares))
     involved = parts > 1e-9 * parts.max()
     involved[column] = False
-    return np.flatnonzero(involved)
+    own = weights[column]
+    return Dependence(np.flatnonzero(involved), -weights[involved] / own, parts.sum() / abs(own))

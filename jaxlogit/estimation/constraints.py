@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.estimation.problem import Problem
-from jaxlogit.solvers.proximal import Regulariser
+from jaxlogit.solvers.proximal import ProximalStepper, Regulariser
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -37,9 +37,7 @@ class ConstrainedProblem(Problem):
     def moving(self) -> Array:
         """The free entries, less a first class's wherever all classes could shift alike at no cost."""
         free = self.free
-        if not self.family.likelihood.symmetric:
-            return free
-        return free[(free >= self.basis.width) | (self.sizes[free] > 0)]
+        return free[~self.layout.is_shift[free] | (self.sizes[free] > 0)]
 
     def at(self, strength: float) -> "ConstrainedProblem":
         return replace(self, strength=strength)
@@ -50,17 +48,16 @@ class ConstrainedProblem(Problem):
             estimates
         )
         estimates = np.select([at_lower, at_upper], [self.lower, self.upper], estimates)
-        if self.family.likelihood.symmetric:
-            width = self.basis.width
-            by_class = estimates[: self.basis.n_coefficients].reshape(-1, width)
+        if self.layout.is_shift.any():
+            by_class = self.layout.coefficients(estimates)
             shift, ordered = by_class.mean(axis=0), np.sort(by_class, axis=0)
             # The lasso is indifferent between the two middle classes. A vanishing ridge would not be.
             middles = ordered[(len(ordered) - 1) // 2], ordered[len(ordered) // 2]
             lasso = np.clip(shift, *middles) * (self.l1_share == 1)
             fixed = np.isfinite(self.lower) | np.isfinite(self.upper)
             fixed = fixed if infinite is None else fixed | infinite
-            movable = ~fixed[: by_class.size].reshape(-1, width).any(axis=0)
-            by_class -= np.where(self.sizes[:width] > 0, lasso, shift) * movable
+            movable = ~self.layout.coefficients(fixed).any(axis=0)
+            by_class -= np.where(self.sizes[self.layout.is_shift] > 0, lasso, shift) * movable
         return estimates + 0.0  # no -0
 
 
@@ -81,3 +78,7 @@ def regulariser_of(problem: Problem, free: Array) -> Regulariser:
 
 def is_matrix_free(problem: Problem) -> bool:
     return isinstance(problem, ConstrainedProblem) and problem.matrix_free
+
+
+def proximal_stepper(problem: Problem, free: Array) -> ProximalStepper:
+    return ProximalStepper(regulariser_of(problem, free), problem.family.concave)

@@ -1,18 +1,18 @@
 """Packs batches of observations onto their devices, and draws the sample on the way."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlogit import hosts
 from jaxlogit.arrays import Array
 from jaxlogit.core.devices import Placement, in_threads
 from jaxlogit.core.packing import PackedChunk, Packer, stored_positions
 from jaxlogit.core.rows import Rows
 from jaxlogit.design.matrix import Design, Observations, concatenate
 from jaxlogit.estimation.subsample import draw_sample
+from jaxlogit.tables.batches import Batches
 from jaxlogit.threads import n_cores
 
 _ROWS_FOR_A_CENTRE = 127
@@ -27,16 +27,11 @@ class Loaded(NamedTuple):
 
 
 def load_rows(
-    batches: Sequence[Observations],
-    first: Observations,
-    batch_rows: Sequence[int],
-    placement: Placement,
-    rates: Array | None,
-    pieces: Any,
+    batches: Batches[Observations], first: Observations, placement: Placement, rates: Array | None
 ) -> Loaded:
-    """Pack `batches`, of which `first` is already in hand, into the empty sequence `pieces`."""
-    n_rows, design = sum(batch_rows), first.design
-    packer = Packer.suited_to(placement, design, n_rows, streamed=not isinstance(pieces, list))
+    """Pack `batches`, of which `first` is already in hand, and keep them where those are kept."""
+    design = first.design
+    packer = Packer.suited_to(placement, design, sum(batches.sizes), batches.streamed)
     n_slots = len(design.slots)
     if hasattr(design.dense, "tocsr"):
         n_slots = max(2, round(design.dense.nnz / design.n_rows))
@@ -48,42 +43,41 @@ def load_rows(
         diagonal_block=design.diagonal_block,
     )
 
-    samples = _pack(packer, lambda n: batches[n] if n else first, batch_rows, rates, pieces)
-    rows = as_rows(pieces, n_rows=hosts.summed(n_rows))
+    pieces, samples = _pack(packer, batches, first, rates)
+    rows = as_rows(pieces, n_rows=batches.n_rows)
     if not samples:
-        return Loaded(rows, None, hosts.gathered(_medians(design))[0])
-    sample, sample_pieces = concatenate(samples), list[PackedChunk]()
-    _pack(packer, lambda _: sample, [len(sample)], None, sample_pieces)
-    sampled = as_rows(sample_pieces, n_rows=hosts.summed(len(sample)))
-    return Loaded(rows, sampled, hosts.gathered(_medians(sample.design))[0])
+        return Loaded(rows, None, _centres(batches.holding([first])))
+    sample = batches.holding([concatenate(samples)])
+    sampled = as_rows(_pack(packer, sample, sample[0], None)[0], n_rows=sample.n_rows)
+    return Loaded(rows, sampled, _centres(sample))
 
 
 def _pack(
-    packer: Packer,
-    batch_at: Callable[[int], Observations],
-    batch_rows: Sequence[int],
-    rates: Array | None,
-    pieces: Any,
-) -> list[Observations]:
-    """Add to `pieces`, and return a sample of each batch. A few batches are in hand at a time."""
-    devices, samples, first_row = packer.placement.devices, [], 0
-    in_memory = isinstance(pieces, list)
-    room = packer.placement.room() if in_memory else 0.0
-    numbers, together = range(len(batch_rows)), n_cores() if in_memory else 2
+    packer: Packer, batches: Batches[Observations], first: Observations, rates: Array | None
+) -> tuple[Batches[PackedChunk], list[Observations]]:
+    """Return the packed chunks, and a sample of each batch. A few batches are in hand at a time."""
+    devices, samples, pieces = packer.placement.devices, [], batches.new_store()
+    room, together = (0.0, 2) if batches.streamed else (packer.placement.room(), n_cores())
+    numbers = range(len(batches))
     for start in numbers[::together]:
         some, draws, jobs = numbers[start : start + together], list[_Job](), list[_Job]()
-        for number, batch in zip(some, in_threads(batch_at, some), strict=True):
+        in_hand = in_threads(lambda number: batches[number] if number else first, some)
+        for number, batch in zip(some, in_hand, strict=True):
             if rates is not None:
                 draws.append(partial(draw_sample, batch, rates, seed=number))
             for cut in packer.cuts(batch):
                 room -= packer.bytes_for(batch)
                 device = devices[(len(pieces) + len(jobs)) % len(devices)] if room > 0 else None
-                jobs.append(partial(packer.piece, batch, cut, first_row, device))
-            first_row += batch_rows[number]
+                jobs.append(partial(packer.piece, batch, cut, batches.first_rows[number], device))
         done: list[Any] = in_threads(lambda job: job(), draws + jobs)
         samples += done[: len(draws)]
         pieces.extend(done[len(draws) :])
-    return samples
+    return Batches(pieces, batches.streamed, batches.distributed), samples
+
+
+def _centres(rows: Batches[Observations]) -> Array:
+    """Return the medians of the first process's rows, since all must centre alike."""
+    return rows.collect(lambda batch: _medians(batch.design))[0]
 
 
 def _medians(design: Design) -> Array:

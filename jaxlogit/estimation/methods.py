@@ -8,21 +8,27 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.core.firth import Firth
+from jaxlogit.core.gram import gram_of
 from jaxlogit.core.kernels import Order
 from jaxlogit.core.objective import NegativeLogLikelihood, Objective
 from jaxlogit.core.packing import Packer
-from jaxlogit.estimation.constraints import ConstrainedProblem, is_matrix_free, regulariser_of
+from jaxlogit.estimation.constraints import (
+    ConstrainedProblem,
+    is_matrix_free,
+    proximal_stepper,
+    regulariser_of,
+)
 from jaxlogit.estimation.problem import Problem
 from jaxlogit.estimation.separation.limit import Attempt
-from jaxlogit.likelihoods import logit
-from jaxlogit.likelihoods.family import Family
+from jaxlogit.likelihoods.shortcuts import classes_share_columns
 from jaxlogit.settings import SolverSettings
 from jaxlogit.solvers.lbfgs import lbfgs
 from jaxlogit.solvers.newton import newton
-from jaxlogit.solvers.proximal import ProximalStepper, Regulariser
+from jaxlogit.solvers.proximal import Regulariser
 from jaxlogit.solvers.result import Result, Status
 from jaxlogit.solvers.scaling import ClassScaling, Preconditioner, Scaling
 from jaxlogit.solvers.steps import Stepper
+from jaxlogit.tables.batches import Batches
 
 # Under Firth's penalty steps shrink by a constant factor, so the last one bounds the error.
 _FIRTH_TOLERANCE = 1e-9
@@ -37,41 +43,26 @@ def stepper_for(problem: Problem, free: Array) -> Stepper | None:
         return None
     regulariser = problem.regulariser.take(free)
     plain = not (regulariser.nonsmooth | regulariser.penalised).any()
-    return None if plain else ProximalStepper(regulariser, problem.family.concave)
+    return None if plain else proximal_stepper(problem, free)
 
 
 def diagonal_scaling(problem: Problem, free: Array, regulariser: Regulariser) -> Scaling:
     """Return a scaling from the columns' sizes, and a logit's curvature at the classes' shares."""
-    family, weights = problem.family, problem.totals.class_weights
-    shares = weights / weights.sum() if len(weights) else np.array([0.5])
-    curvatures = np.full(family.n_predictors, (shares * (1 - shares)).mean())
-    if family.likelihood.per_class:
-        own = shares[not family.likelihood.symmetric :]
-        curvatures[: len(own)] = own * (1 - own)
-    ancillary = np.full(family.n_ancillary, problem.totals.weight * curvatures[0])
-    return Scaling(np.append(np.outer(curvatures, problem.squares), ancillary)[free], regulariser)
+    curvatures = problem.family.start_information(problem.totals.class_shares).diagonal()
+    ancillary = problem.totals.weight * curvatures[0]
+    diagonal = problem.layout.join(np.outer(curvatures, problem.squares), ancillary)
+    return Scaling(diagonal[free], regulariser)
 
 
 def preconditioner(problem: Problem, free: Array, regulariser: Regulariser) -> Preconditioner:
     """Return the best scaling that needs no Hessian. Many classes share one of their columns."""
     family, basis = problem.family, problem.basis
-    shared = family.likelihood.per_class and family.size == family.n_predictors > 2
-    if (
-        not shared
-        or family.likelihood.predictors
-        or basis.width > _WIDEST_GRAM
-        or regulariser.nonsmooth.any()
-    ):
+    wide = basis.width > _WIDEST_GRAM
+    if wide or not classes_share_columns(family) or regulariser.nonsmooth.any():
         return diagonal_scaling(problem, free, regulariser)
-    columns, zeros = np.arange(basis.width), np.zeros(basis.width)
-    single = NegativeLogLikelihood(
-        problem.rows, replace(basis, family=Family(logit)), columns, zeros
-    )
-    quarter = single(zeros, Order.EXACT).hessian  # at zero, a logit's information is X'X / 4
-    assert quarter is not None
-    return ClassScaling(
-        problem.class_covariance, 4 * quarter, regulariser_of(problem, columns).l2, free
-    )
+    gram = gram_of(problem.rows, basis).matrix / basis.scale / basis.scale[:, None]
+    ridge = regulariser_of(problem, np.arange(basis.width)).l2
+    return ClassScaling(family.start_information(problem.totals.class_shares), gram, ridge, free)
 
 
 @dataclass(frozen=True)
@@ -176,9 +167,11 @@ def _minibatches(
         for members in np.split(order, np.flatnonzero(np.diff(sets[order])) + 1):
             part, factor = batch.take(members), np.full(len(members), rows.n_rows / len(members))
             if problem.multiplicity is not None:
-                factor *= problem.multiplicity[problem.totals.first_rows[number] + members]
+                factor *= problem.multiplicity[problem.batches.first_rows[number] + members]
             part = replace(part, weights=factor if part.weights is None else factor * part.weights)
             packer = Packer.suited_to(placement, part.design, len(part), streamed=False)
             pieces = [packer.piece(part, cut, 0, device) for cut in packer.cuts(part)]
-            few = replace(rows, pieces=pieces, placement=placement, n_rows=len(part), changes=())
+            few = replace(
+                rows, pieces=Batches(pieces), placement=placement, n_rows=len(part), changes=()
+            )
             yield replace(likelihood, rows=few)

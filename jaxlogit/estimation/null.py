@@ -4,29 +4,26 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.design.matrix import Design, Observations
-from jaxlogit.estimation.constraints import feasible, regulariser_of
+from jaxlogit.estimation.constraints import feasible, proximal_stepper
 from jaxlogit.estimation.problem import Problem, Totals, build_problem
 from jaxlogit.likelihoods.family import Family
+from jaxlogit.likelihoods.shortcuts import depends_on_class_alone
 from jaxlogit.solvers.newton import newton
-from jaxlogit.solvers.proximal import ProximalStepper
 from jaxlogit.solvers.result import Status
+from jaxlogit.tables.batches import Batches
 
 
-def null_entries(problem: Problem) -> Array:
+def null_indices(problem: Problem) -> Array:
     """Return the entries that the null model keeps: the intercepts and the extras."""
-    free, basis = problem.free, problem.basis
-    return free[(free % basis.width == 0) | (free >= basis.n_coefficients)]
+    return problem.free[~problem.layout.is_slope[problem.free]]
 
 
 def null_log_likelihood(problem: Problem) -> float | None:
-    family, weights, entries = problem.family, problem.totals.class_weights, null_entries(problem)
-    likelihood, regulariser = family.likelihood, regulariser_of(problem, entries)
-    alike = len(weights) and not (
-        problem.rows.has_offset or likelihood.columns or likelihood.grouped
-    )
-    if alike and family.concave and (problem.used[:, 0].all() or family.cutpoints):
+    family, weights, entries = problem.family, problem.totals.class_weights, null_indices(problem)
+    alike = depends_on_class_alone(family) and not problem.rows.has_offset
+    if alike and family.concave and problem.has_constant:
         return float(weights @ np.log(weights / weights.sum()))  # it gives each class its share
-    start = feasible(problem, problem.start)[entries]
+    start, stepper = feasible(problem, problem.start)[entries], proximal_stepper(problem, entries)
     if alike:
         problem = _one_row_a_class(problem)
         entries = problem.free
@@ -34,7 +31,7 @@ def null_log_likelihood(problem: Problem) -> float | None:
     result = newton(
         problem.objective(entries, np.zeros(problem.basis.size)),
         start,
-        stepper=ProximalStepper(regulariser, family.concave),
+        stepper=stepper,
         optimum_exists=True,
         decrement_tolerance=1e-12 * problem.totals.weight,
     )
@@ -46,7 +43,9 @@ def _one_row_a_class(problem: Problem) -> Problem:
     count = len(weights)
     rows = Observations(Design(count, 1, [], np.zeros(0, int)), np.arange(count), weights)
     totals, family = (
-        Totals([count], weights.sum(), weights, None),
+        Totals(count, weights.sum(), weights, None),
         Family(problem.family.likelihood, count),
     )
-    return build_problem([rows], totals, family, problem.used[:, :1], device="cpu", examine=False)
+    return build_problem(
+        Batches([rows]), totals, family, problem.used[:, :1], device="cpu", examine=False
+    )

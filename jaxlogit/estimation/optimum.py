@@ -17,11 +17,11 @@ from jaxlogit.estimation.constraints import (
 from jaxlogit.estimation.methods import Method, stepper_for
 from jaxlogit.estimation.problem import Problem
 from jaxlogit.estimation.separation.limit import Attempt, Limit, resolve_separation
-from jaxlogit.likelihoods import multinomial
+from jaxlogit.likelihoods.shortcuts import information_with_no_slopes, is_single_link
 from jaxlogit.settings import SolverSettings
+from jaxlogit.solvers.curvature import Curvature, curvature_of
 from jaxlogit.solvers.newton import newton
 from jaxlogit.solvers.result import Iteration, Result, Status
-from jaxlogit.solvers.steps import curvature_of
 
 # Precisions of the priors that keep a column which is rare in the sample from running off.
 _NUMBER_PRIOR = 0.05
@@ -57,9 +57,14 @@ class Optimum:
         return self.problem.objective(self.free, self.theta)
 
     @cached_property
-    def inverse_information(self) -> Array:
+    def curvature(self) -> Curvature:
+        """The observed information as an operator. There has to be a free parameter."""
         assert self.hessian is not None
-        return curvature_of(self.hessian).inverse() if len(self.free) else self.hessian
+        return curvature_of(self.hessian)
+
+    @cached_property
+    def inverse_information(self) -> Array:
+        return self.curvature.inverse() if len(self.free) else np.zeros((0, 0))
 
     @cached_property
     def estimates(self) -> Array:
@@ -136,9 +141,7 @@ def find_optimum(
 def _evidently_diverging(problem: Problem, theta: Array) -> Attempt | None:
     """Return the step along which levels of one outcome run off, as Newton would find it at length."""
     family, free = problem.family, problem.free
-    binary = (
-        family.concave and family.size == 1 and not (family.trials or family.likelihood.grouped)
-    )
+    binary = family.concave and is_single_link(family)
     plain = problem.multiplicity is None and not isinstance(problem, ConstrainedProblem)
     if not (binary and plain) or problem.one_sided is None or not problem.one_sided[free].any():
         return None
@@ -148,8 +151,7 @@ def _evidently_diverging(problem: Problem, theta: Array) -> Attempt | None:
 
 def _penalty_holds(problem: ConstrainedProblem) -> bool:
     """Say whether a penalty on every slope of a concave likelihood ensures a finite optimum."""
-    slopes = problem.free[problem.free % problem.basis.width > 0]
-    slopes = slopes[slopes < problem.basis.n_coefficients]
+    slopes = problem.free[problem.layout.is_slope[problem.free]]
     return bool(problem.strength and problem.family.concave and problem.sizes[slopes].all())
 
 
@@ -162,6 +164,8 @@ def _continued(attempt: Attempt, method: Method, theta: Array, optimum_exists: b
 def _settled(attempt: Attempt, method: Method) -> tuple[Attempt, Limit | None]:
     """Finish an attempt that did not converge: at a bound, in a limit, or not at all."""
     problem, free = attempt.problem, attempt.free
+    if not problem.family.concave:
+        return _past_a_flat_stretch(attempt, method), None
     regulariser = regulariser_of(problem, free)
     for _ in np.flatnonzero(np.isfinite(regulariser.lower) | np.isfinite(regulariser.upper)):
         # Estimates that run off towards a bound end at it.
@@ -169,27 +173,24 @@ def _settled(attempt: Attempt, method: Method) -> tuple[Attempt, Limit | None]:
         step = step * (np.abs(step) > 0.01 * np.abs(step).max()) * ~regulariser.penalised
         room = np.where(step > 0, regulariser.upper, regulariser.lower) - theta[free]
         reach = np.min(room[step != 0] / step[step != 0], initial=np.inf)
-        if (
-            attempt.result.status != Status.DIVERGING
-            or np.isinf(reach)
-            or not problem.family.concave
-        ):
+        if attempt.result.status != Status.DIVERGING or np.isinf(reach):
             break
         theta[free] += reach * step
         attempt = _continued(attempt, method, feasible(problem, theta), optimum_exists=False)
     if attempt.result.status == Status.CONVERGED:
         return attempt, None
-    if problem.family.concave:
-        stopped = np.logical_or(*regulariser.touching(attempt.theta[free]))
-        return resolve_separation(attempt, free[~(regulariser.penalised | stopped)], method.newton)
-    if attempt.result.status == Status.DIVERGING:
-        # Slow progress may only be a flat stretch, where the likelihood is not known to be concave.
-        more = _continued(attempt, method, attempt.theta, optimum_exists=True)
-        result = more.result
-        arrived = not result.singular and np.abs(result.step).max() <= _STILL_MOVING
-        if arrived and result.status == Status.CONVERGED:
-            return more, None
-    return attempt, None
+    stopped = np.logical_or(*regulariser.touching(attempt.theta[free]))
+    return resolve_separation(attempt, free[~(regulariser.penalised | stopped)], method.newton)
+
+
+def _past_a_flat_stretch(attempt: Attempt, method: Method) -> Attempt:
+    """Go on, since slow progress need not be divergence where a likelihood is not concave."""
+    if attempt.result.status != Status.DIVERGING:
+        return attempt
+    more = _continued(attempt, method, attempt.theta, optimum_exists=True)
+    result = more.result
+    arrived = not result.singular and np.abs(result.step).max() <= _STILL_MOVING
+    return more if arrived and result.status == Status.CONVERGED else attempt
 
 
 def _optimum(
@@ -220,18 +221,12 @@ def _optimum(
 
 
 def _hessian_at_start(problem: Problem, free: Array, ridge: Array) -> Array | None:
-    """Return the Hessian of a logit or multinomial with no slopes, where all rows weigh the same.
-
-    Other links of two classes take the logit's, which is near enough for the first steps.
-    """
-    family = problem.family
-    link = family.size == 1 and family.n_classes == 2 and not family.likelihood.grouped
-    plain = (link or family.likelihood is multinomial) and not family.trials
-    if problem.gram is None or not plain or problem.rows.has_offset or not problem.used.all():
+    """Return the Hessian with no slopes, where all rows have the same information."""
+    information = information_with_no_slopes(problem.family, problem.totals.class_shares)
+    alike = information is not None and not problem.rows.has_offset and problem.used.all()
+    if problem.gram is None or information is None or not alike:
         return None
-    # A likelihood that gives no start begins at even odds.
-    curvature = problem.class_covariance if family.likelihood.start else np.array([[0.25]])
-    hessian = np.kron(curvature, problem.gram)
+    hessian = np.kron(information, problem.gram)
     return hessian[np.ix_(free, free)] + np.diag(ridge)
 
 
@@ -240,8 +235,8 @@ def _from_sample(problem: Problem, free: Array, theta: Array) -> tuple[Array, Ar
     assert problem.sample is not None
     rows_per_draw = problem.rows.n_rows / problem.sample.n_rows
     likelihood = replace(problem.objective(free, theta), rows=problem.sample)
-    slopes = (free % problem.basis.width > 0) & (free < problem.basis.n_coefficients)
-    dense = np.isin(free % problem.basis.width, problem.basis.frame.positions)
+    slopes = problem.layout.is_slope[free]
+    dense = np.isin(problem.layout.column[free], problem.basis.frame.positions)
     prior = slopes * np.where(dense, _NUMBER_PRIOR * problem.independence, _LEVEL_PRIOR)
     objective = Ridged(likelihood, prior * rows_per_draw * problem.unit)
     # The sample's optimum is this far from the true one, so there is no point in getting closer.

@@ -30,7 +30,7 @@ def null_fit(problem: ConstrainedProblem) -> Array:
         free[problem.sizes[free] == 0],
     )
     theta[problem.sizes > 0] = np.clip(0.0, regulariser.lower, regulariser.upper)[problem.sizes > 0]
-    slopes = (loose % problem.basis.width > 0) & (loose < problem.basis.n_coefficients)
+    slopes = problem.layout.is_slope[loose]
     settled = problem.family.concave and not (slopes.any() or problem.rows.has_offset)
     if settled and problem.multiplicity is None and not theta[problem.sizes > 0].any():
         return theta

@@ -1,13 +1,11 @@
 """A problem: observations packed on their devices, with well-conditioned coordinates."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from jaxlogit import hosts
 from jaxlogit.arrays import Array
 from jaxlogit.core.basis import Basis
 from jaxlogit.core.devices import place
@@ -16,46 +14,42 @@ from jaxlogit.core.objective import NegativeLogLikelihood
 from jaxlogit.core.packing import PackedChunk, stored_positions
 from jaxlogit.core.rows import Rows
 from jaxlogit.design.matrix import Observations
-from jaxlogit.estimation.aliasing import ColumnAnalysis, examine_columns, scale_columns
+from jaxlogit.estimation.aliasing import ColumnAnalysis, Dependence, examine_columns, scale_columns
 from jaxlogit.estimation.loading import Loaded, load_rows
 from jaxlogit.estimation.subsample import sampling_rates
 from jaxlogit.likelihoods.family import Family
+from jaxlogit.likelihoods.layout import ParameterLayout, layout_of
+from jaxlogit.tables.batches import Batches
 
 
 @dataclass(frozen=True, eq=False)
 class Totals:
     """What one look at the outcome and the weights has told of the fitted rows."""
 
-    batch_rows: Sequence[int]
+    n_rows: int
     weight: float
     class_weights: Array
     """In the likelihood's order of classes. Under trials, the non-events and the events."""
     class_rows: Array | None
     """The rows of each class, where `y` is a class's number."""
 
-    n_rows: int = field(init=False)
-    """Those of all processes, as the weights are. `batch_rows` are this process's."""
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "n_rows", hosts.summed(sum(self.batch_rows)))
-
-    @cached_property
-    def first_rows(self) -> list[int]:
-        return np.cumsum([0, *self.batch_rows[:-1]]).tolist()
+    @property
+    def class_shares(self) -> Array:
+        return self.class_weights / self.class_weights.sum()
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
     """All that a solver and the inference after it need."""
 
-    batches: Sequence[Observations]
+    batches: Batches[Observations]
     totals: Totals
     rows: Rows
     sample: Rows | None
     basis: Basis
     used: Array
     """Whether each predictor has each column: (predictors, width)."""
-    aliased: dict[int, Array]
+    aliased: dict[int, Dependence]
     squares: Array
     """Each column's weighted sum of squares in the basis, which a sample may have estimated."""
     independence: float = 1.0
@@ -70,33 +64,33 @@ class Problem:
     def family(self) -> Family:
         return self.basis.family
 
+    @property
+    def layout(self) -> ParameterLayout:
+        return self.basis.layout
+
     @cached_property
     def free(self) -> Array:
         """The entries of the solver's vector that are estimated."""
         used = self.used.copy()
         used[:, list(self.aliased)] = False
-        return np.flatnonzero(np.append(used, np.ones(self.family.n_ancillary, bool)))
+        return np.flatnonzero(self.layout.join(used, True))
 
     @cached_property
     def start(self) -> Array:
         """The vector with no slopes, and intercepts that suit the classes' shares."""
-        weights, k = self.totals.class_weights, self.family.n_predictors
-        z = self.family.start(weights / weights.sum())
-        theta = np.zeros(self.basis.size)
-        theta[: self.basis.n_coefficients : self.basis.width] = z[:k] * self.used[:, 0]
-        theta[self.basis.n_coefficients :] = z[k:]
+        z, k = self.family.start(self.totals.class_shares), self.family.n_predictors
+        theta = self.layout.join(0.0, z[k:])
+        self.layout.coefficients(theta)[:, 0] = z[:k] * self.used[:, 0]
         return theta
+
+    @property
+    def has_constant(self) -> bool:
+        """Whether every predictor has an intercept, or something in its place."""
+        return bool(self.layout.with_constant(self.used)[:, 0].all())
 
     @property
     def unit(self) -> float:
         return self.totals.weight / self.totals.n_rows
-
-    @property
-    def class_covariance(self) -> Array:
-        """A row's information about the classes' predictors, where it has the classes' shares."""
-        weights = self.totals.class_weights
-        shares = (weights / weights.sum())[not self.family.likelihood.symmetric :]
-        return np.diag(shares) - np.outer(shares, shares)
 
     @property
     def is_collinear(self) -> bool:
@@ -136,19 +130,18 @@ class Problem:
 
 
 def build_problem(
-    batches: Sequence[Observations],
+    batches: Batches[Observations],
     totals: Totals,
     family: Family,
     used: Array,
     *,
     device: str = "auto",
-    store: Callable[[], Any] = list,
     shrunk: bool = False,
     examine: bool = True,
 ) -> Problem:
     """Pack `batches` and examine their columns.
 
-    `store` makes the sequence that holds the packed rows. `shrunk` says that penalties or bounds
+    `shrunk` says that penalties or bounds
     act on the user's columns, so that none may be replaced. Without `examine` no Gram matrix is
     formed, so that no aliased column is found, and no sample is drawn.
     """
@@ -159,7 +152,7 @@ def build_problem(
     placement = place(device, totals.n_rows * cells**2, design.dense)
     if examine and first.groups is None:
         rates = sampling_rates(totals.n_rows, totals.class_rows, design.width)
-    loaded = load_rows(batches, first, totals.batch_rows, placement, rates, store())
+    loaded = load_rows(batches, first, placement, rates)
     if loaded.sample is not None and placement.on_cpu:  # a GPU times its kernels as it compiles
         basis = _centred(family, used, positions, loaded.centres)
         compile_ahead(loaded.rows, family, basis.frame, basis.arguments(np.zeros(basis.size)))
@@ -174,8 +167,9 @@ def build_problem(
 
 def _centred(family: Family, used: Array, positions: Array, centres: Array) -> Basis:
     # Centring moves a share of each slope into the intercept, so there has to be one.
-    possible = bool(used[:, 0].all() or family.cutpoints or family.likelihood.relative)
-    return Basis.centred(family, used.shape[1], positions, centres * possible)
+    possible = layout_of(family, used.shape[1]).with_constant(used)[:, 0].all()
+    centres = centres if possible else np.zeros_like(centres)
+    return Basis.centred(family, used.shape[1], positions, centres)
 
 
 def _examined(
@@ -186,8 +180,7 @@ def _examined(
     weight: float,
     shrunk: bool = False,
 ) -> ColumnAnalysis:
-    masks = used[:1].copy() if family.likelihood.per_class else used.copy()
-    masks[0, 0] |= family.cutpoints is not None
+
     basis = _centred(family, used, positions, loaded.centres)
-    sets = [np.flatnonzero(mask) for mask in masks]
+    sets = basis.layout.column_sets(used)
     return examine_columns(loaded.rows, loaded.sample, basis, sets, weight, repair=not shrunk)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from jaxlogit.arrays import Array
-from jaxlogit.solvers.elimination import BorderedCurvature
+from jaxlogit.solvers.curvature import BorderedCurvature
 
 _PANEL = 96
 

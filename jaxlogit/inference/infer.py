@@ -1,246 +1,148 @@
-"""Standard errors, intervals and tests, as the `inference` settings ask for them."""
+"""From a solved problem to a fit's result, with the inference that the settings ask for."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 
 import numpy as np
 from scipy.special import chdtrc
 
 from jaxlogit.arrays import Array
-from jaxlogit.errors import InputError, listing
+from jaxlogit.design.recipe import Dropped
+from jaxlogit.errors import listing
 from jaxlogit.inference.covariance.estimators import (
-    COVARIANCE,
-    CovarianceEstimate,
     estimate_covariance,
-    is_sampled,
+    estimator_of,
     require_information,
-    trusts_likelihood,
 )
 from jaxlogit.inference.covariance.matrix import Covariance
-from jaxlogit.inference.diagnostics import influential_rows, require_own_rows, variance_inflation
-from jaxlogit.inference.effects.tables import Effects, columns_of, require_row_probabilities
-from jaxlogit.inference.hypotheses.contrasts import Coefficients, coefficient_names
-from jaxlogit.inference.hypotheses.term_tests import entries_of, selection, term_tests, wald_test
-from jaxlogit.inference.hypotheses.wald import PENALISED_RATIO, WALD, normal_quantile
+from jaxlogit.inference.diagnostics import influential_rows, variance_inflation
+from jaxlogit.inference.effects.tables import Effects
+from jaxlogit.inference.estimates import Estimates
+from jaxlogit.inference.hypotheses.contrasts import Contrasts
+from jaxlogit.inference.hypotheses.term_tests import overall_test, term_tests
+from jaxlogit.inference.notes import fit_notes, not_estimable_notes
 from jaxlogit.inference.profile import Profile
-from jaxlogit.likelihoods import Likelihood
+from jaxlogit.inference.result import FitResult
+from jaxlogit.inference.solver_tables import solver_tables
+from jaxlogit.inference.statistics import fit_statistics
+from jaxlogit.inference.wald import critical_value
 from jaxlogit.records import Note, ResultTable
-from jaxlogit.settings import Settings
+from jaxlogit.scoring.fitted import scorer_of
+from jaxlogit.scoring.scorer import Scorer
+from jaxlogit.training.separated_levels import separated_rows
 from jaxlogit.training.solution import Solution
 
-_INTERVALS = "inference.intervals"
+
+def infer(solution: Solution, dropped: Dropped) -> FitResult:
+    _require_information(solution)
+    separated, estimated = separated_rows(solution), estimate_covariance(solution)
+    scorer, covariance = scorer_of(solution, separated), estimated.covariance
+    intervals, p_values, profile_notes = _profile(solution)
+    estimates = _estimates(solution, covariance, intervals, p_values)
+    tables = dict(_further_tables(solution, scorer, estimates, covariance))
+    notes = (
+        *fit_notes(solution, dropped, separated),
+        *estimated.notes,
+        *profile_notes,
+        *not_estimable_notes(tables),
+    )
+    return FitResult(
+        scorer,
+        estimates,
+        fit_statistics(solution, overall_test(solution, covariance), estimates.df, dropped),
+        notes,
+        solver_tables(solution) | tables | estimated.tables,
+        solution.training,
+    )
 
 
-@dataclass(frozen=True, eq=False)
-class Inference:
-    """Arrays are over the whole vector, on the user's columns."""
-
-    covariance: Covariance | None
-    intervals: Array | None = None
-    p_values: Array | None = None
-    overall_test: tuple[str, float | None] | None = None
-    """The name and the statistic of a test of all slopes, where that is not the likelihood ratio."""
-    notes: list[Note] = field(default_factory=list)
-    tables: dict[str, ResultTable] = field(default_factory=dict)
-
-
-def check_inference(settings: Settings) -> None:
-    """Refuse combinations of settings that make no statistical sense, before any fitting."""
-    model, chosen = settings.model, settings.inference
-    if model.firth and is_sampled(settings):
-        raise InputError(
-            "Firth's penalty depends on the scale of the weights, which for sampling weights is "
-            "arbitrary. Remove the penalty or the weights.",
-            "model.penalty",
-        )
-    if chosen.covariance not in ("model", "none"):
-        _refuse_shrunk(settings, "standard errors", COVARIANCE)
-    if chosen.covariance == "bootstrap":
-        _refuse_bounded(settings, "the bootstrap", COVARIANCE)
-    if chosen.intervals:
-        _refuse_shrunk(settings, "intervals", _INTERVALS)
-        _refuse_no_errors(settings, "intervals", _INTERVALS)
-    if chosen.intervals == "profile":
-        _check_profile(settings)
-    if chosen.term_tests:
-        check_tests(settings, "inference.term_tests")
-    if chosen.diagnostics:
-        _refuse_shrunk(settings, "leverage or variance inflation", "inference.diagnostics")
-
-
-def _check_likelihood(settings: Settings, likelihood: Likelihood) -> None:
-    chosen = settings.inference
-    if chosen.covariance == "HC3" and likelihood.grouped:
-        raise InputError(
-            f"HC3 needs each row's leverage, and the rows of a {likelihood.name} model share their "
-            "group's likelihood. Use `HC1` or `bootstrap`, which go by groups.",
-            COVARIANCE,
-        )
-    if chosen.effects:
-        require_row_probabilities(likelihood, "effects", "inference.effects")
-    if chosen.diagnostics:
-        require_own_rows(likelihood, "inference.diagnostics")
-
-
-def _check_information(solution: Solution) -> None:
+def _require_information(solution: Solution) -> None:
     """Refuse what needs the information matrix, if the solver formed none."""
-    chosen = solution.training.recipe.settings.inference
+    chosen = solution.settings.inference
     wanted = [key for key in ("intervals", "term_tests", "diagnostics") if getattr(chosen, key)]
     wanted += [] if chosen.covariance in ("model", "none") else ["covariance"]
     if wanted:
         require_information(solution, f"inference.{wanted[0]}")
 
 
-def _check_profile(settings: Settings) -> None:
-    _refuse_bounded(settings, "a profile interval", _INTERVALS)
-    if not trusts_likelihood(settings):
-        kind = settings.inference.covariance
-        doubt = "sampling weights" if is_sampled(settings) else f"`covariance: {kind}`"
-        raise InputError(
-            f"profile intervals take the likelihood to be that of the data, and with {doubt} it is "
-            "not taken to be. Use `intervals: wald`.",
-            _INTERVALS,
-        )
+def _wants_profile(solution: Solution) -> bool:
+    """Say whether intervals are profile ones, as they are by default under Firth's penalty."""
+    settings = solution.settings
+    if settings.inference.intervals:
+        return settings.inference.intervals == "profile"
+    possible = solution.optimum.hessian is not None and not settings.model.bounds
+    valid = estimator_of(settings).trusts_likelihood and settings.inference.covariance != "none"
+    return solution.optimum.firth and possible and valid
 
 
-def check_tests(settings: Settings, key: str | None = None) -> None:
-    """Refuse tests of terms, or between models, where no chi-squared distribution holds."""
-    _refuse_shrunk(settings, "tests", key)
-    _refuse_bounded(settings, "a chi-squared test", key)
-    _refuse_no_errors(settings, "tests", key)
-
-
-def _refuse_shrunk(settings: Settings, what: str, key: str | None) -> None:
-    if settings.model.shrunk:
-        assert settings.model.penalty is not None
-        raise InputError(
-            f"the {settings.model.penalty.kind} penalty biases the estimates on purpose, so they "
-            f"have no valid {what}. Remove the penalty, or use `penalty: firth`.",
-            key,
-        )
-
-
-def _refuse_bounded(settings: Settings, what: str, key: str | None) -> None:
-    if settings.model.bounds:
-        raise InputError(
-            f"{what} is not valid where an estimate may rest on a bound. Remove `model.bounds`, or "
-            "do without it.",
-            key,
-        )
-
-
-def _refuse_no_errors(settings: Settings, what: str, key: str | None) -> None:
-    if settings.inference.covariance == "none":
-        raise InputError(f"with `covariance: none` there are no {what}. Choose a covariance.", key)
-
-
-def infer(solution: Solution) -> Inference:
-    """Return the inference that the settings ask for."""
-    settings = solution.training.recipe.settings
-    _check_likelihood(settings, solution.problem.family.likelihood)
-    _check_information(solution)
-    estimated = estimate_covariance(solution)
-    covariance, notes = estimated.covariance, estimated.notes
-    intervals = p_values = None
-    default = "profile" if solution.optimum.firth and _can_profile(solution) else "wald"
-    if (settings.inference.intervals or default) == "profile":
-        intervals, p_values = _profile(solution)
-        notes = notes + _unprofiled_notes(solution, intervals)
-    overall = _overall_test(solution, covariance)
-    return Inference(covariance, intervals, p_values, overall, notes, _tables(solution, estimated))
-
-
-def _can_profile(solution: Solution) -> bool:
-    settings = solution.training.recipe.settings
-    informed = solution.optimum.hessian is not None
-    return informed and trusts_likelihood(settings) and not settings.model.bounds
-
-
-def _finite_entries(solution: Solution) -> Array:
-    free, limit = solution.problem.free, solution.optimum.limit
-    return free[~limit.infinite[free]] if limit else free
-
-
-def _inner_entries(solution: Solution) -> Array:
-    return np.setdiff1d(_finite_entries(solution), solution.optimum.at_bound)
-
-
-def _profile(solution: Solution) -> tuple[Array, Array | None]:
-    """Return profile limits, and under Firth's penalty the p-values that agree with them."""
-    profile, size = Profile(solution.optimum), solution.problem.basis.size
-    z = normal_quantile(solution.training.recipe.settings.inference.level)
-    intervals, ratios = np.full((size, 2), np.nan), np.full(size, np.nan)
-    entries = _inner_entries(solution)
-    intervals[entries] = profile.limits(profile.functions[entries], z)
-    if not solution.optimum.firth:
-        return intervals, None
-    ratios[entries] = profile.ratios(profile.functions[entries])
-    return intervals, chdtrc(1, ratios)
-
-
-def _unprofiled_notes(solution: Solution, intervals: Array) -> list[Note]:
-    entries = _inner_entries(solution)
-    if not (terms := solution.describe(entries[np.isnan(intervals[entries]).any(axis=1)])):
-        return []
+def _profile(solution: Solution) -> tuple[Array | None, Array | None, list[Note]]:
+    """Return any profile limits, under Firth's penalty their p-values, and a note on any gaps."""
+    if not _wants_profile(solution):
+        return None, None, []
+    optimum, size = solution.optimum, solution.problem.layout.size
+    indices = np.setdiff1d(solution.finite_indices, optimum.at_bound)
+    indices = indices[~solution.training.learned[indices]]
+    profile, z = Profile(optimum), critical_value(solution.settings.inference.level)
+    intervals, p_values = np.full((size, 2), np.nan), None
+    intervals[indices] = profile.limits(profile.functions[indices], z)
+    if optimum.firth:
+        p_values = np.full(size, np.nan)
+        p_values[indices] = chdtrc(1, profile.ratios(profile.functions[indices]))
+    terms = solution.training.describe(indices[np.isnan(intervals[indices]).any(axis=1)])
     message = (
         f"A profile limit of {listing(terms)} is left empty, since the likelihood could not be "
         "followed that far."
     )
-    return [Note(kind="profile", message=message, terms=terms)]
-
-
-def _overall_test(
-    solution: Solution, covariance: Covariance | None
-) -> tuple[str, float | None] | None:
-    """Return the test of all slopes, where the plain likelihood ratio would not be valid."""
-    optimum, settings = solution.optimum, solution.training.recipe.settings
-    plain = settings.inference.covariance in ("model", "none") and not is_sampled(settings)
-    if plain and not optimum.firth:
-        return None
-    slopes, statistic = entries_of(solution, solution.training.encoder.terms), np.nan
-    if not plain:
-        statistic = wald_test(solution, covariance, selection(solution, slopes)).statistic
-    elif _can_profile(solution):
-        profile = Profile(optimum)
-        statistic = profile.ratio(profile.functions[slopes])
-    return PENALISED_RATIO if plain else WALD, None if np.isnan(statistic) else statistic
-
-
-def _tables(solution: Solution, estimated: CovarianceEstimate) -> dict[str, ResultTable]:
-    chosen, covariance = solution.training.recipe.settings.inference, estimated.covariance
-    tables: dict[str, ResultTable] = {}
-    if chosen.contrasts:
-        tables["contrasts"] = _coefficients(solution, covariance).table(
-            chosen.contrasts, chosen.level
-        )
-    if chosen.effects:
-        tables |= Effects.of(solution, covariance).tables()
-    if chosen.term_tests:
-        tables["term_tests"] = term_tests(solution, covariance)
-    if chosen.diagnostics:
-        tables["variance_inflation"] = variance_inflation(solution)
-        tables["influential_rows"] = influential_rows(solution)
-    if estimated.lost_draws is not None:
-        free, (classes, terms) = solution.problem.free, solution.labels
-        tables["bootstrap"] = {
-            "class": [classes[entry] for entry in free],
-            "term": [terms[entry] for entry in free],
-            "lost_draws": estimated.lost_draws[free].tolist(),
-        }
-    return tables
-
-
-def _coefficients(solution: Solution, covariance: Covariance | None) -> Coefficients:
-    entries, basis = solution.entries, solution.problem.basis
-    finite = np.isin(entries, _finite_entries(solution))
-    classes, terms = (np.array(labels, object)[entries].tolist() for labels in solution.labels)
-    if covariance:
-        covariance = covariance.take(entries, np.isin(entries, solution.optimum.at_bound))
-    return Coefficients(
-        coefficient_names(classes, terms),
-        np.where(finite, solution.optimum.estimates[entries], np.nan),
-        covariance,
-        np.isin(
-            columns_of(entries, basis.family, basis.width),
-            solution.training.encoder.supervised_columns,
-        ),
+    return (
+        intervals,
+        p_values,
+        [Note(kind="profile", message=message, terms=terms)] if terms else [],
     )
+
+
+def _estimates(
+    solution: Solution,
+    covariance: Covariance | None,
+    intervals: Array | None,
+    p_values: Array | None,
+) -> Estimates:
+    optimum, problem, training = solution.optimum, solution.problem, solution.training
+    values, status = optimum.estimates.copy(), np.full(problem.layout.size, "aliased", object)
+    status[problem.free] = "ok"
+    status[optimum.at_bound] = "bound"
+    values[status == "aliased"] = np.nan
+    if limit := optimum.limit:
+        signs = limit.signs[limit.infinite]
+        status[limit.infinite] = "separated"
+        values[limit.infinite] = np.where(signs == 0, np.nan, np.copysign(np.inf, signs))
+    indices, (classes, terms) = training.reported, training.labels
+    withheld = covariance.lacks_variance if covariance else np.zeros(len(values), bool)
+    return Estimates(
+        indices,
+        [classes[index] for index in indices.tolist()],
+        [terms[index] for index in indices.tolist()],
+        values[indices],
+        status[indices],
+        problem.layout.has_odds_ratio[indices],
+        training.learned[indices],
+        withheld[indices],
+        ~training.learned[indices],
+        covariance.detached(problem.is_collinear) if covariance else None,
+        None if intervals is None else intervals[indices],
+        None if p_values is None else p_values[indices],
+    )
+
+
+def _further_tables(
+    solution: Solution, scorer: Scorer, estimates: Estimates, covariance: Covariance | None
+) -> Iterator[tuple[str, ResultTable]]:
+    chosen, training = solution.settings.inference, solution.training
+    if chosen.contrasts:
+        yield "contrasts", Contrasts(scorer, estimates).table(chosen.contrasts, chosen.level)
+    if chosen.effects:
+        effects = Effects.of(training, training.batches, scorer, estimates, "inference.effects")
+        yield from effects.tables().items()
+    if chosen.term_tests:
+        yield "term_tests", term_tests(solution, covariance)
+    if chosen.diagnostics:
+        yield "influential_rows", influential_rows(solution, "inference.diagnostics")
+        yield "variance_inflation", variance_inflation(solution)

@@ -1,18 +1,17 @@
-"""Plain words for what is unusual in a fit: dropped rows, aliased columns and separation."""
+"""Plain words for what is unusual in a fit, such as dropped rows, aliasing and separation."""
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from jaxlogit import hosts
-from jaxlogit.arrays import Array
-from jaxlogit.design.encoder import FormulaEncoder
 from jaxlogit.design.recipe import Dropped
 from jaxlogit.errors import counted, listing
-from jaxlogit.records import Note
-from jaxlogit.tables.evaluate import Scope
+from jaxlogit.estimation.constraints import is_matrix_free
+from jaxlogit.likelihoods.choice import takes_firth
+from jaxlogit.records import NOT_ESTIMABLE, Note, ResultTable
+from jaxlogit.training.constraints import MAX_COEFFICIENTS
+from jaxlogit.training.separated_levels import SeparatedRows
 from jaxlogit.training.solution import Solution
 from jaxlogit.training.training import Training
 
@@ -20,7 +19,17 @@ _NOTABLE_SHARE = 0.05
 _MOST_CAUSES = 6
 
 
-def dropped_notes(training: Training, dropped: Dropped) -> list[Note]:
+def fit_notes(solution: Solution, dropped: Dropped, separated: SeparatedRows | None) -> list[Note]:
+    return [
+        *_dropped_notes(solution.training, dropped),
+        *([_separation_note(solution, separated)] if separated else []),
+        *_solver_notes(solution),
+        *_aliasing_notes(solution),
+        *_learned_notes(solution),
+    ]
+
+
+def _dropped_notes(training: Training, dropped: Dropped) -> list[Note]:
     """Warn when so many rows miss a value that the rest may not stand for them."""
     candidates = dropped.n_read - dropped.filtered
     if dropped.missing <= _NOTABLE_SHARE * candidates:
@@ -54,119 +63,128 @@ def dropped_notes(training: Training, dropped: Dropped) -> list[Note]:
     return [Note(kind="dropped", message=message, terms=[column], n_rows=dropped.missing)]
 
 
-def aliasing_notes(solution: Solution) -> list[Note]:
-    names, notes = solution.training.encoder.names, []
-    grouped = solution.problem.family.likelihood.relative
-    for column, sources in sorted(solution.problem.aliased.items()):
-        if sources.any():
-            cause = f"is a linear combination of {listing(names[source] for source in sources)}"
-        elif grouped:
-            cause = "does not vary within any group"
-        else:
-            cause = f"is {'constant' if len(sources) else 'zero'} in all fitted rows"
-        message = f"{names[column]!r} is aliased, and has no estimate: it {cause}."
-        notes.append(Note(kind="aliased", message=message, terms=[names[column]]))
-    if isinstance(encoder := solution.training.encoder, FormulaEncoder):
-        for name, category in encoder.categories.items():
-            if category.kind == "dummy" and len(category.levels) == 1:
-                message = (
-                    f"{name!r} is {category.levels[0]!r} in all fitted rows, so it has no effect."
-                )
-                notes.append(Note(kind="one_level", message=message, terms=[name]))
-    return notes
-
-
-@dataclass(frozen=True, eq=False)
-class LevelTable:
-    """The fitted rows at each level of a category, by class, and how many of them are separated."""
-
-    levels: list[str]
-    rows: Array
-    separated: Array
-
-    @property
-    def wholly_separated(self) -> Array:
-        return self.separated == self.rows.sum(axis=1)
-
-
-def separated_levels(solution: Solution) -> tuple[dict[str, LevelTable], Array]:
-    """Tabulate the categories of a separated fit, and return its separated rows' numbers."""
-    training, limit = solution.training, solution.optimum.limit
-    assert limit is not None
-    encoder, n_classes = training.encoder, training.family.n_classes
-    tables = {
-        name: LevelTable(
-            e.levels, np.zeros((len(e.levels), n_classes), int), np.zeros(len(e.levels), int)
+def _solver_notes(solution: Solution) -> Iterator[Note]:
+    groups, optimum, path = solution.training.group_counts, solution.optimum, solution.path
+    if groups and groups.dropped:
+        message = (
+            f"{counted(groups.dropped, 'group')} ({counted(groups.dropped_rows, 'row')}) with only "
+            f"one outcome {'was' if groups.dropped == 1 else 'were'} dropped, since such a group "
+            f"tells nothing of the coefficients. That leaves {groups.fitted:,}."
         )
-        for name, e in encoder.categories.items()
-    }
-    row_numbers = []
-    for first, batch in zip(training.totals.first_rows, training.batches, strict=True):
-        part, rows = limit.closed.within(first, len(batch))
-        row_numbers.append(batch.take(rows).row_numbers())
-        if training.family.trials:  # only a row with one outcome can be separated
-            y = np.zeros(len(batch), int)
-            y[rows] = limit.closed.outcomes[part]
+        yield Note(kind="groups_dropped", message=message, n_rows=groups.dropped_rows)
+    if len(optimum.at_bound):
+        terms = solution.training.describe(optimum.at_bound)
+        message = (
+            f"{listing(terms)} {'is' if len(terms) == 1 else 'are'} at a bound, with no standard "
+            "error or p-value. The other estimates and any standard errors are those given that value."
+        )
+        yield Note(kind="bound", message=message, terms=terms)
+    shrunk = solution.settings.model.shrunk
+    if is_matrix_free(solution.problem) and not shrunk:
+        count = len(solution.problem.free)
+        why = "are too many for a Hessian" if count > MAX_COEFFICIENTS else "need no Hessian here"
+        message = (
+            f"The {count:,} coefficients {why}, so {optimum.method} fitted them without one. There "
+            "are no standard errors, and aliased columns were not looked for."
+        )
+        yield Note(kind="matrix_free", message=message)
+    if path and path.chosen == len(path.strengths) - 1:
+        message = (
+            "Cross-validation chose the weakest penalty on its path, so a weaker one, or none, may "
+            "do as well. To extend the path, lower `penalty.min_ratio`."
+        )
+        yield Note(kind="path_end", message=message)
+
+
+def _aliasing_notes(solution: Solution) -> Iterator[Note]:
+    encoder, unit = solution.training.encoder, solution.problem.family.unit
+    for column, dependence in sorted(solution.problem.aliased.items()):
+        name, sources = encoder.names[column], dependence.columns
+        if sources.any():
+            cause = f"is a linear combination of {listing(encoder.names[s] for s in sources)}"
         else:
-            y = training.outcome.codes(training.recipe, batch, training.outcome.order)
-        for name, table in tables.items():
-            assert isinstance(encoder, FormulaEncoder)
-            codes = encoder.codes(Scope(batch), name).astype(int)
-            table.rows.reshape(-1)[:] += np.bincount(
-                codes * n_classes + y, minlength=table.rows.size
-            )
-            table.separated[:] += np.bincount(codes[rows], minlength=len(table.levels))
-    for table in tables.values():
-        table.rows[:], table.separated[:] = hosts.summed((table.rows, table.separated))
-    return tables, np.concatenate(hosts.gathered(np.concatenate(row_numbers)))
+            cause = unit.why_constant(is_zero=not len(sources))
+        message = f"{name!r} is aliased, and has no estimate: it {cause}."
+        yield Note(kind="aliased", message=message, terms=[name])
+    for name, category in encoder.categories.items():
+        if category.kind == "dummy" and len(category.levels) == 1:
+            message = f"{name!r} is {category.levels[0]!r} in all fitted rows, so it has no effect."
+            yield Note(kind="one_level", message=message, terms=[name])
 
 
-def separation_note(solution: Solution, tables: Mapping[str, LevelTable], rows: Array) -> Note:
-    training, limit = solution.training, solution.optimum.limit
-    assert limit is not None
-    outcome, width = training.outcome, len(training.encoder.names)
-    classes = np.array([outcome.classes[place] for place in outcome.order], object)
-    entries = np.flatnonzero(limit.infinite)
-    columns = entries[entries < solution.problem.basis.n_coefficients] % width
-    involved = {
-        f for t in training.encoder.terms if np.isin(t.positions, columns).any() for f in t.factors
-    }
-    causes, explained = [], 0
-    for name, table in (
-        tables.items() if len(rows) < training.totals.n_rows or len(involved) == 1 else ()
+def _learned_notes(solution: Solution) -> Iterator[Note]:
+    training = solution.training
+    terms = [training.encoder.names[column] for column in training.encoder.supervised_columns]
+    if (
+        terms
+        and solution.optimum.hessian is not None
+        and solution.settings.inference.covariance != "none"
     ):
+        message = (
+            f"The values of {listing(terms)} were learned from the outcome, and the standard error "
+            "takes them as known. So there is no test or interval for them, for their effects or for a "
+            "prediction. To get those, enter the levels or bins as dummies."
+        )
+        yield Note(kind="learned", message=message, terms=terms)
+
+
+def not_estimable_notes(tables: Mapping[str, ResultTable]) -> Iterator[Note]:
+    """Count the results that are empty because they rest on aliased columns."""
+    for name, table in tables.items():
+        if count := np.count_nonzero(table.get(NOT_ESTIMABLE, [])):
+            message = (
+                f"Of the {name}, {count:,} {'is' if count == 1 else 'are'} empty because the data do "
+                "not determine them: they need a combination of values that no fitted row has."
+            )
+            yield Note(kind="not_estimable", message=message)
+
+
+def _separating_levels(
+    solution: Solution, separated: SeparatedRows, involved: set[str]
+) -> tuple[list[str], int]:
+    """Describe the levels that lack a class, and count the rows that they account for."""
+    classes, causes, explained = np.array(solution.training.outcome.baseline_first, object), [], 0
+    if len(separated.row_numbers) == solution.training.totals.n_rows and len(involved) > 1:
+        return [], 0
+    for name, table in separated.by_level.items():
         lacking = table.wholly_separated & ~table.rows.all(axis=1) & (name in involved)
         for level in np.flatnonzero(lacking):
             counts, where = table.rows[level], f"with {name} = {table.levels[level]!r}"
             explained += counts.sum()
             if np.count_nonzero(counts) > 1:
-                causes.append(
-                    f"none of the {counts.sum():,} rows {where} is {listing(classes[counts == 0])}"
-                )
+                absent = listing(classes[counts == 0])
+                causes.append(f"none of the {counts.sum():,} rows {where} is {absent}")
             elif counts.sum() > 1:
                 causes.append(f"all {counts.sum():,} rows {where} are {classes[counts.argmax()]!r}")
             else:
                 causes.append(f"the 1 row {where} is {classes[counts.argmax()]!r}")
     if len(causes) > _MOST_CAUSES:
         causes[_MOST_CAUSES:] = [f"{counted(len(causes) - _MOST_CAUSES, 'more level')} likewise"]
+    return causes, explained
+
+
+def _separation_note(solution: Solution, separated: SeparatedRows) -> Note:
+    training, rows = solution.training, separated.row_numbers
+    columns = solution.problem.layout.column[solution.is_separated]
+    involved = {
+        f for t in training.encoder.terms if np.isin(t.positions, columns).any() for f in t.factors
+    }
+    causes, explained = _separating_levels(solution, separated, involved)
     if explained < len(rows):
-        certain = all(hosts.gathered(limit.closed.certain(training.family).all()))
-        effect = "give the outcome with certainty" if certain else "rule out a class with certainty"
+        effect = "give the outcome" if separated.all_certain else "rule out a class"
         causes.append(
-            f"the values of {listing(sorted(involved))} {effect} in {counted(len(rows), 'row')}"
+            f"the values of {listing(sorted(involved))} {effect} with certainty in "
+            f"{counted(len(rows), 'row')}"
         )
-    terms = solution.describe(entries)
+    terms = training.describe(np.flatnonzero(solution.is_separated))
     shown = ", ".join(map(str, rows[:5])) + (", ..." if len(rows) > 5 else "")
-    firth = training.family.likelihood.name in ("logit", "multinomial")
-    message = (
+    sentences = [
         f"The data are separated, so {listing(terms)} {'has' if len(terms) == 1 else 'have'} no "
-        f"finite estimate: {'; '.join(causes)}. That is {counted(len(rows), 'row')} in all "
-        f"(numbers {shown}). "
-        + (
-            "The other estimates and their errors are exact. "
-            if len(terms) < len(solution.problem.free)
-            else ""
-        )
-        + f"For finite estimates of every term, set `penalty: {'firth' if firth else 'ridge'}`."
-    )
-    return Note(kind="separated", message=message, terms=terms, n_rows=len(rows))
+        f"finite estimate: {'; '.join(causes)}.",
+        f"That is {counted(len(rows), 'row')} in all (numbers {shown}).",
+    ]
+    if len(terms) < len(solution.problem.free):
+        sentences.append("The other estimates and their standard errors are exact.")
+    penalty = "firth" if takes_firth(training.family.likelihood) else "ridge"
+    sentences.append(f"For finite estimates of every term, set `penalty: {penalty}`.")
+    return Note(kind="separated", message=" ".join(sentences), terms=terms, n_rows=len(rows))

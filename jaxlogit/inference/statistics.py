@@ -1,50 +1,50 @@
 """The figures of a fit as a whole: likelihoods, deviances and information criteria."""
 
 import numpy as np
-from scipy.special import chdtrc, gammaln, xlogy
 
-from jaxlogit import hosts
+from jaxlogit.arrays import Array
 from jaxlogit.design.recipe import Dropped
-from jaxlogit.estimation.null import null_entries, null_log_likelihood
-from jaxlogit.inference.infer import Inference
+from jaxlogit.estimation.constraints import ConstrainedProblem
+from jaxlogit.estimation.null import null_indices, null_log_likelihood
+from jaxlogit.inference.wald import RATIO, HypothesisTest
 from jaxlogit.records import DroppedRows, Statistics
 from jaxlogit.tables.evaluate import Scope
-from jaxlogit.training.outcome import row_weights
+from jaxlogit.tables.table import Table
+from jaxlogit.training.row_values import outcome_columns
 from jaxlogit.training.solution import Solution
 from jaxlogit.training.training import Training
 
 
-def _binomial_terms(training: Training) -> tuple[float, float]:
-    """Return the log binomial coefficients, and the saturated log-likelihood without them."""
-    totals = np.zeros(2)
-    for scope in map(Scope, training.batches if training.family.trials else ()):
-        events = scope.numbers(training.recipe.outcome).astype(np.float64)
-        trials = scope.numbers(training.recipe.roles["trials"]).astype(np.float64)
-        others, weights = trials - events, row_weights(training.recipe, scope)
-        terms = np.array(
-            [
-                gammaln(trials + 1) - gammaln(events + 1) - gammaln(others + 1),
-                xlogy(events, events / trials) + xlogy(others, others / trials),
-            ]
-        )
-        totals += terms.sum(axis=1) if weights is None else terms @ weights
-    constant, saturated = hosts.summed(totals).tolist()
-    return constant, saturated
+def _constant_terms(training: Training) -> Array:
+    """Return what the fit leaves out of the log-likelihood, and the saturated model's value."""
+    recipe, response = training.recipe, training.family.response
+    if "trials" not in recipe.roles:
+        return np.zeros(2)
+
+    def of_batch(batch: Table) -> Array:
+        scope, y = Scope(batch), training.outcome.observed(recipe, batch)
+        return response.constant_terms(y, outcome_columns(recipe, scope), training.weights(scope))
+
+    return training.batches.sum(of_batch)
 
 
-def fit_statistics(solution: Solution, inference: Inference, dropped: Dropped) -> Statistics:
-    training, optimum = solution.training, solution.optimum
-    totals, outcome = training.totals, training.outcome
-    sampling = training.recipe.settings.model.weight_kind == "sampling"
-    n, k = totals.n_rows if sampling else totals.weight, len(solution.problem.free)
-    df_model = k - len(null_entries(solution.problem))
-    constant, saturated = _binomial_terms(training)
+def fit_statistics(
+    solution: Solution, test: HypothesisTest | None, df: float | None, dropped: Dropped
+) -> Statistics:
+    """`test` is that of all slopes, where the plain likelihood ratio is not valid."""
+    training, optimum, problem = solution.training, solution.optimum, solution.problem
+    totals, outcome, sampling = training.totals, training.outcome, training.settings.model.sampled
+    n, k = totals.n_rows if sampling else totals.weight, len(problem.free)
+    df_model = k - len(null_indices(solution.problem))
+    constant, saturated = _constant_terms(training).tolist()
     fitted, null = optimum.log_likelihood, null_log_likelihood(solution.problem)
-    ratio = None if null is None else max(0.0, 2 * (fitted - null))
-    test, statistic = inference.overall_test or ("likelihood ratio", ratio)
+    test = test or HypothesisTest.of(
+        RATIO, df_model, np.nan if null is None else max(0.0, 2 * (fitted - null))
+    )
+    tested = not np.isnan(test.statistic)
     class_weights = totals.class_weights[np.argsort(outcome.order)].tolist()
     countable = bool(class_weights) and not sampling
-    return Statistics(
+    statistics = Statistics(
         likelihood=training.family.likelihood.name,
         n_rows=totals.n_rows,
         n_observations=n,
@@ -60,9 +60,12 @@ def fit_statistics(solution: Solution, inference: Inference, dropped: Dropped) -
         pseudo_r2=1 - (fitted + constant) / (null + constant)
         if null and null + constant < 0
         else None,
-        test=test,
-        lr_statistic=statistic if df_model else None,
-        lr_p_value=chdtrc(df_model, statistic) if df_model and statistic is not None else None,
+        test=test.kind,
+        lr_statistic=test.statistic if tested else None,
+        lr_p_value=test.p_value if tested else None,
+        df_denominator=df,
+        groups=training.group_counts,
+        finishing_steps=sum(line.solver != optimum.method for line in optimum.trace) or None,
         class_weights=dict(zip(outcome.classes, class_weights, strict=True)),
         events_per_coefficient=min(class_weights) / df_model if countable and df_model else None,
         converged=True,
@@ -70,6 +73,15 @@ def fit_statistics(solution: Solution, inference: Inference, dropped: Dropped) -
         iterations=max(len(optimum.trace), 1),
         method=optimum.method,
         device=solution.problem.rows.placement.name,
-        streamed=not isinstance(solution.problem.rows.pieces, list),
+        streamed=problem.rows.pieces.streamed,
         dropped=DroppedRows(**{name: getattr(dropped, name) for name in DroppedRows.model_fields}),
+    )
+
+    if not (isinstance(problem, ConstrainedProblem) and problem.strength):
+        return statistics
+    # These count each coefficient as one free parameter, which a shrunk one is not.
+    not_valid = dict.fromkeys(("aic", "bic", "lr_statistic", "lr_p_value"))
+    n_nonzero = int(np.count_nonzero(optimum.estimates[problem.sizes > 0]))
+    return statistics.model_copy(
+        update=not_valid | {"strength": problem.strength, "n_nonzero": n_nonzero}
     )

@@ -21,6 +21,18 @@ def _log_odds(shares: np.ndarray) -> np.ndarray:
     return np.log(shares[1:] / shares[0])
 
 
+def _log_shares(shares: np.ndarray) -> np.ndarray:
+    return np.log(shares / shares[0])
+
+
+def _normal_quantile(shares: np.ndarray) -> float:
+    return NormalDist().inv_cdf(shares[1])
+
+
+def _log_hazard(shares: np.ndarray) -> float:
+    return np.log(-np.log(shares[0]))
+
+
 def _logit(eta: Array, y: Array) -> Array:
     # One condition picks both branches: with min() and abs(), autodiff gets the slope wrong at 0,
     # where a fit starts. Unlike log_sigmoid's, these derivatives need no further exponentials, and
@@ -49,6 +61,10 @@ def _multinomial(eta: Array, y: Array) -> Array:
     top = jax.lax.stop_gradient(jnp.maximum(eta.max(), 0.0))
     chosen = jnp.where(jnp.arange(1, len(eta) + 1) == y, eta, 0.0).sum()
     return chosen - top - jnp.log(jnp.exp(-top) + jnp.exp(eta - top).sum())
+
+
+def _softmax_margins(eta: Array, y: Array) -> Array:
+    return eta[y] - eta
 
 
 def _softmax(eta: Array, y: Array) -> Array:
@@ -92,16 +108,15 @@ def _conditional(eta: Array, y: Array, present: Array, most_events: int = 1) -> 
     return jnp.where(events, scores, 0.0).sum() - log_sums[events.sum()]
 
 
+# Every function here has a name, so that a record that is unpickled equals the one here.
 logit = Likelihood(_logit, "logit", start=_log_odds, log_odds=True, margins=_toward_outcome)
 probit = Likelihood(
     _probit,
     "probit",
-    start=lambda shares: NormalDist().inv_cdf(shares[1]),
+    start=_normal_quantile,
     margins=_toward_outcome,
 )
-cloglog = Likelihood(
-    _cloglog, "cloglog", start=lambda shares: np.log(-np.log(shares[0])), margins=_toward_outcome
-)
+cloglog = Likelihood(_cloglog, "cloglog", start=_log_hazard, margins=_toward_outcome)
 multinomial = Likelihood(
     _multinomial,
     "multinomial",
@@ -117,9 +132,9 @@ symmetric_multinomial = Likelihood(
     outcomes="classes",
     per_class=True,
     symmetric=True,
-    start=lambda shares: np.log(shares / shares[0]),
+    start=_log_shares,
     log_odds=True,
-    margins=lambda eta, y: eta[y] - eta,
+    margins=_softmax_margins,
 )
 ordinal = Likelihood(
     _ordinal,
@@ -144,4 +159,4 @@ BUILT_IN = {item.name: item for item in (logit, multinomial, probit, cloglog, or
 
 
 def is_built_in(likelihood: Likelihood) -> bool:
-    return likelihood is symmetric_multinomial or BUILT_IN.get(likelihood.name) == likelihood
+    return likelihood in (BUILT_IN.get(likelihood.name), symmetric_multinomial)

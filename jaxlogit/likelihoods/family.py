@@ -5,7 +5,7 @@ That vector, `z`, is the linear predictors followed by the parameters that are n
 
 import inspect
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -14,10 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlogit.errors import InputError
 from jaxlogit.likelihoods.record import Likelihood, Parameter
-
-TRIALS = "(trials)"
-"""The key, among a row's columns, of its number of trials."""
+from jaxlogit.likelihoods.responses import TRIALS, Response, response_of
+from jaxlogit.likelihoods.units import Unit, unit_of
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,14 @@ class Family:
     """0 where the outcome is a number."""
     trials: bool = False
     most_events: int = 1
+
+    @cached_property
+    def response(self) -> Response:
+        return response_of(self.likelihood, self.trials)
+
+    @cached_property
+    def unit(self) -> Unit:
+        return unit_of(self.likelihood)
 
     @cached_property
     def n_predictors(self) -> int:
@@ -59,6 +67,11 @@ class Family:
         """The extras that stand in for the intercept."""
         parts = (s for p, s in self.parameter_slices.items() if p.constraint == "cutpoints")
         return next(parts, None)
+
+    @cached_property
+    def replaces_intercept(self) -> bool:
+        """Whether cutpoints stand in for the intercept, or conditioning on groups removes it."""
+        return self.cutpoints is not None or self.likelihood.relative
 
     @property
     def concave(self) -> bool:
@@ -107,6 +120,17 @@ class Family:
             z[self.n_predictors :][part] = value
         return z
 
+    def start_information(self, shares: np.ndarray) -> np.ndarray:
+        """Return about what a row tells of the predictors at the start, as it would in a logit."""
+        k = self.n_predictors
+        if not len(shares):
+            return np.eye(k) / 4
+        information = np.eye(k) * (shares * (1 - shares)).mean()
+        if self.likelihood.per_class:
+            own = shares[len(shares) - (k - len(self.likelihood.predictors)) :]
+            information[: len(own), : len(own)] = np.diag(own) - np.outer(own, own)
+        return information
+
     def row(self, z: Array, y: Array, columns: Mapping[str, Array]) -> Array:
         """Return one row's log-probability. Under trials it lacks the binomial coefficient."""
         eta, ancillary = z[: self.n_predictors], z[self.n_predictors :]
@@ -122,10 +146,27 @@ class Family:
     def group(self, z: Array, y: Array, present: Array, columns: Mapping[str, Array]) -> Array:
         """Return one group's log-probability, for `z` of shape (members, size)."""
         eta, ancillary = z[:, : self.n_predictors], z[0, self.n_predictors :]
-        keywords = self.parameters(ancillary) | dict(columns)
+        keywords = self.parameters(ancillary) | {n: columns[n] for n in self.likelihood.columns}
         if self.counts_events:
             keywords["most_events"] = self.most_events
         return self._in_order(self.likelihood(eta, y, present, **keywords), ancillary)
+
+    def require_row_probabilities(self, wanted: str, key: str | None = None) -> None:
+        """Refuse a result that is made of single rows' class probabilities, if there are none."""
+        self.unit.require_row_probabilities(wanted, key)
+        self.response.require_classes(wanted, key)
+
+    def with_most_events(self, count: int) -> "Family":
+        """Return the family for groups of up to `count` events. Few sizes are ever compiled."""
+        if self.counts_events:
+            return replace(self, most_events=1 << max(0, count - 1).bit_length())
+        if self.likelihood.relative and count > 1:
+            raise InputError(
+                f"a group has {count} events, and the likelihood {self.likelihood.name!r} takes one "
+                "in each. Correct the groups, or give it the keyword `most_events`.",
+                "model.group",
+            )
+        return self
 
     @cached_property
     def contrasts(self) -> np.ndarray:

@@ -15,6 +15,8 @@ from typing import Any
 from jaxlogit.errors import InputError, suggest
 from jaxlogit.likelihoods.record import KEY, Likelihood
 
+USER_MODULE_PREFIX = "_jaxlogit_user_"
+
 
 def as_likelihood(choice: Likelihood | Callable[..., Any]) -> Likelihood:
     """Return a record as it is, and a plain function as a likelihood of two classes."""
@@ -55,7 +57,7 @@ def blaming(
 @lru_cache(maxsize=32)
 def _module_of(path: Path, code: bytes) -> ModuleType:
     """Run a file once for each content, so that its compiled kernels serve every later fit."""
-    module = ModuleType(f"_jaxlogit_user_{hashlib.sha256(code).hexdigest()[:16]}")
+    module = ModuleType(USER_MODULE_PREFIX + hashlib.sha256(code).hexdigest()[:16])
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # dataclasses and pickle look a module up by its name
     with blaming(f"running {path}", str(path)):

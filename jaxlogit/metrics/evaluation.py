@@ -7,110 +7,111 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxlogit import hosts
 from jaxlogit.arrays import Array
 from jaxlogit.errors import InputError
-from jaxlogit.metrics.tally import Assessment, Scored, Tally, predicted_classes
+from jaxlogit.metrics.tally import SCALAR_METRICS, Assessment, Tally
+from jaxlogit.plain_data import plain_data
 from jaxlogit.records import ResultTable
 from jaxlogit.scoring.scorer import Scorer
+from jaxlogit.tables.batches import Batches, merged
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.table import Table
-from jaxlogit.training.outcome import row_weights
+from jaxlogit.training.row_values import outcome_columns, row_weights
 
 Write = Callable[[pd.DataFrame], None]
 Curves = dict[str, dict[str, dict[str, Array]]]
 
 
-def prediction_frame(
-    scorer: Scorer, probabilities: Array, predicted: Array | None = None
-) -> pd.DataFrame:
-    """Return `prediction` and `p_<class>`, which are empty in a row that misses an input."""
+def prediction_frame(scorer: Scorer, probabilities: Array, predicted: Array) -> pd.DataFrame:
+    """Return `prediction` and `p_<class>`, which are empty in a row that could not be scored."""
     classes = scorer.outcome.classes
-    if predicted is None:
-        predicted = predicted_classes(probabilities, scorer.threshold)
-    codes = np.where(np.isnan(probabilities[:, 0]), -1, predicted)
     columns = {f"p_{name}": column for name, column in zip(classes, probabilities.T, strict=True)}
-    return pd.DataFrame({"prediction": pd.Categorical.from_codes(codes, classes), **columns})
+    return pd.DataFrame({"prediction": pd.Categorical.from_codes(predicted, classes), **columns})
 
 
+def predictor_frame(scorer: Scorer, predictors: Array) -> pd.DataFrame:
+    return pd.DataFrame(predictors, columns=scorer.predictor_names)
+
+
+@plain_data
 class Evaluation:
     """Gathers the scores of complete rows. A `bounded` one takes memory that does not grow."""
 
     def __init__(self, scorer: Scorer, bounded: bool = False) -> None:
         self.classes = scorer.outcome.classes
-        self.tally = Tally(self.classes, bounded or hosts.count() > 1)
-        self.n_rows, self.unseen = 0, Counter[str]()
-        self._counted = scorer.recipe.settings.model.weight_kind != "sampling"
+        self.tally = Tally(self.classes, bounded)
+        self.n_rows, self.n_not_estimable, self.unseen = 0, 0, Counter[str]()
+        self._counted = not scorer.recipe.settings.model.sampled
         self._losses = np.zeros(2)
         """Of an outcome that is a number: the loss, and the weight."""
 
-    def add(
-        self, scorer: Scorer, batches: Iterable[Table], write: Write | None = None
+    @classmethod
+    def of(
+        cls, scorer: Scorer, batches: Batches[Table], write: Write | None = None
     ) -> "Evaluation":
-        """Score `batches`, and pass the predictions of each to `write`."""
-        add_batch = self._add_classes if self.classes else self._add_numbers
-        for batch in batches:
-            rows = scorer.informative(batch)
-            if not len(rows):
-                continue
-            self.n_rows += len(rows)
-            predictions = add_batch(scorer, Scope(rows))
-            if write:
-                frame = predictions()
-                frame.insert(0, "row", rows.row_numbers())
-                write(frame)
-        return self
+        """Score the rows of all processes. `write` gets the predictions of this one's, in order."""
 
-    def _add_classes(self, scorer: Scorer, scope: Scope) -> Callable[[], pd.DataFrame]:
-        recipe, rows, groups, shares = scorer.recipe, scope.table, None, None
-        if scorer.family.likelihood.relative:
-            probabilities, unseen = scorer.probabilities(rows, "average", observed=True)
-            predicted = scorer.predicted(rows, probabilities)
-            groups, shares = scorer.groups(rows), scorer.log_probabilities(rows, "average")
-        else:
-            probabilities, unseen = scorer.probabilities(rows, "average")
-            predicted = predicted_classes(probabilities, scorer.threshold)
+        def of_process(own: Batches[Table]) -> Evaluation:
+            evaluation = cls(scorer, bounded=not batches.is_local_in_memory)
+            for batch in own:
+                evaluation._add(scorer, batch, write)
+            return evaluation
+
+        return batches.reduce_by_process(of_process, merged)
+
+    def _add(self, scorer: Scorer, batch: Table, write: Write | None) -> None:
+        informative = scorer.informative(batch)
+        rows = scorer.estimable(informative, "average") if len(informative) else informative
+        self.n_rows += len(rows)
+        self.n_not_estimable += len(informative) - len(rows)
+        add = self._add_classes if self.classes else self._add_numbers
+        predictions = add(scorer, rows) if len(rows) else None
+        if write and len(informative):
+            write(_with_empty_rows(scorer, informative, rows, predictions and predictions()))
+
+    def _add_classes(self, scorer: Scorer, rows: Table) -> Callable[[], pd.DataFrame]:
+        scored, unseen = scorer.scored(rows)
         self.unseen += unseen
-        weights, trials = row_weights(recipe, scope), scorer.family.trials
-        if trials:  # each row is its non-events and its events
-            y = scope.numbers(recipe.outcome).astype(np.float64)
-            counts = np.r_[scope.numbers(recipe.roles["trials"]) - y, y]
-            counts *= 1 if weights is None else np.tile(weights, 2)
-            side, row = np.divmod(np.flatnonzero(counts), len(rows))
-            self.tally.add(Scored(side, probabilities[row], predicted[row], counts[counts > 0]))
-        else:
-            y = scorer.outcome.codes(recipe, rows)
-            self.tally.add(Scored(y, probabilities, predicted, weights, groups, shares))
+        columns = outcome_columns(scorer.recipe, Scope(rows))
+        of_case, classes, counts = scorer.family.response.cases(scored.y, columns)
+        cases = scored._replace(y=classes)
+        if counts is not None:
+            own = {n: v[of_case] for n, v in scored._asdict().items() if v is not None}
+            weights = counts * own.get("weights", 1.0)
+            cases = scored._replace(**own | {"y": classes, "weights": weights})
+        self.tally.add(cases)
 
-        def predictions() -> pd.DataFrame:
-            frame = prediction_frame(scorer, probabilities, predicted)
-            frame.insert(0, "outcome", y if trials else pd.Categorical.from_codes(y, self.classes))
-            return frame
+        return lambda: prediction_frame(scorer, scored.probabilities, scored.predicted)
 
-        return predictions
-
-    def _add_numbers(self, scorer: Scorer, scope: Scope) -> Callable[[], pd.DataFrame]:
-        losses = -scorer.log_probabilities(scope.table, "average")
-        weights = row_weights(scorer.recipe, scope)
+    def _add_numbers(self, scorer: Scorer, rows: Table) -> Callable[[], pd.DataFrame]:
+        losses = -scorer.log_probabilities(rows, "average")
+        weights = row_weights(scorer.recipe, Scope(rows))
         weights = np.ones(len(losses)) if weights is None else weights
         self._losses += weights @ losses, weights.sum()
-        outcome = {"outcome": scope.numbers(scorer.recipe.outcome)}
-        return lambda: pd.DataFrame(outcome | scorer.linear_predictors(scope.table, "average"))
+
+        return lambda: predictor_frame(scorer, scorer.linear_predictors(rows, "average").values)
 
     def merge(self, other: "Evaluation") -> None:
         self.tally.merge(other.tally)
         self.n_rows += other.n_rows
+        self.n_not_estimable += other.n_not_estimable
         self.unseen += other.unseen
         self._losses += other._losses
 
     def results(self, repeats: int = 1, curves: bool = True) -> tuple[dict[str, Any], Curves]:
         """Return the metrics and the curves of rows that were each scored `repeats` times."""
-        whole: Evaluation = hosts.merged(self)
-        return whole._results(repeats, curves)
 
-    def _results(self, repeats: int, curves: bool) -> tuple[dict[str, Any], Curves]:
         unseen = {name: -(-count // repeats) for name, count in self.unseen.items()}
         head = {"n_rows": self.n_rows // repeats, "classes": self.classes, "unseen_levels": unseen}
+        head["n_not_estimable"] = -(-self.n_not_estimable // repeats)
+        if not self.n_rows and self.n_not_estimable and not curves:
+            names = SCALAR_METRICS if self.classes else ("log_loss",)
+            return head | dict.fromkeys(names, np.nan) | {"missing_classes": []}, {}
+        if not self.n_rows and self.n_not_estimable:
+            raise InputError(
+                "the training rows determine no prediction for the rows to evaluate, since some "
+                "columns are aliased in them. Leave out those terms, or train on more rows."
+            )
         if not self.n_rows:
             raise InputError(
                 "every group among the rows to evaluate has a single outcome. Evaluate on more rows."
@@ -121,22 +122,41 @@ class Evaluation:
         return head | assessment.metrics, assessment.curves
 
 
+def _with_empty_rows(
+    scorer: Scorer, rows: Table, scored: Table, predictions: pd.DataFrame | None
+) -> pd.DataFrame:
+    """Return each row's number, outcome and predictions, which are empty unless it was `scored`."""
+    recipe, outcome, numbers = scorer.recipe, scorer.outcome, rows.row_numbers()
+    if predictions is None and outcome.classes:
+        predictions = prediction_frame(
+            scorer, np.zeros((0, len(outcome.classes))), np.zeros(0, int)
+        )
+    elif predictions is None:
+        predictions = predictor_frame(scorer, np.zeros((0, scorer.family.n_predictors)))
+    if len(scored) < len(rows):
+        predictions = predictions.set_axis(scored.row_numbers()).reindex(numbers)
+        predictions = predictions.reset_index(drop=True)
+    if strata := outcome.strata(recipe):
+        observed = pd.Categorical.from_codes(strata(rows), outcome.classes)
+    else:
+        observed = outcome.observed(recipe, rows)
+    predictions.insert(0, "outcome", observed)
+    predictions.insert(0, "row", numbers)
+    return predictions
+
+
 def threshold_entry(scorer: Scorer) -> dict[str, float]:
     """Return the threshold as an entry of the metrics, where the model predicts by one."""
-    return {"threshold": scorer.threshold} if uses_threshold(scorer) else {}
+    return {"threshold": scorer.threshold} if scorer.uses_threshold else {}
 
 
-def uses_threshold(scorer: Scorer) -> bool:
-    return len(scorer.outcome.classes) == 2 and not scorer.family.likelihood.relative
+def _of_tables(scorer: Scorer, tables: Iterable[Table]) -> Evaluation:
+    return Evaluation.of(scorer, Batches(list(scorer.evaluable(tables))))
 
 
-def evaluate_batches(
-    scorer: Scorer, batches: Iterable[Table], write: Write | None = None
-) -> dict[str, Any]:
-    """Return the metrics of complete rows, and pass each batch's predictions to `write`."""
-    metrics, _ = (
-        Evaluation(scorer).add(scorer, scorer.scorable(batches), write).results(curves=False)
-    )
+def evaluate_batches(scorer: Scorer, batches: Iterable[Table]) -> dict[str, Any]:
+    """Return the metrics of complete rows."""
+    metrics, _ = _of_tables(scorer, batches).results(curves=False)
     return metrics | threshold_entry(scorer)
 
 
@@ -159,6 +179,4 @@ def curves(scorer: Scorer, batches: Iterable[Table], part: str = "rows") -> dict
 
     A class that all or none of the rows have gets no curves, and a conditional model no `roc`.
     """
-    return curve_tables(
-        {part: Evaluation(scorer).add(scorer, scorer.scorable(batches)).results()[1]}
-    )
+    return curve_tables({part: _of_tables(scorer, batches).results()[1]})

@@ -7,6 +7,7 @@ from statistics import NormalDist
 import numpy as np
 
 from jaxlogit.arrays import Array
+from jaxlogit.plain_data import plain_data
 
 # scikit-learn's clipping, which keeps the log of a certain and wrong prediction finite.
 LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
@@ -157,6 +158,7 @@ class Ranking:
         return float(above + (self.scores[best] if best < len(self.scores) else 0.0)) / 2
 
 
+@plain_data
 class Histogram:
     """A ranking in bounded memory: the rows are counted in narrow bins of their log-odds."""
 

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from functools import cached_property, partial
 from operator import call
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.metrics.calibration import calibration_line
 from jaxlogit.metrics.ranking import LEAST_PROBABILITY, Histogram, Ranking
+from jaxlogit.plain_data import plain_data
+from jaxlogit.scoring.scorer import Scored
 from jaxlogit.threads import parallel_map
 
 SCALAR_METRICS = (
@@ -20,13 +22,6 @@ SCALAR_METRICS = (
 MOST_KEPT = 2**20
 _BINS = 2**17
 _FEWEST_BINS = 2**13
-
-
-def predicted_classes(probabilities: Array, threshold: float) -> Array:
-    """Return each row's class: of two, the last above `threshold`; of more, the likeliest."""
-    if probabilities.shape[1] == 2:
-        return (probabilities[:, 1] > threshold).astype(int)
-    return probabilities.argmax(axis=1)
 
 
 def _pairs_within(groups: Array, y: Array, scores: Array, weights: Array | None) -> Array:
@@ -41,19 +36,7 @@ def _pairs_within(groups: Array, y: Array, scores: Array, weights: Array | None)
     return np.array([counted @ beaten, counted @ others[groups]])
 
 
-class Scored(NamedTuple):
-    """Rows with their class, the probability of each class, and the predicted one."""
-
-    y: Array
-    probabilities: Array
-    predicted: Array
-    weights: Array | None = None
-    groups: Array | None = None
-    """Numbers the groups from 0, where probabilities are within groups."""
-    shares: Array | None = None
-    """With `groups`, each row's equal share of its group's log-likelihood."""
-
-
+@plain_data
 class Tally:
     """Gathers scored rows, batch by batch. Of two classes, the event is the last."""
 
@@ -69,7 +52,7 @@ class Tally:
         self._histograms: list[Histogram] = []
 
     def add(self, rows: Scored) -> None:
-        y, probabilities, predicted, weights, groups, shares = rows
+        y, probabilities, predicted, weights, groups, shares, _ = rows
         n_classes = len(self.classes)
         cells = np.bincount(y.astype(np.intp) * n_classes + predicted, weights, n_classes**2)
         self.confusion = self.confusion + cells.reshape(n_classes, n_classes)

@@ -1,25 +1,36 @@
-"""The fitted model that users hold."""
+"""The fitted model that users hold. Its members are the public ones, and do no work of their own."""
 
-from dataclasses import replace
-from functools import cached_property
+import pickle
+from copy import deepcopy
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from jaxlogit.arrays import Array
-from jaxlogit.design.encoder import MATRIX
-from jaxlogit.design.recipe import Dropped
 from jaxlogit.display.equations import write_equations
 from jaxlogit.display.notebook import notebook_html
 from jaxlogit.display.summary import write_summary
 from jaxlogit.errors import InputError
-from jaxlogit.metrics.evaluation import evaluate_batches
-from jaxlogit.model.arrays import OUTCOME
-from jaxlogit.model.inference_methods import InferenceMethods
+from jaxlogit.inference.diagnostics import row_diagnostics, variance_inflation
+from jaxlogit.inference.effects.prediction_intervals import probability_intervals
+from jaxlogit.inference.effects.tables import Effects
+from jaxlogit.inference.effects.variables import find_variables, variable_names
+from jaxlogit.inference.hypotheses.contrasts import Contrast, Contrasts
+from jaxlogit.inference.hypotheses.nested import nested_test
+from jaxlogit.inference.hypotheses.term_tests import term_tests
+from jaxlogit.inference.result import FitResult
+from jaxlogit.inference.wald import HypothesisTest
+from jaxlogit.metrics.evaluation import evaluate_batches, predictor_frame
+from jaxlogit.model.new_rows import rows_to_evaluate, rows_to_score
+from jaxlogit.model.pickling import pickled
+from jaxlogit.model.saved.likelihood import source_of
 from jaxlogit.model.saved.store import read_model, write_model
-from jaxlogit.tables.table import Table
+from jaxlogit.records import Note, ResultTable, Statistics
+from jaxlogit.settings.conflicts import check_tests_allowed
 
 
 class Text(str):
@@ -28,108 +39,304 @@ class Text(str):
     __repr__ = str.__str__
 
 
-class Model(InferenceMethods):
-    """A fitted model.
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A fitted model, from `fit`, `fit_arrays`, `run` or `load`. It never changes.
 
-    Where it was fitted to arrays, its methods take a matrix in place of a frame, and any other
-    values for the rows, such as `offset`, as keywords.
+    Where a method takes `rows`, they are a table with the columns that the model uses. A model of
+    arrays takes a matrix, and any other values for the rows, such as `offset`, as keywords. Results
+    that need the training rows are closed to a loaded model, unless they were computed with the fit.
+
+    >>> model = jl.fit("y ~ x + g", frame)
+    >>> model.coefficients
     """
 
-    @cached_property
+    _result: FitResult
+    _likelihood_source: str | None = None
+
+    @property
     def coefficients(self) -> pd.DataFrame:
         """The table of estimates, as in `coefficients.csv`."""
-        return self.estimates.table(self.settings.inference.level)
+        return self._result.estimates.table(self._result.settings.inference.level)
 
-    @cached_property
+    @property
     def covariance(self) -> pd.DataFrame | None:
         """The covariance of the estimates, by term, or by class and term where there are several."""
-        estimates = self.estimates
-        if estimates.covariance is None:
+        estimates = self._result.estimates
+        if (matrix := estimates.covariance_matrix()) is None:
             return None
         labels = pd.Index(estimates.terms, name="term")
-        if self.scorer.family.n_predictors > 1:
+        if self._result.scorer.family.n_predictors > 1:
             labels = pd.MultiIndex.from_arrays([estimates.classes, labels], names=["class", "term"])
-        return pd.DataFrame(estimates.covariance, labels, labels)
+        return pd.DataFrame(matrix, labels, labels, copy=False)
+
+    @property
+    def statistics(self) -> Statistics:
+        """The figures of the fit as a whole, such as `aic`: the fields of `summary.json`."""
+        return self._result.statistics.model_copy(deep=True)
 
     @property
     def log_likelihood(self) -> float:
-        return self.statistics.log_likelihood
+        """The log-likelihood at the estimates."""
+        return self._result.statistics.log_likelihood
+
+    @property
+    def notes(self) -> list[Note]:
+        """What the reader has to know: dropped rows, separation, aliased columns and the like."""
+        return [note.model_copy(deep=True) for note in self._result.notes]
+
+    @property
+    def tables(self) -> dict[str, ResultTable]:
+        """The further results that were computed with the fit, each as a dict of columns."""
+        return deepcopy(self._result.tables)
 
     @property
     def classes(self) -> Array:
         """The classes, in the order of the columns of `predict_proba`. An event is the last."""
-        return self.scorer.outcome.values
+        return self._result.scorer.outcome.values.copy()
 
     @property
     def trace(self) -> pd.DataFrame:
         """The solver's objective and step at each iteration on all rows."""
-        return pd.DataFrame(self.tables["trace"])
+        return pd.DataFrame(self._result.tables["trace"])
+
+    @property
+    def variables(self) -> list[str]:
+        """The variables that have effects, in the formula's order."""
+        result = self._result
+        if "effects" in result.tables:
+            return list(dict.fromkeys(result.tables["effects"]["variable"]))
+        if result.training is None:
+            return variable_names(result.scorer.encoder)
+        training = result.training_rows()
+        return [variable.name for variable in find_variables(training.encoder, training.batches)]
 
     def summary(self) -> str:
-        """Return the notes, the table of estimates and the statistics of the fit, as text."""
-        return Text(write_summary(self))
+        """Return the notes, the table of estimates and the statistics of the fit, as text.
+
+        >>> print(model.summary())
+        """
+        return Text(write_summary(self._result))
 
     def equations(self, digits: int = 4) -> str:
-        """Return the fitted model written three ways: as probability, odds and log-odds."""
-        return Text(write_equations(self, digits))
+        """Return the model as probability, odds and log-odds, to `digits` significant digits.
+
+        >>> print(model.equations(digits=3))
+        """
+        return Text(write_equations(self._result, digits))
 
     def predict_proba(self, rows: Any, **vectors: Any) -> Array:
-        """Return each row's probability of each of `classes`; NaN where an input is missing."""
-        return self.scorer.probabilities(self.table_of(rows, self.scorer.needs, vectors))[0]
+        """Return the probability of each of `classes` for each of `rows`.
+
+        A row is NaN if it misses an input, or if the training rows do not determine its prediction.
+
+        >>> risk = model.predict_proba(frame)[:, 1]
+        """
+        scorer = self._result.scorer
+        return scorer.probabilities(rows_to_score(scorer, rows, vectors)).values
 
     def predict(self, rows: Any, **vectors: Any) -> Array:
-        """Return each row's predicted class; None where an input is missing."""
-        table = self.table_of(rows, self.scorer.needs, vectors)
-        codes = self.scorer.predicted(table, self.scorer.probabilities(table)[0])
-        predicted, missing = self.classes[codes], codes < 0
-        if missing.any():
+        """Return the predicted class of each of `rows`, and None where `predict_proba` has NaN.
+
+        >>> model.predict(frame)
+        """
+        scorer = self._result.scorer
+        table = rows_to_score(scorer, rows, vectors)
+        codes = scorer.predicted(table, scorer.probabilities(table).values)
+        predicted, empty = self.classes[codes], codes < 0
+        if empty.any():
             predicted = predicted.astype(object)
-            predicted[missing] = None
+            predicted[empty] = None
         return predicted
 
     def linear_predictors(self, rows: Any, **vectors: Any) -> pd.DataFrame:
-        """Return each row's linear predictors, with any offset: for a logit, its log-odds."""
-        table = self.table_of(rows, self.scorer.needs, vectors)
-        return pd.DataFrame(self.scorer.linear_predictors(table))
+        """Return the linear predictors of `rows`, with any offset: for a logit, their log-odds.
 
-    def rows_to_evaluate(self, rows: Any, y: Any = None, **vectors: Any) -> tuple[Table, int]:
-        """Return the rows that pass the filter and miss no value, and how many others there are."""
-        vectors |= {} if y is None else {OUTCOME: y}
-        table, dropped = self.table_of(rows, self.scorer.evaluation_needs, vectors), Dropped()
-        usable = self.scorer.recipe.usable_rows(table, dropped, training=False)
-        if MATRIX in usable.columns:
-            usable = usable.take(~usable.missing_in_matrix(MATRIX))
-        if not len(usable):
-            raise InputError("no row passes the filter and has every value. Check the rows.")
-        return usable, len(table) - len(usable)
+        >>> log_odds = model.linear_predictors(frame)["eta"]
+        """
+        scorer = self._result.scorer
+        table = rows_to_score(scorer, rows, vectors)
+        return predictor_frame(scorer, scorer.linear_predictors(table).values)
+
+    def predict_interval(self, rows: Any, **vectors: Any) -> pd.DataFrame:
+        """Return the probabilities of `rows`, with standard errors and confidence intervals.
+
+        The index is the row's position. With more than two classes, a row has a line for each.
+
+        >>> model.predict_interval(frame)[["estimate", "ci_low", "ci_high"]]
+        """
+        result, scorer = self._result, self._result.scorer
+        table, level = rows_to_score(scorer, rows, vectors), result.settings.inference.level
+        columns = probability_intervals(scorer, result.estimates, table, level)
+        shown = scorer.family.response.reported_classes(scorer.family.n_classes)
+        classes = [scorer.outcome.classes[place] for place in shown]
+        return pd.DataFrame(
+            {"class": classes * len(table)} | {n: c[:, shown].ravel() for n, c in columns.items()},
+            np.repeat(np.arange(len(table)), len(classes)),
+        )
 
     def evaluate(self, rows: Any, y: Any = None, **vectors: Any) -> dict[str, Any]:
-        """Return the metrics of the rows that pass the filter and miss no value."""
-        usable, n_dropped = self.rows_to_evaluate(rows, y, **vectors)
-        return evaluate_batches(self.scorer, usable.slices()) | {"n_dropped": n_dropped}
+        """Return the metrics of the `rows` that pass the filter and miss no value.
+
+        `y` is the outcome for a model of arrays. Otherwise the outcome is among the columns.
+
+        >>> model.evaluate(frame)["auc"]
+        """
+        usable, n_dropped = rows_to_evaluate(self._result.scorer, rows, y, **vectors)
+        return evaluate_batches(self._result.scorer, usable.slices()) | {"n_dropped": n_dropped}
+
+    def effects(self) -> pd.DataFrame:
+        """Return the average marginal effects, as in `effects.csv`.
+
+        >>> model.effects().set_index(["variable", "level"])
+        """
+        return pd.DataFrame(self._effect_tables()["effects"])
+
+    def effect_curve(self, variable: str, values: Any = None) -> pd.DataFrame:
+        """Return the average probability with `variable` set to each of `values` in every row.
+
+        The usual values are a category's levels, or a grid over the bulk of a number.
+
+        >>> model.effect_curve("x", [-1, 0, 1])
+        """
+        return pd.DataFrame(self._effects().curve(variable, values))
+
+    def risks(self, variable: str | None = None, values: Any = None) -> pd.DataFrame:
+        """Return adjusted risks with their differences and ratios, as in `risks.csv`.
+
+        They are against the reference level, or the first of `values`. With no `variable`, all
+        categories and 0/1 columns are listed.
+
+        >>> model.risks("g")
+        """
+        if variable is not None:
+            return pd.DataFrame(self._effects().risks(variable, values))
+        if values is not None:
+            raise InputError("name the variable that these values are of.", "values")
+        return pd.DataFrame(self._effect_tables()["risks"])
+
+    def term_tests(self) -> pd.DataFrame:
+        """Return a type II test of each term, as in `term_tests.csv`.
+
+        >>> model.term_tests()
+        """
+        result = self._result
+        if "term_tests" in result.tables:
+            return pd.DataFrame(result.tables["term_tests"])
+        check_tests_allowed(result.settings)
+        return pd.DataFrame(term_tests(result.solution(), result.estimates.covariance))
+
+    def contrast(self, *contrasts: Contrast) -> pd.DataFrame:
+        """Estimate linear combinations of coefficients, each as text or as weights by name.
+
+        Where several classes have coefficients, they are named `class[term]`.
+
+        >>> model.contrast("g[T.b] - g[T.c]", {"x": 10})
+        """
+        level = self._result.settings.inference.level
+        return pd.DataFrame(self._contrasts().table(contrasts, level))
+
+    def wald_test(self, *contrasts: Contrast) -> HypothesisTest:
+        """Test that all `contrasts` hold: each is 0, or is an equation.
+
+        >>> model.wald_test("g[T.b] = g[T.c]", "x").p_value
+        """
+        return self._contrasts().test(contrasts)
+
+    def nested_test(self, other: "Model") -> HypothesisTest:
+        """Test the smaller of this model and `other` against the larger, which must contain it.
+
+        >>> model.nested_test(jl.fit("y ~ x", frame)).p_value
+        """
+        if not isinstance(other, Model):
+            raise InputError(f"give a fitted model to test against, not {type(other).__name__}.")
+        both = [self._result, other._result]
+        smaller, larger = sorted(both, key=lambda result: result.statistics.n_coefficients)
+        for result in both:
+            check_tests_allowed(result.settings)
+        return nested_test(larger.solution(), smaller.solution(), larger.estimates.covariance)
+
+    def diagnostics(self) -> pd.DataFrame:
+        """Return each fitted row's residuals, leverage and Cook's distance.
+
+        >>> model.diagnostics().nlargest(5, "cooks_distance")
+        """
+        return pd.DataFrame(row_diagnostics(self._result.solution()))
+
+    def variance_inflation(self) -> pd.DataFrame:
+        """Return each term's generalised variance inflation factor.
+
+        >>> model.variance_inflation()
+        """
+        saved = self._result.tables.get("variance_inflation")
+        return pd.DataFrame(saved or variance_inflation(self._result.solution()))
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write all that scoring and the summary need, as JSON. No training rows are in it."""
-        write_model(self, Path(path))
+        """Write all that scoring and the summary need to `path`, as JSON with no training rows.
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(replace(self, training=None))
+        >>> model.save("model.json")
+        """
+        write_model(self._result, self._source(), Path(path))
+
+    def _source(self) -> str | None:
+        choice, likelihood = (
+            self._result.settings.model.likelihood,
+            self._result.scorer.family.likelihood,
+        )
+        return source_of(choice, likelihood) or self._likelihood_source
+
+    def _contrasts(self) -> Contrasts:
+        return Contrasts(self._result.scorer, self._result.estimates)
+
+    def _effects(self) -> Effects:
+        result = self._result
+        result.scorer.family.require_row_probabilities("effects")
+        training = result.training_rows()
+        return Effects(training, training.batches, result.scorer, result.estimates)
+
+    def _effect_tables(self) -> dict[str, ResultTable]:
+        tables = self._result.tables
+        return tables if "effects" in tables else self._effects().tables()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Model":
+        return self
+
+    def __copy__(self) -> "Model":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (pickled(self._result), self._source())
 
     def _repr_html_(self) -> str:
-        return notebook_html(self)
+        return notebook_html(self._result)
 
     def __repr__(self) -> str:
-        statistics = self.statistics
+        statistics, outcome = self._result.statistics, self._result.scorer.outcome
         flag = ", separated" if statistics.separated else ""
         return (
-            f"<jaxlogit.Model: {statistics.likelihood} of {self.scorer.outcome.name!r}, "
+            f"<jaxlogit.Model: {statistics.likelihood} of {outcome.name!r}, "
             f"{statistics.n_coefficients:,} coefficients, {statistics.n_rows:,} rows{flag}>"
         )
 
 
-def load(path: str | PathLike[str], *, trust_code: bool = False, likelihood: Any = None) -> Model:
-    """Open a saved model, or the model in a run folder.
+def _unpickled(result: bytes, likelihood_source: str | None) -> Model:
+    return Model(pickle.loads(result), likelihood_source)
 
-    One with a likelihood of the user's own needs that `likelihood`, or `trust_code` to import it.
+
+def result_of(model: Model) -> FitResult:
+    """Return what is behind a model, for the rest of this package."""
+    return model._result
+
+
+def load(path: str | PathLike[str], *, trust_code: bool = False, likelihood: Any = None) -> Model:
+    """Open a saved model.
+
+    Parameters
+    ----------
+    path : a file that `Model.save` wrote, or a run folder
+    trust_code : run the Python file or module that the model names as its likelihood
+    likelihood : the likelihood of your own that the model was fitted with, in place of `trust_code`
+
+    >>> jl.load("model.json").predict(frame)
     """
-    return Model(**vars(read_model(Path(path), trust_code, likelihood)))
+    return Model(*read_model(Path(path), trust_code, likelihood))

@@ -10,7 +10,8 @@ import numpy as np
 
 from jaxlogit.errors import InputError
 from jaxlogit.metrics.evaluation import curves, evaluate_batches
-from jaxlogit.model.model import Model
+from jaxlogit.model.model import Model, result_of
+from jaxlogit.model.new_rows import rows_to_evaluate
 from jaxlogit.plots import effect_charts, fit_charts, metric_charts, row_charts
 from jaxlogit.plots.chart import Chart
 from jaxlogit.tables.table import Table
@@ -46,23 +47,25 @@ def _drawn(chart: Chart | None, ax: "Axes | None", otherwise: str = "") -> "Axes
 
 
 def _batches(model: Model, rows: Any, vectors: dict[str, Any]) -> Sequence[Table]:
-    if not model.scorer.outcome.classes:
+    if not result_of(model).scorer.outcome.classes:
         raise InputError("this model's likelihood lists no classes. Plot its `forest`.")
     if rows is not None:
-        return list(model.rows_to_evaluate(rows, **vectors)[0].slices())
-    if model.training is None:
+        return list(rows_to_evaluate(result_of(model).scorer, rows, **vectors)[0].slices())
+    if result_of(model).training is None:
         raise InputError("a saved model or a finished run keeps no training rows. Give `rows`.")
-    return model.training.batches
+    return result_of(model).training_rows().batches
 
 
 def _curves(model: Model, rows: Any, vectors: dict[str, Any]) -> metric_charts.Tables:
-    return curves(model.scorer, _batches(model, rows, vectors))
+    return curves(result_of(model).scorer, _batches(model, rows, vectors))
 
 
 def forest(model: Model, *, most: int = 40, ax: "Axes | None" = None) -> "Axes":
     """Draw the `most` strongest slopes and their intervals: as odds ratios, for logit models."""
     return _drawn(
-        fit_charts.forest_chart(model, most), ax, "the model has no finite slope to draw."
+        fit_charts.forest_chart(result_of(model), most),
+        ax,
+        "the model has no finite slope to draw.",
     )
 
 
@@ -71,8 +74,8 @@ def logistic_curve(
 ) -> "Axes":
     """Draw the probability against the only predictor, or else the log-odds, with the data."""
     batches = _batches(model, rows, vectors)
-    n_rows, tables = sum(map(len, batches)), curves(model.scorer, batches)
-    return _drawn(row_charts.logistic_chart(model.scorer, batches, n_rows, tables), ax)
+    n_rows, tables = sum(map(len, batches)), curves(result_of(model).scorer, batches)
+    return _drawn(row_charts.logistic_chart(result_of(model).scorer, batches, n_rows, tables), ax)
 
 
 def roc(model: Model, rows: Any = None, *, ax: "Axes | None" = None, **vectors: Any) -> "Axes":
@@ -105,28 +108,34 @@ def confusion(
     """Draw the confusion matrix, shaded by each cell's share of its true class."""
     from jaxlogit.plots.axes import draw_confusion
 
-    metrics = evaluate_batches(model.scorer, _batches(model, rows, vectors))
-    return draw_confusion(model.scorer.outcome.classes, np.array(metrics["confusion"], float), ax)
+    metrics = evaluate_batches(result_of(model).scorer, _batches(model, rows, vectors))
+    return draw_confusion(
+        result_of(model).scorer.outcome.classes, np.array(metrics["confusion"], float), ax
+    )
 
 
 def effect(model: Model, variable: str, values: Any = None, *, ax: "Axes | None" = None) -> "Axes":
     """Draw `model.effect_curve(variable, values)`."""
     curve = model.effect_curve(variable, values)
-    return _drawn(effect_charts.effect_chart(curve, variable, model.scorer.outcome.name), ax)
+    return _drawn(
+        effect_charts.effect_chart(curve, variable, result_of(model).scorer.outcome.name), ax
+    )
 
 
 def penalty_path(model: Model, *, ax: "Axes | None" = None) -> "Axes":
     """Draw the cross-validated loss against the penalty's strength."""
-    return _drawn(fit_charts.path_chart(model), ax, _NO_PATH)
+    return _drawn(fit_charts.path_chart(result_of(model)), ax, _NO_PATH)
 
 
 def coefficient_path(model: Model, *, ax: "Axes | None" = None) -> "Axes":
     """Draw the slopes against the penalty's strength."""
-    return _drawn(fit_charts.coefficient_path_chart(model), ax, _NO_PATH)
+    return _drawn(fit_charts.coefficient_path_chart(result_of(model)), ax, _NO_PATH)
 
 
 def convergence(model: Model, *, ax: "Axes | None" = None) -> "Axes":
     """Draw the solver's objective at each iteration."""
     return _drawn(
-        fit_charts.convergence_chart(model), ax, "this fit took one step, so it has no trace."
+        fit_charts.convergence_chart(result_of(model)),
+        ax,
+        "this fit took one step, so it has no trace.",
     )

@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from jaxlogit.errors import InputError
 from jaxlogit.inference.effects.tables import Effects
-from jaxlogit.model.model import Model
+from jaxlogit.inference.result import FitResult
 from jaxlogit.plots.chart import COLOURS, N_PICKED, Axis, Chart, Series, class_looks
 from jaxlogit.plots.row_charts import sample_rows
 
@@ -39,10 +40,9 @@ def effect_chart(curve: pd.DataFrame, variable: str, outcome: str, n_levels: int
     return Chart(variable, Axis(label), Axis("", names=list(map(str, values))), series, caption)
 
 
-def _by_importance(model: Model, effects: Effects) -> list[str]:
+def _by_importance(model: FitResult, effects: Effects) -> list[str]:
     """Return the variables, by how far their terms move the linear predictors from row to row."""
-    scorer, width = model.scorer, len(model.scorer.encoder.names)
-    slopes = scorer.estimates[: width * scorer.family.n_predictors].reshape(-1, width).T
+    slopes = model.scorer.layout.coefficients(model.scorer.estimates).T
 
     def spread(name: str) -> float:
         parts = [effects.variables[name].design(rows).times(slopes) for rows in effects.batches]
@@ -51,15 +51,21 @@ def _by_importance(model: Model, effects: Effects) -> list[str]:
     return sorted(effects.variables, key=spread, reverse=True)
 
 
-def main_effects(model: Model) -> tuple[list[Callable[[], Chart | None]], str]:
+def main_effects(model: FitResult) -> tuple[list[Callable[[], Chart | None]], str]:
     """Return what draws the curves of the strongest variables over a sample, and words on that."""
-    likelihood, n_rows = model.scorer.family.likelihood, model.statistics.n_rows
-    if model.training is None or likelihood.grouped or likelihood.outcomes is None:
+    n_rows = model.statistics.n_rows
+    try:
+        model.scorer.family.require_row_probabilities("effects")
+        training = model.training_rows()
+    except InputError:
         return [], ""
     few = model.scorer.family.n_classes <= len(COLOURS)
     most_rows = _MOST_ROWS if few else _MOST_ROWS // 8  # the work grows as the classes' square
-    sample = sample_rows(model.training.batches, most_rows, n_rows)
-    effects, n_used = model.effects_over(sample), sum(map(len, sample))
+    sample = sample_rows(training.batches, most_rows, n_rows)
+    effects, n_used = (
+        Effects(training, sample, model.scorer, model.estimates),
+        sum(map(len, sample)),
+    )
     names = _by_importance(model, effects)
 
     def chart(name: str) -> Chart | None:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from jaxlogit.display.summary import strongest
 from jaxlogit.errors import counted
-from jaxlogit.model.state import ModelState
+from jaxlogit.inference.result import FitResult
 from jaxlogit.plots.chart import COLOURS, GREY, Axis, Chart, Series, guide
 
 # Beyond this log odds ratio, one term in tiny units would flatten all the others.
@@ -15,14 +15,12 @@ _WIDEST = np.log(1e6)
 _MOST_PATHS = 40
 
 
-def forest_chart(model: ModelState, most: int = 40) -> Chart | None:
+def forest_chart(model: FitResult, most: int = 40) -> Chart | None:
     """Return the slopes with their intervals, as odds ratios where the model has those."""
     estimates, level = model.estimates, model.settings.inference.level
-    width, ratios = len(model.scorer.encoder.names), bool(estimates.has_odds_ratio.any())
-    slopes = (estimates.entries % width > 0) & (
-        estimates.entries < width * model.scorer.family.n_predictors
-    )
-    table = estimates.table(level).assign(column=estimates.entries % width)
+    layout, ratios = model.scorer.layout, bool(estimates.has_odds_ratio.any())
+    slopes = layout.is_slope[estimates.indices]
+    table = estimates.table(level).assign(column=layout.column[estimates.indices])
     table = table[estimates.has_odds_ratio if ratios else slopes]
     finite = table[table["estimate"].abs() < (_WIDEST if ratios else np.inf)]
     if finite.empty:
@@ -57,7 +55,7 @@ def forest_chart(model: ModelState, most: int = 40) -> Chart | None:
     )
 
 
-def _chosen_strength(model: ModelState, values: pd.Series) -> list[Series]:
+def _chosen_strength(model: FitResult, values: pd.Series) -> list[Series]:
     path = pd.DataFrame(model.tables.get("path", {"strength": [], "chosen": []}))
     chosen = path["strength"][path["chosen"].astype(bool)]
     return [guide([value] * 2, [values.min(), values.max()], "chosen") for value in chosen]
@@ -66,7 +64,7 @@ def _chosen_strength(model: ModelState, values: pd.Series) -> list[Series]:
 _STRENGTH = Axis("Penalty strength (log scale)", log=True)
 
 
-def path_chart(model: ModelState) -> Chart | None:
+def path_chart(model: FitResult) -> Chart | None:
     """Return the cross-validated loss at each strength of the penalty."""
     if "path" not in model.tables:
         return None
@@ -78,7 +76,7 @@ def path_chart(model: ModelState) -> Chart | None:
     return Chart("Penalty path", _STRENGTH, Axis("Cross-validated loss"), series, caption)
 
 
-def coefficient_path_chart(model: ModelState) -> Chart | None:
+def coefficient_path_chart(model: FitResult) -> Chart | None:
     """Return each slope at each strength of the penalty."""
     table = pd.DataFrame(model.tables.get("path_coefficients", {}))
     if table.empty:
@@ -95,7 +93,7 @@ def coefficient_path_chart(model: ModelState) -> Chart | None:
     return Chart("Slopes along the path", _STRENGTH, Axis("Estimate"), series, caption)
 
 
-def convergence_chart(model: ModelState) -> Chart | None:
+def convergence_chart(model: FitResult) -> Chart | None:
     """Return the solver's objective at each iteration on all rows."""
     trace = model.tables.get("trace", {})
     steps, objective = (np.array(trace.get(name, ()), float) for name in ("iteration", "objective"))

@@ -8,9 +8,11 @@ from scipy.special import expit, logit
 from jaxlogit.arrays import Array
 from jaxlogit.plots.chart import COLOURS, GREY, Axis, Chart, Series
 from jaxlogit.plots.metric_charts import Tables, curves_in
+from jaxlogit.scoring.group_scorers import GroupScorer
 from jaxlogit.scoring.scorer import Scorer
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.table import Table
+from jaxlogit.training.row_values import outcome_columns
 
 MOST_DOTS = 1000
 _MOST_BATCHES = 8
@@ -35,12 +37,10 @@ def sample_rows(batches: Sequence[Table], most: int, n_rows: int) -> list[Table]
 
 def _shares(scorer: Scorer, rows: Table) -> Array:
     """Return each row's observed share of each class."""
-    recipe = scorer.recipe
-    if scorer.family.trials:
-        scope = Scope(rows)
-        share = scope.numbers(recipe.outcome) / scope.numbers(recipe.roles["trials"])
-        return np.column_stack([1 - share, share])
-    return np.eye(len(scorer.outcome.classes))[scorer.outcome.codes(recipe, rows)]
+    recipe, outcome = scorer.recipe, scorer.outcome
+    y, columns = outcome.observed(recipe, rows), outcome_columns(recipe, Scope(rows))
+    counts = scorer.family.response.class_counts(y, columns, len(outcome.classes))
+    return (counts / counts.sum(axis=0))[np.argsort(outcome.order)].T
 
 
 def _dots(x: Array, shares: Array) -> Series:
@@ -100,7 +100,7 @@ def logistic_chart(
     if not classes:
         return None
     # Probabilities within a group need all of its rows.
-    sample = [] if scorer.family.likelihood.grouped else sample_rows(batches, MOST_DOTS, n_rows)
+    sample = [] if isinstance(scorer, GroupScorer) else sample_rows(batches, MOST_DOTS, n_rows)
     n_dots, binary = sum(map(len, sample)), len(classes) == 2
     remarks = (
         [f"Dots are a sample of {n_dots:,} of {n_rows:,} rows."] if 0 < n_dots < n_rows else []

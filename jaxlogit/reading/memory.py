@@ -2,14 +2,13 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxlogit import progress
 from jaxlogit.reading.read import read_tables
 from jaxlogit.settings import Settings
-from jaxlogit.tables.streams import Spool
 from jaxlogit.tables.table import Needs, Table
 from jaxlogit.threads import read_ahead
 
@@ -22,9 +21,11 @@ _LARGEST_BATCH = 2**26
 
 
 class Source(NamedTuple):
+    """Tables that may be read only once, and how a job is to keep what it makes of them."""
+
     tables: Iterable[Table]
-    store: Callable[[], Any]
-    """Makes a sequence for batches: a list, or one that keeps them on disk."""
+    streamed: bool = False
+    distributed: bool = False
 
 
 def memory_limit(settings: Settings) -> int:
@@ -41,8 +42,8 @@ def source_in_memory(table: Table, settings: Settings) -> Source:
     """Return a table that the caller holds. Past a stated limit, no copy of it is kept in memory."""
     limit = settings.solver.memory_limit
     if limit is None or (size := table.n_bytes()) <= limit / _COPIES:
-        return Source([table], list)
-    return Source(table.slices(max(1, len(table) * _batch_bytes(limit) // size)), Spool)
+        return Source([table])
+    return Source(table.slices(max(1, len(table) * _batch_bytes(limit) // size)), streamed=True)
 
 
 def open_source(
@@ -59,8 +60,8 @@ def open_source(
         held.append(table)
         size += table.n_bytes()
         if size > limit / _COPIES:
-            return Source(_drained(held, read_ahead(tables)), Spool)
-    return Source(held, list)
+            return Source(_drained(held, read_ahead(tables)), streamed=True)
+    return Source(held)
 
 
 def _batch_bytes(limit: int) -> int:

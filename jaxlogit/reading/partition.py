@@ -1,35 +1,20 @@
 """Each process of a distributed run reads its own share of the files."""
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jaxlogit import hosts
 from jaxlogit.errors import InputError, counted, listing
+from jaxlogit.plain_data import plain_data
 from jaxlogit.reading.levels import Speller
 from jaxlogit.reading.memory import Source
 from jaxlogit.reading.read import source_name
-from jaxlogit.settings import Settings
-from jaxlogit.tables.streams import Mapped
-from jaxlogit.tables.table import Labels, Needs, Table, is_missing, is_text
-
-
-def check_distributable(settings: Settings) -> None:
-    """Refuse what needs more of all the rows than their sums."""
-    inference = settings.inference
-    for key, asked in {
-        "inference.covariance": inference.covariance == "bootstrap",
-        "inference.effects": inference.effects,
-        "inference.diagnostics": inference.diagnostics,
-        "solver.batch_size": settings.solver.batch_size,
-    }.items():
-        if asked:
-            raise InputError(
-                "a distributed run cannot do this. Remove it, or use one machine.", key
-            )
+from jaxlogit.tables.batches import Batches
+from jaxlogit.tables.table import Labels, Needs, Table, is_boolean, is_missing, is_text
 
 
 def own_share(files: list[Path]) -> list[Path]:
@@ -53,7 +38,9 @@ def own_share(files: list[Path]) -> list[Path]:
     return files[cuts[hosts.index()] : [*cuts, len(files)][hosts.index() + 1]]
 
 
-class _Share(NamedTuple):
+@plain_data
+@dataclass
+class _Share:
     """What one process found in its files."""
 
     n_rows: int
@@ -65,7 +52,7 @@ class _Share(NamedTuple):
 def _kind(column: Any) -> str | None:
     if is_missing(column).all():
         return None
-    if is_text(column):
+    if is_text(column) or is_boolean(column):
         return "text"
     return "dates" if not isinstance(column, Labels) and column.dtype.kind == "M" else "numbers"
 
@@ -74,7 +61,11 @@ def as_one_source(source: Source, needs: Needs, formats: dict[str, str]) -> Sour
     """Number the rows on from the processes before, and check that all read their files alike."""
     if hosts.count() == 1:
         return source
-    tables, kinds, levels = source.store(), dict[str, str | None](), dict[str, dict[str, None]]()
+    tables, kinds, levels = (
+        Batches([], source.streamed).new_store(),
+        dict[str, str | None](),
+        dict[str, dict[str, None]](),
+    )
     n_rows = 0
     for table in source.tables:
         tables.append(table)
@@ -95,7 +86,7 @@ def as_one_source(source: Source, needs: Needs, formats: dict[str, str]) -> Sour
         name = source_name(named[1], before + int(named[2] or 1) - 1)
         return replace(table, source=name, rows_before=table.rows_before + before)
 
-    return Source(Mapped(numbered, tables), source.store)
+    return Source(map(numbered, tables), source.streamed, distributed=True)
 
 
 def _check_alike(shares: list[_Share], needs: Needs) -> None:

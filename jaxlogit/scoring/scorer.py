@@ -1,41 +1,97 @@
-"""From new rows to probabilities."""
+"""From new rows to probabilities, for a likelihood of single rows."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import pandas as pd
-from scipy.special import xlogy
 
 from jaxlogit.arrays import Array
-from jaxlogit.core.devices import in_threads, place
+from jaxlogit.core.devices import in_threads
 from jaxlogit.design.encoder import MATRIX, Encoder, MatrixEncoder, Unseen
-from jaxlogit.design.recipe import Recipe, incomplete_rows
+from jaxlogit.design.missing import incomplete_rows
+from jaxlogit.design.recipe import Recipe
 from jaxlogit.design.trained import as_trained
 from jaxlogit.errors import InputError
-from jaxlogit.estimation.separation.margins import ON_THE_BOUNDARY, closing_offsets
+from jaxlogit.estimation.estimability import NullSpace
+from jaxlogit.estimation.separation.margins import ON_THE_BOUNDARY
 from jaxlogit.likelihoods.family import Family
-from jaxlogit.metrics.tally import predicted_classes
-from jaxlogit.scoring import within_groups
+from jaxlogit.likelihoods.layout import ParameterLayout, layout_of
+from jaxlogit.scoring.probabilities import class_log_probabilities, outcome_log_probabilities
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.expressions import Expression
 from jaxlogit.tables.table import Needs, Table
-from jaxlogit.training.groups import codes_of, joined, varying
 from jaxlogit.training.outcome import Outcome
+from jaxlogit.training.row_values import outcome_columns, row_columns, row_offsets, row_weights
 
-# Rows are padded to one of these sizes, so that few kernels are ever compiled.
-_SIZES = (64, 2048, 32768)
-_OUTCOME = "(outcome)"
+_CELLS_IN_A_SLICE = 2**21
+_ROWS_IN_A_SLICE = 2**16
+
+
+class Prediction(NamedTuple):
+    """Values of shape (rows, any), which are NaN in a row that is left empty."""
+
+    values: Array
+    unseen: Counter[str]
+    """The rows of each category that had a level which training did not see."""
+    n_not_estimable: int
+    """The empty rows that miss no input: the training rows do not determine their prediction."""
+
+
+class Scored(NamedTuple):
+    """Rows with their class, the probability of each class, and the predicted one."""
+
+    y: Array
+    probabilities: Array
+    predicted: Array
+    weights: Array | None = None
+    groups: Array | None = None
+    """Numbers the groups from 0, where probabilities are within groups."""
+    shares: Array | None = None
+    """With `groups`, each row's equal share of its group's log-likelihood."""
+    log_probabilities: Array | None = None
+    """The logarithms of `probabilities`, which keep their digits where those round to 0 or 1."""
+
+
+class RowInputs(NamedTuple):
+    """What the likelihood takes of the rows that can be scored."""
+
+    rows: Any
+    """Picks them from the table."""
+    scope: Scope
+    z: Array
+    """Of shape (size, rows), with the offset."""
+    z_direction: Array | None
+    """Where the model is separated, how `z` moves along the separating direction."""
+    unseen: Counter[str]
+    n_not_estimable: int
+
+
+class ScoringDesign:
+    """The design of new rows, in which an unseen level may stand for its category's average."""
+
+    def __init__(self, encoder: Encoder, scope: Scope, unseen: Unseen) -> None:
+        self._design, self.unseen = encoder.design(scope, unseen), Counter[str]()
+        self._averaged = partial(encoder.averaged, scope, unseen=unseen)
+
+    def times(self, coefficients: Array) -> Array:
+        added, self.unseen = self._averaged(coefficients)
+        product = self._design.times(coefficients)
+        return product + added if self.unseen else product
+
+
+def predicted_classes(probabilities: Array, threshold: float) -> Array:
+    """Return each row's class: of two, the last above `threshold`; of more, the likeliest."""
+    if probabilities.shape[1] == 2:
+        return (probabilities[:, 1] > threshold).astype(int)
+    return probabilities.argmax(axis=1)
 
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    """All that scoring needs. Vectors list coefficients by predictor and column, then extras."""
+    """All that scoring needs. Vectors are laid out as `layout` says."""
 
     recipe: Recipe
     encoder: Encoder
@@ -47,11 +103,20 @@ class Scorer:
     """The direction in which a separated model's estimates are infinite."""
     threshold: float = 0.5
     """Of two classes, the event is predicted above this probability."""
+    null_space: NullSpace | None = field(default=None, kw_only=True)
+
+    @property
+    def layout(self) -> ParameterLayout:
+        return layout_of(self.family, len(self.encoder.names))
+
+    @property
+    def uses_threshold(self) -> bool:
+        return len(self.outcome.classes) == 2
 
     @cached_property
     def needs(self) -> Needs:
         """The columns that a prediction reads."""
-        return self._needs(self.recipe.scoring_expressions())
+        return self._needs(self._scoring_expressions)
 
     @cached_property
     def evaluation_needs(self) -> Needs:
@@ -59,210 +124,148 @@ class Scorer:
         expressions = [*recipe.fitting_expressions(training=False), *filter(None, [recipe.filter])]
         return self._needs(expressions)
 
+    @property
+    def _scoring_expressions(self) -> list[Expression]:
+        return self.recipe.scoring_expressions()
+
     def _needs(self, expressions: list[Expression]) -> Needs:
         needs = self.recipe.needs(expressions, self.encoder.categories)
-        return as_trained(needs, self.recipe, self.encoder)
-
-    def inputs(
-        self, scope: Scope, vector: Array, unseen: Unseen = "error"
-    ) -> tuple[Array, Counter[str]]:
-        """Return `z` without the offset, of shape (rows, size), and counts of unseen levels."""
-        k, width = self.family.n_predictors, len(self.encoder.names)
-        coefficients = vector[: k * width].reshape(k, width).T
-        added, counts = self.encoder.averaged(scope, coefficients, unseen)
-        z = self.encoder.design(scope, unseen).times(coefficients) + added
-        if self.family.n_ancillary:
-            z = np.hstack([z, np.tile(vector[k * width :], (len(z), 1))])
-        return z, counts
+        return as_trained(needs, self.recipe, self.encoder, self.outcome.classes)
 
     def scorable(self, tables: Iterable[Table]) -> Iterator[Table]:
-        """Yield tables that can each be scored alone: as one, if rows compete within groups."""
-        yield from [joined(list(tables))] if self.family.likelihood.relative else tables
+        """Yield the same rows in tables that can each be predicted alone."""
+        yield from tables
 
-    def groups(self, table: Table) -> Array:
-        """Number the rows' groups from 0."""
-        return codes_of(self.recipe, table)
+    def evaluable(self, tables: Iterable[Table]) -> Iterator[Table]:
+        """Yield the same rows in tables that can each be judged against their outcomes alone."""
+        return self.scorable(tables)
 
     def informative(self, table: Table) -> Table:
-        """Return complete rows, less the groups of one outcome if the model conditions on that."""
-        if not self.family.likelihood.relative:
+        """Return those of the complete rows whose outcome the model has something to say about."""
+        return table
+
+    def estimable(self, table: Table, unseen: Unseen) -> Table:
+        """Return those of the complete rows whose prediction the training rows determine."""
+        if self.null_space is None:
             return table
-        return table.take(varying(self.groups(table), self.outcome.observed(self.recipe, table)))
+        design = ScoringDesign(self.encoder, Scope(table), unseen)
+        return table.take(self._determined(table, self.null_space, self.null_space.moves(design)))
 
-    def probabilities(
-        self, table: Table, unseen: Unseen = "error", observed: bool = False
-    ) -> tuple[Array, Counter[str]]:
-        """Return each class's probability, NaN where an input is missing, and the unseen levels.
+    def _determined(self, table: Table, null_space: NullSpace, moves: Array) -> Array:
+        return null_space.determines(moves)
 
-        A conditional model takes each group to have one event, or as many as were `observed`.
-        """
-        if not self.family.n_classes:
+    def row_inputs(self, table: Table, unseen: Unseen = "error") -> RowInputs:
+        """Return the rows that miss no input and are estimable, as the likelihood takes them."""
+        incomplete, _ = incomplete_rows(table, self._scoring_expressions)
+        usable = np.ones(len(table), bool) if incomplete is None else ~incomplete
+        scope, n_not_estimable = Scope(table.take(usable)), 0
+        design = ScoringDesign(self.encoder, scope, unseen)
+        with np.errstate(invalid="ignore"):  # a matrix is searched for NaN only if some shows
+            z = self.layout.row_inputs(design, self.estimates)
+            z_direction = None
+            if self.direction is not None:
+                z_direction = self.layout.row_inputs(design, self.direction)
+            moves = self.null_space.moves(design) if self.null_space else None
+        kept = np.ones(len(scope.table), bool)
+        if isinstance(self.encoder, MatrixEncoder) and not np.isfinite(z).all():
+            kept = ~scope.table.missing_in_matrix(MATRIX)
+        if self.null_space and moves is not None:
+            determined = self._determined(scope.table.take(kept), self.null_space, moves[kept])
+            kept[kept.copy()], n_not_estimable = determined, int((~determined).sum())
+        if not kept.all():
+            usable[usable.copy()] = kept
+            scope, z = Scope(scope.table.take(kept)), z[:, kept]
+            z_direction = None if z_direction is None else z_direction[:, kept]
+        if (offset := row_offsets(self.recipe, scope)) is not None:
+            z[0] += offset
+        rows = slice(None) if usable.all() else usable
+        return RowInputs(rows, scope, z, z_direction, design.unseen, n_not_estimable)
+
+    def probabilities(self, table: Table, unseen: Unseen = "error") -> Prediction:
+        """Return each row's probability of each of the outcome's classes."""
+        return self._by_class(table, unseen, logs=False)
+
+    def _slices(self, table: Table) -> Iterable[Table]:
+        return table.slices(min(_ROWS_IN_A_SLICE, _CELLS_IN_A_SLICE // self.family.n_classes))
+
+    def _by_class(
+        self, table: Table, unseen: Unseen, logs: bool, y: Array | None = None
+    ) -> Prediction:
+        self.family.response.require_classes("classes to predict")
+        result, slices = np.empty((len(table), self.family.n_classes)), list(self._slices(table))
+
+        def fill(job: tuple[Table, Array]) -> tuple[Counter[str], int]:
+            rows, target = job
+            inputs = self.row_inputs(rows, unseen)
+            values = self._class_log_probabilities(inputs, y)
+            self._require_defined(inputs, values)
+            if self.outcome.baseline:
+                values = values[np.argsort(self.outcome.order)]
+            if not isinstance(inputs.rows, slice):
+                target[:] = np.nan
+            target[inputs.rows] = (values if logs else np.exp(values, out=values)).T
+            return inputs.unseen, inputs.n_not_estimable
+
+        targets = np.split(result, np.cumsum([len(rows) for rows in slices[:-1]], dtype=int))
+        counts, empty = zip(*in_threads(fill, zip(slices, targets, strict=True)), strict=True)
+        return Prediction(result, sum(counts, Counter[str]()), sum(empty))
+
+    def _class_log_probabilities(self, inputs: RowInputs, y: Array | None) -> Array:
+        columns = row_columns(self.recipe, self.family, inputs.scope)
+        return class_log_probabilities(self.family, inputs.z, columns, inputs.z_direction)
+
+    def _require_defined(self, inputs: RowInputs, values: Array) -> None:
+        if np.isnan(values.max(initial=0.0)):
+            row = int(np.isnan(values).any(axis=0).argmax())
             raise InputError(
-                f"the likelihood {self.family.likelihood.name!r} takes its outcome as a number, so "
-                "there are no classes to predict. Use `linear_predictors`."
+                f"{inputs.scope.table.locate(row)}: the likelihood {self.family.likelihood.name!r} is "
+                f"not defined at eta = {inputs.z[0, row]:.4g}. Correct the row, or the likelihood's "
+                "tails."
             )
-        slices = [table] if self.family.likelihood.relative else table.slices(2 * _SIZES[-1])
-        parts = in_threads(partial(self._of_slice, unseen=unseen, observed=observed), slices)
-        counts = sum((part[1] for part in parts), Counter[str]())
-        return np.concatenate([part[0] for part in parts]), counts
 
     def predicted(self, table: Table, probabilities: Array) -> Array:
-        """Return each row's predicted class, and -1 where an input is missing.
-
-        In a conditional model the events are the likeliest members of each group.
-        """
+        """Return each row's predicted class, and -1 where the row was left empty."""
         codes = predicted_classes(probabilities, self.threshold)
-        known = ~np.isnan(probabilities[:, 0])
-        if self.family.likelihood.relative:
-            groups, chances = self.groups(table.take(known)), probabilities[known, 1]
-            n_events = np.round(np.bincount(groups, chances))
-            # Ties go by lot, since files often list the event first.
-            lots = np.argsort(pd.util.hash_array(table.row_numbers()[known]))
-            ranks = within_groups.ranks(groups[lots], chances[lots].round(12))
-            codes[np.flatnonzero(known)[lots]] = ranks < n_events[groups[lots]]
-        codes[~known] = -1
+        codes[np.isnan(probabilities[:, 0])] = -1
         return codes
 
-    def linear_predictors(self, table: Table, unseen: Unseen = "error") -> dict[str, Array]:
-        """Return each linear predictor, with the offset; NaN where an input is missing."""
-        complete, scope, z, _ = self._complete_inputs(table, unseen)
-        if self.direction is not None:
-            z_direction = self.inputs(scope, self.direction, unseen)[0]
-            z = np.where(np.abs(z_direction) > ON_THE_BOUNDARY, np.copysign(np.inf, z_direction), z)
-        likelihood, k = self.family.likelihood, self.family.n_predictors
-        names = ["eta"]
-        if likelihood.per_class:
-            places = self.outcome.order[not likelihood.symmetric :]
-            names = [f"eta_{self.outcome.classes[place]}" for place in places]
-        names += [f"eta_{name}" for name in likelihood.predictors]
-        result = np.full((k, len(table)), np.nan)
-        result[:, complete] = z[:, :k].T
-        return dict(zip(names, result, strict=True))
+    def linear_predictors(self, table: Table, unseen: Unseen = "error") -> Prediction:
+        """Return the linear predictors, with the offset, in the order of `predictor_names`."""
+        inputs, k = self.row_inputs(table, unseen), self.family.n_predictors
+        z, along = inputs.z, inputs.z_direction
+        if along is not None:
+            z = np.where(np.abs(along) > ON_THE_BOUNDARY, np.copysign(np.inf, along), z)
+        result = np.full((len(table), k), np.nan)
+        result[inputs.rows] = z[:k].T
+        return Prediction(result, inputs.unseen, inputs.n_not_estimable)
+
+    @property
+    def predictor_names(self) -> list[str]:
+        return self.layout.predictor_names(self.outcome.baseline_first)
 
     def log_probabilities(self, table: Table, unseen: Unseen = "error") -> Array:
-        """Return the log-probability of each complete row's outcome. A group's rows share its."""
-        _, scope, z, _ = self._complete_inputs(table, unseen)
-        family, y = self.family, self.outcome.observed(self.recipe, scope.table)
-        columns = row_columns(self.recipe, family, scope)
-        if family.likelihood.grouped:
-            return self._by_group(within_groups.shared_log_probability, scope, z, y, unseen)
-        if not family.n_classes:
-            return _in_blocks(_log_probabilities, family, z, columns | {_OUTCOME: y}, 1)[:, 0]
-        chances = self.probabilities(table, unseen)[0][:, self.outcome.order]
-        if family.trials:
-            others = scope.numbers(self.recipe.roles["trials"]) - y
-            return xlogy(others, chances[:, 0]) + xlogy(y, chances[:, 1])
-        return xlogy(1, chances[np.arange(len(y)), y])
+        """Return the log-probability of the outcome of each row that can be scored."""
+        inputs, family = self.row_inputs(table, unseen), self.family
+        y = self.outcome.observed(self.recipe, inputs.scope.table)
+        if not self.outcome.classes:
+            columns = row_columns(self.recipe, family, inputs.scope)
+            return outcome_log_probabilities(family, inputs.z, y, columns)
+        columns = outcome_columns(self.recipe, inputs.scope)
+        counts = family.response.class_counts(y, columns, family.n_classes)
+        logs = self._class_log_probabilities(inputs, None)
+        return (counts * np.where(counts > 0, logs, 0.0)).sum(axis=0)
 
-    def _complete_inputs(
-        self, table: Table, unseen: Unseen
-    ) -> tuple[Any, Scope, Array, Counter[str]]:
-        """Return the rows that miss no input, their scope, their `z` and their unseen levels."""
-        incomplete, _ = incomplete_rows(table, self.recipe.scoring_expressions())
-        scope = Scope(table if incomplete is None else table.take(~incomplete))
-        with np.errstate(invalid="ignore"):
-            z, counts = self.inputs(scope, self.estimates, unseen)
-        complete: Any = slice(None) if incomplete is None else ~incomplete
-        if isinstance(self.encoder, MatrixEncoder) and not np.isfinite(z).all():
-            known = ~scope.table.missing_in_matrix(MATRIX)
-            complete = np.arange(len(table))[complete][known]
-            scope, z = Scope(scope.table.take(known)), z[known]
-        if offset := self.recipe.roles.get("offset"):
-            z[:, 0] += scope.numbers(offset)
-        return complete, scope, z, counts
+    def scored(self, table: Table) -> tuple[Scored, Counter[str]]:
+        """Return complete, estimable rows with their outcomes. Unseen levels get the average."""
+        logs, unseen, _ = self._by_class(table, "average", logs=True, y=self._given_outcomes(table))
+        strata, probabilities = self.outcome.strata(self.recipe), np.exp(logs)
+        y = strata(table) if strata else self.outcome.observed(self.recipe, table)
+        weights, predicted = (
+            row_weights(self.recipe, Scope(table)),
+            self.predicted(table, probabilities),
+        )
+        return Scored(y, probabilities, predicted, weights, log_probabilities=logs), unseen
 
-    def _of_slice(self, table: Table, unseen: Unseen, observed: bool) -> tuple[Array, Counter[str]]:
-        result = np.full((len(table), self.family.n_classes), np.nan)
-        complete, scope, z, counts = self._complete_inputs(table, unseen)
-        if self.family.likelihood.relative:
-            y = self.outcome.observed(self.recipe, scope.table) if observed else None
-            chances = self._by_group(within_groups.event_chances, scope, z, y, unseen).clip(0, 1)
-            probabilities = np.column_stack([1 - chances, chances])
-        else:
-            columns = row_columns(self.recipe, self.family, scope)
-            probabilities = class_probabilities(self.family, z, columns)
-            if self.direction is not None:
-                self._take_limit(probabilities, z, self.inputs(scope, self.direction, unseen)[0])
-        if not self.family.concave and (undefined := np.isnan(probabilities).any(axis=1)).any():
-            row = int(undefined.argmax())
-            raise InputError(
-                f"{scope.table.locate(row)}: the likelihood {self.family.likelihood.name!r} is not "
-                f"defined at eta = {z[row, 0]:.4g}. Correct the row, or the likelihood's tails."
-            )
-        if self.outcome.baseline:
-            probabilities = probabilities[:, np.argsort(self.outcome.order)]
-        result[complete] = probabilities
-        return result, counts
-
-    def _by_group(
-        self, of: within_groups.OfGroup, scope: Scope, z: Array, y: Array | None, unseen: Unseen
-    ) -> Array:
-        """Return what `of` gives each row. Without `y`, each group has one event."""
-        codes = self.groups(scope.table)
-        if (
-            y is None
-        ):  # any member would do, but with the likeliest no small chance is lost to rounding
-            y = within_groups.ranks(codes, z[:, 0]) == 0
-        if self.direction is not None:
-            z_direction = self.inputs(scope, self.direction, unseen)[0][:, 0]
-            z[:, 0] += within_groups.limit_offsets(codes, z_direction, ON_THE_BOUNDARY)
-        columns = row_columns(self.recipe, self.family, scope)
-        return within_groups.by_group(of, self.family, z, y, columns, codes)
-
-    def _take_limit(self, probabilities: Array, z: Array, z_direction: Array) -> None:
-        """Replace probabilities by their limits as `z` goes to infinity along `z_direction`."""
-        for outcome, contrast in enumerate(self.family.contrasts):
-            margins = z_direction @ contrast.T
-            closed, lost = margins > ON_THE_BOUNDARY, (margins < -ON_THE_BOUNDARY).any(axis=1)
-            certain = (closed == contrast.any(axis=1)).all(axis=1)
-            partly = closed.any(axis=1) & ~lost & ~certain
-            if partly.any():
-                far = z[partly] + closing_offsets(self.family, outcome, closed[partly])
-                probabilities[partly, outcome] = class_probabilities(self.family, far, {})[
-                    :, outcome
-                ]
-            probabilities[lost, outcome], probabilities[certain, outcome] = 0.0, 1.0
-
-
-def row_columns(recipe: Recipe, family: Family, scope: Scope) -> dict[str, Array]:
-    """Return the further row data that the likelihood takes, by its own keywords."""
-    pairs = zip(family.likelihood.columns, recipe.settings.model.columns, strict=True)
-    return {keyword: scope.numbers(recipe.roles[f"column {name}"]) for keyword, name in pairs}
-
-
-@partial(jax.jit, static_argnums=0)
-def _class_probabilities(family: Family, z: jax.Array, columns: dict[str, Any]) -> jax.Array:
-    of_classes = jax.vmap(Family(family.likelihood, family.n_classes).row, (None, 0, None))
-    classes = jnp.arange(family.n_classes, dtype=jnp.int32)
-    return jnp.exp(jax.vmap(of_classes, (-1, None, -1), -1)(z, classes, columns))
-
-
-@partial(jax.jit, static_argnums=0)
-def _log_probabilities(family: Family, z: jax.Array, columns: dict[str, Any]) -> jax.Array:
-    return jax.vmap(family.row, -1)(z, columns[_OUTCOME], columns)[None]
-
-
-def class_probabilities(family: Family, z: Array, columns: dict[str, Array]) -> Array:
-    """Return the probability of each class, in the likelihood's order, for rows of `z`."""
-    return _in_blocks(_class_probabilities, family, z, columns, family.n_classes)
-
-
-def _in_blocks(
-    kernel: Any, family: Family, z: Array, columns: dict[str, Array], width: int
-) -> Array:
-    size = next((size for size in _SIZES if size >= len(z)), _SIZES[-1])
-    result = np.empty((len(z), width))
-
-    def padded(rows: Array) -> Array:
-        block = np.zeros((*rows.shape[1:], size))
-        block[..., : len(rows)] = rows.T
-        return block
-
-    with jax.enable_x64(), jax.default_device(place("cpu", 0).devices[0]):
-        for start in range(0, len(z), size):
-            rows = slice(start, start + size)
-            block = kernel(
-                family, padded(z[rows]), {name: padded(c[rows]) for name, c in columns.items()}
-            )
-            result[rows] = np.asarray(block).T[: len(z) - start]
-    return result
+    def _given_outcomes(self, table: Table) -> Array | None:
+        """Return the outcomes, if the probabilities that are judged are conditional on some."""
+        return None

@@ -1,7 +1,6 @@
 """Probabilities of rows that compete with the other members of their group."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.core.devices import place
-from jaxlogit.core.packing import Packer, power_of_two
+from jaxlogit.core.compiling import jitted
+from jaxlogit.core.devices import on_host, place
+from jaxlogit.core.packing import Packer
 from jaxlogit.design.matrix import Design, Observations
 from jaxlogit.estimation.separation.margins import FAR
 from jaxlogit.likelihoods.family import Family
@@ -38,7 +38,7 @@ def shared_log_probability(
     return jnp.full(len(y), family.group(z, y, present, columns) / present.sum())
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@jitted(0, 1)
 def _of_groups(of: OfGroup, family: Family, *arguments: Any) -> jax.Array:
     return jax.vmap(partial(of, family))(*arguments)
 
@@ -50,10 +50,12 @@ def by_group(
     result, placement = np.empty(len(y)), place("cpu", 0)
     if not len(y):
         return result
-    family = replace(family, most_events=power_of_two(np.bincount(codes, y == 1).max()))
+    family = family.with_most_events(
+        int(np.bincount(codes, y == 1).max()) if family.n_classes else 1
+    )
     batch = Observations(Design(len(y), 1, [], np.zeros(0, int)), y, groups=codes)
     y = y.astype(np.int32 if family.n_classes else np.float64)
-    with jax.enable_x64(), jax.default_device(placement.devices[0]):
+    with on_host():
         for cut in Packer(placement, _ROWS_AT_ONCE, False).cuts(batch):
             assert cut.present is not None
             shape = (max(1, _ROWS_AT_ONCE // cut.group_size), cut.group_size)

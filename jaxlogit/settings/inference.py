@@ -8,7 +8,7 @@ from jaxlogit.settings.base import Label, Section, Seed, Share
 
 
 class InferenceSettings(Section):
-    """Errors, intervals and tests."""
+    """Standard errors, intervals and tests."""
 
     covariance: Literal["model", "HC0", "HC1", "HC3", "cluster", "bootstrap", "none"] = Field(
         "model", description="The source of standard errors."

@@ -126,3 +126,8 @@ class ModelSettings(Section):
     @property
     def weight_kind(self) -> str | None:
         return self.weights.kind if self.weights else None
+
+    @property
+    def sampled(self) -> bool:
+        """Whether there are sampling weights, which count no rows and have no scale."""
+        return self.weight_kind == "sampling"

@@ -6,9 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.solvers.curvature import Curvature, DenseCurvature, Hessian, curvature_of
-
-__all__ = ["DenseCurvature", "Pair", "SmoothStepper", "Stepper", "corrected_solve", "curvature_of"]
+from jaxlogit.solvers.curvature import Curvature, Hessian, curvature_of
 
 _MOST_PAIRS = 30
 

@@ -7,11 +7,12 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.design.encoder import INTERCEPT, Encoder
-from jaxlogit.design.recipe import FORMULA
 from jaxlogit.errors import InputError, suggest
+from jaxlogit.estimation.aliasing import Dependence
 from jaxlogit.estimation.constraints import ConstrainedProblem
 from jaxlogit.estimation.problem import Problem
 from jaxlogit.likelihoods.family import Family
+from jaxlogit.likelihoods.layout import layout_of
 from jaxlogit.settings import Settings
 
 # Its Hessian then takes 1.2 GB, and a fit holds a few of those.
@@ -33,7 +34,7 @@ def goes_matrix_free(settings: Settings, encoder: Encoder, n_coefficients: int) 
     if n_coefficients <= MAX_COEFFICIENTS:
         wanted = any(needing.values()) or not (model.shrunk or inference.covariance == "none")
         return not wanted and n_coefficients > _MOST_WITHOUT_ERRORS
-    for key in filter(needing.get, needing):
+    if key := next(filter(needing.get, needing), None):
         widest = max(encoder.terms, key=lambda term: len(term.positions))
         raise InputError(
             f"this needs a Hessian, which holds at most {MAX_COEFFICIENTS:,} coefficients, and the "
@@ -60,9 +61,14 @@ def _columns_named(name: str, encoder: Encoder, key: str, others: Sequence[str] 
 
 def _limits(settings: Settings, encoder: Encoder, family: Family, used: Array) -> Array:
     """Return the least and the greatest value of each entry of the whole vector."""
-    slopes = np.multiply.outer([-np.inf, np.inf], np.ones(used.shape))
+    layout, slopes = (
+        layout_of(family, used.shape[1]),
+        np.multiply.outer([-np.inf, np.inf], np.ones(used.shape)),
+    )
     ancillary = family.limits.copy()
-    parameters = {p.name: s for p, s in family.parameter_slices.items() if s != family.cutpoints}
+    parameters = {
+        p.name: s for p, s in family.parameter_slices.items() if p.constraint != "cutpoints"
+    }
     for name, bound in settings.model.bounds.items():
         key = f"model.bounds.{name}"
         if name in parameters:
@@ -77,7 +83,7 @@ def _limits(settings: Settings, encoder: Encoder, family: Family, used: Array) -
         if (low > high).any():
             raise InputError("with its other limits, this leaves no value. Widen it.", key)
     slopes[0, ~used], slopes[1, ~used] = -np.inf, np.inf
-    return np.hstack([slopes.reshape(2, -1), ancillary])
+    return np.array(list(map(layout.join, slopes, ancillary)))
 
 
 def _penalised(problem: Problem, settings: Settings, encoder: Encoder) -> tuple[Problem, Array]:
@@ -85,7 +91,7 @@ def _penalised(problem: Problem, settings: Settings, encoder: Encoder) -> tuple[
 
     A penalty settles how dependent columns share their effect, so only exempt ones can be aliased.
     """
-    penalty, used, family = settings.model.penalty, problem.used, problem.family
+    penalty, used = settings.model.penalty, problem.used
     assert penalty is not None
     means, variances = problem.column_moments()
     constant = variances <= 1e-14 * means**2
@@ -98,9 +104,10 @@ def _penalised(problem: Problem, settings: Settings, encoder: Encoder) -> tuple[
     aliased = {}
     if np.count_nonzero(sizes == 0) > 1 and len(sizes) <= MAX_COEFFICIENTS:
         aliased = problem.restricted(used & (sizes == 0)).aliased
-    absorbed = used[:, 0].all() or family.cutpoints or family.likelihood.relative
-    for column in np.flatnonzero(constant & (sizes > 0) & (bool(absorbed) | (means == 0))).tolist():
-        aliased[column] = np.zeros(int(means[column] != 0), int)
+    redundant = constant & (sizes > 0) & (problem.has_constant | (means == 0))
+    for column in np.flatnonzero(redundant).tolist():
+        on_constant = np.zeros(0 if means[column] == 0 else 1, int)
+        aliased[column] = Dependence(on_constant, means[column] + on_constant, abs(means[column]))
     return replace(problem, aliased=aliased), sizes
 
 
@@ -108,8 +115,6 @@ def constrain(problem: Problem, settings: Settings, encoder: Encoder, matrix_fre
     """Return the problem with its penalty and its limits, where it has any."""
     model, family, basis = settings.model, problem.family, problem.basis
     if not (model.shrunk or model.bounds or matrix_free or np.isfinite(family.limits).any()):
-        if family.likelihood.symmetric:
-            raise InputError("only a penalty identifies a symmetric likelihood. Add one.", FORMULA)
         return problem
     lower, upper = _limits(settings, encoder, family, problem.used)
     if INTERCEPT in model.bounds:  # centring would mix the slopes into it
@@ -117,8 +122,8 @@ def constrain(problem: Problem, settings: Settings, encoder: Encoder, matrix_fre
     sizes, penalty = np.zeros(basis.size), model.penalty
     if model.shrunk:
         problem, by_column = _penalised(problem, settings, encoder)
-        sizes[: basis.n_coefficients] = (by_column * problem.used).ravel()
-    if family.likelihood.symmetric and (np.isfinite([lower, upper]) & (sizes == 0)).any():
+        sizes = problem.layout.join(by_column * problem.used, 0.0)
+    if problem.layout.is_shift.any() and (np.isfinite([lower, upper]) & (sizes == 0)).any():
         raise InputError(
             "in a penalised multinomial, only differences between classes identify a term that is "
             "not penalised, so it cannot be bounded. Remove that bound.",

@@ -1,26 +1,30 @@
 """The outcome: its classes, their order, and the likelihood that suits them."""
 
-from collections.abc import Sequence
-from functools import cached_property
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Literal
 
 import numpy as np
 
-from jaxlogit import hosts
 from jaxlogit.arrays import Array
 from jaxlogit.design.encodings import Learned, LevelCounts, find_level, match_levels
 from jaxlogit.design.recipe import FORMULA, Recipe
 from jaxlogit.errors import InputError, listing
 from jaxlogit.estimation.problem import Totals
 from jaxlogit.likelihoods import Likelihood, logit, multinomial
-from jaxlogit.settings import ModelSettings
+from jaxlogit.likelihoods.choice import as_penalised, check_keys, chosen_likelihood
+from jaxlogit.likelihoods.family import Family
+from jaxlogit.likelihoods.responses import Counts, FoundClasses, Numeric, response_of
+from jaxlogit.tables.batches import Batches, merged
 from jaxlogit.tables.evaluate import Scope
-from jaxlogit.tables.table import Labels, Table, as_labels
-from jaxlogit.threads import parallel_map
-from jaxlogit.training.choice import as_penalised, check_keys, chosen_likelihood, refuse_keys
+from jaxlogit.tables.table import Column, Labels, Table, as_labels, is_boolean
+from jaxlogit.training.row_values import outcome_columns, row_weights
 
 MAX_CLASSES = 200
-_IMPLIED = (("0", "1"), ("false", "true"), ("no", "yes"))
+_USE_TRIALS = (
+    "If it is a proportion, make the number of events the outcome, and name the column of their "
+    "`trials`."
+)
 
 
 class Outcome(Learned):
@@ -40,12 +44,18 @@ class Outcome(Learned):
         return sorted(range(len(self.classes)), key=lambda place: place != self.baseline)
 
     @cached_property
+    def baseline_first(self) -> list[str]:
+        return [self.classes[place] for place in self.order]
+
+    @cached_property
     def values(self) -> Array:
-        if self.type == "text" or self.numbers is None:
+        if self.type == "text" or not self.numbers:
             return np.array(self.classes, object)
         numbers = np.array(self.numbers)
         if self.type == "boolean":
             return numbers.astype(bool)
+        if np.abs(numbers).max() >= 2**53 and all(c.lstrip("-").isdigit() for c in self.classes):
+            return np.array(list(map(int, self.classes)))  # a float would lose their last digits
         return numbers.astype(int) if (numbers == np.round(numbers)).all() else numbers
 
     def codes(self, recipe: Recipe, table: Table, order: Sequence[int] | None = None) -> Array:
@@ -66,33 +76,47 @@ class Outcome(Learned):
 
     def observed(self, recipe: Recipe, table: Table) -> Array:
         """Return `y` as the likelihood takes it."""
-        if self.classes and "trials" not in recipe.roles:
+        if self.strata(recipe):
             return self.codes(recipe, table, self.order)
         return Scope(table).numbers(recipe.outcome).astype(np.float64)
 
+    def strata(self, recipe: Recipe) -> Callable[[Table], Array] | None:
+        """Return the function that gives rows' classes, if each row has one."""
+        by_row = self.classes and "trials" not in recipe.roles
+        return partial(self.codes, recipe) if by_row else None
 
-def learn_outcome(recipe: Recipe, batches: Sequence[Table]) -> tuple[Outcome, Likelihood, Totals]:
+
+def learn_outcome(recipe: Recipe, batches: Batches[Table]) -> tuple[Outcome, Family, Totals]:
     """Find the classes in the training rows, and settle the likelihood."""
     if not batches:
         raise InputError(
-            f"process {hosts.index()} has no training rows. Spread such rows over all the files.",
-            hosts.KEY,
+            "one of the processes has no training rows. Spread such rows over all the files.",
+            "solver.distributed",
         )
     model, name = recipe.settings.model, recipe.outcome.text
-    likelihood = chosen_likelihood(model)
-    if likelihood is not None:
-        check_keys(model, likelihood)
-    if likelihood is not None and likelihood.outcomes is None:
-        refuse_keys(model, likelihood, ", whose outcome is a number", "event", "baseline", "order")
-        outcome = Outcome(name=name, classes=[], type="number")
-        return outcome, likelihood, _numeric_totals(recipe, batches)
-    if model.trials:
-        likelihood = likelihood or logit
-        check_keys(model, likelihood)
-        refuse_keys(model, likelihood, " of counts out of `trials`", "event", "baseline", "order")
-        outcome = Outcome(name=name, classes=["0", "1"], numbers=[0.0, 1.0], type="number")
-        return outcome, likelihood, _trial_totals(recipe, batches)
-    counts, batch_rows = _count_classes(recipe, batches)
+    likelihood = chosen_likelihood(model) or (logit if model.trials else None)
+    if likelihood is None:
+        return _learn_classes(recipe, batches, None)
+    check_keys(model, likelihood)
+    match response_of(likelihood, bool(model.trials)):
+        case Numeric():
+            outcome, family = Outcome(name=name, classes=[], type="number"), Family(likelihood, 0)
+        case Counts():
+            outcome = Outcome(name=name, classes=["0", "1"], numbers=[0.0, 1.0], type="number")
+            family = Family(likelihood, trials=True)
+        case _:
+            return _learn_classes(recipe, batches, likelihood)
+    totals = count_totals(recipe, batches, outcome, family)
+    if not totals.class_weights.all():
+        raise InputError("all trials have one outcome. A model needs both.", "model.trials")
+    return outcome, family, totals
+
+
+def _learn_classes(
+    recipe: Recipe, batches: Batches[Table], likelihood: Likelihood | None
+) -> tuple[Outcome, Family, Totals]:
+    model, name = recipe.settings.model, recipe.outcome.text
+    counts = _count_classes(recipe, batches)
     levels, numbers = counts.sorted()
     if len(levels) < 2:
         raise InputError(
@@ -100,131 +124,85 @@ def learn_outcome(recipe: Recipe, batches: Sequence[Table]) -> tuple[Outcome, Li
             "check the filter, the split and the rows dropped for missing values.",
             FORMULA,
         )
+    stated_as_classes = counts.order or model.event or model.baseline
     if likelihood is None:
+        if numbers and not stated_as_classes and _are_proportions(numbers):
+            raise InputError(
+                f"the outcome {name!r} has values such as {listing(levels, 4)}. {_USE_TRIALS} If "
+                "they are classes, set `likelihood: multinomial` or `ordinal`, or name the `event`.",
+                FORMULA,
+            )
         likelihood = logit if len(levels) == 2 else multinomial
         check_keys(model, likelihood)
-    likelihood = as_penalised(likelihood, model)
-    shown, baseline = _arranged(model, likelihood, name, levels, numbers, counts.ordered)
-    column = Scope(next(batches[0].slices(1))).column(recipe.outcome)
-    kind: Any = (
-        "text" if isinstance(column, Labels) else "boolean" if column.dtype == bool else "number"
+    family = Family(as_penalised(likelihood, model), len(levels))
+    found = FoundClasses(
+        name, levels, numbers, counts.ordered, lambda v, key: find_level(v, levels, numbers, key)
     )
+    shown, baseline = family.response.arrange(found, model)
     outcome = Outcome(
         name=name,
         classes=[levels[place] for place in shown],
         numbers=numbers and [numbers[place] for place in shown],
         baseline=baseline,
-        type=kind,
+        type=_type_of(Scope(next(batches[0].slices(1))).column(recipe.outcome)),
     )
-    fitted = [outcome.classes[place] for place in outcome.order]
-    weights = np.array([counts.weights[level] for level in fitted], float)
-    totals = Totals(batch_rows, weights.sum(), weights, np.array([counts.rows[c] for c in fitted]))
-    return outcome, likelihood, totals
+    weights = np.array([counts.weights[label] for label in outcome.baseline_first], float)
+    rows = np.array([counts.rows[label] for label in outcome.baseline_first])
+    return outcome, family, Totals(int(rows.sum()), weights.sum(), weights, rows)
 
 
-def _count_classes(recipe: Recipe, batches: Sequence[Table]) -> tuple[LevelCounts, list[int]]:
-    def of_batch(batch: Table) -> LevelCounts:
-        scope, counts = Scope(batch), LevelCounts()
-        counts.add(scope.column(recipe.outcome), row_weights(recipe, scope))
-        return counts
+def _are_proportions(numbers: list[float]) -> bool:
+    return all(0 <= number <= 1 for number in numbers) and any(number % 1 for number in numbers)
 
-    counts, batch_rows = LevelCounts(), []
-    for part in parallel_map(of_batch, batches):
-        counts.merge(part)
-        batch_rows.append(part.rows.total())
+
+def _type_of(column: Column) -> Literal["text", "number", "boolean"]:
+    if is_boolean(column):
+        return "boolean"
+    return "text" if isinstance(column, Labels) else "number"
+
+
+def _count_classes(recipe: Recipe, batches: Batches[Table]) -> LevelCounts:
+    def within_limit(counts: LevelCounts) -> LevelCounts:
         if len(counts.rows) > MAX_CLASSES:
             raise InputError(
                 f"the outcome {recipe.outcome.text!r} has over {MAX_CLASSES} classes "
                 f"({listing(counts.rows, 3)}). If it is a measurement, derive classes from it, as in "
-                "`high: amount > 100`.",
+                f"`high: amount > 100`. {_USE_TRIALS}",
                 FORMULA,
             )
-    return hosts.merged(counts), batch_rows
+        return counts
+
+    def of_batch(batch: Table) -> LevelCounts:
+        scope, counts = Scope(batch), LevelCounts()
+        counts.add(scope.column(recipe.outcome), row_weights(recipe, scope))
+        return within_limit(counts)
+
+    return batches.reduce(of_batch, lambda first, second: within_limit(merged(first, second)))
 
 
-def row_weights(recipe: Recipe, scope: Scope) -> Array | None:
-    expression = recipe.roles.get("weights")
-    return scope.numbers(expression).astype(np.float64, copy=False) if expression else None
+def count_totals(
+    recipe: Recipe, batches: Batches[Table], outcome: Outcome, family: Family
+) -> Totals:
+    """Add up the rows, their weight and that of each class, once the classes are known."""
+
+    def of_batch(batch: Table) -> tuple[int, float, Array]:
+        scope, y = Scope(batch), outcome.observed(recipe, batch)
+        weights, columns = row_weights(recipe, scope), outcome_columns(recipe, scope)
+        if (trials := family.response.trials(columns)) is not None:
+            _check_counts(batch, y, trials)
+        weights = np.ones(len(y)) if weights is None else weights
+        class_counts = family.response.class_counts(y, columns, family.n_classes)
+        return len(y), float(weights.sum()), class_counts @ weights
+
+    return Totals(*batches.sum(of_batch), class_rows=None)
 
 
-def _arranged(
-    model: ModelSettings,
-    likelihood: Likelihood,
-    name: str,
-    levels: list[str],
-    numbers: list[float] | None,
-    ordered: bool,
-) -> tuple[list[int], int]:
-    """Return the order in which results list the sorted levels, and the baseline's place in it."""
-    places, what = list(range(len(levels))), f" of {len(levels)} classes"
-    if likelihood.outcomes == "classes":
-        refuse_keys(model, likelihood, what, "event", "order")
-        wanted = model.baseline
-        return places, 0 if wanted is None else find_level(
-            wanted, levels, numbers, "model.baseline"
-        )
-    if likelihood.outcomes == "ordered":
-        refuse_keys(model, likelihood, what, "event", "baseline")
-        if model.order is None and (numbers or ordered):
-            return places, 0
-        shown = [find_level(level, levels, numbers, "model.order") for level in model.order or ()]
-        if sorted(shown) != places:
-            raise InputError(
-                f"list each class of {name!r} once, from lowest to highest: {listing(levels, 20)}.",
-                "model.order",
-            )
-        return shown, 0
-    if len(levels) > 2:
+def _check_counts(batch: Table, events: Array, trials: Array) -> None:
+    faulty = (events < 0) | (events > trials) | (events % 1 != 0) | (trials % 1 != 0)
+    if faulty.any():
+        row = int(faulty.argmax())
         raise InputError(
-            f"a {likelihood.name} model needs two classes, and {name!r} has {listing(levels)}. "
-            "Filter or derive two classes, or use `likelihood: multinomial`."
-            + (
-                "" if likelihood.margins else " For other outcomes, see `Likelihood(outcomes=...)`."
-            ),
-            "model.likelihood",
+            f"{batch.locate(row)}: {events[row]:g} events out of {trials[row]:g} trials. "
+            "Both must be whole numbers, and the events between 0 and the trials.",
+            "model.trials",
         )
-    refuse_keys(model, likelihood, f"{what}, which takes `event`", "baseline", "order")
-    if model.event is not None:
-        event = find_level(model.event, levels, numbers, "model.event")
-    else:
-        folded = [f"{n:g}" for n in numbers] if numbers else [level.casefold() for level in levels]
-        if (pair := tuple(sorted(folded))) not in _IMPLIED:
-            raise InputError(
-                f"the outcome {name!r} has the classes {levels[0]!r} and {levels[1]!r}. Say which "
-                f"is the event, as in `event: {levels[0]}`.",
-                "model.event",
-            )
-        event = folded.index(pair[1])
-    return [1 - event, event], 0
-
-
-def _numeric_totals(recipe: Recipe, batches: Sequence[Table]) -> Totals:
-    batch_rows, weight = [], 0.0
-    for scope in map(Scope, batches):
-        weights = row_weights(recipe, scope)
-        batch_rows.append(len(scope.table))
-        weight += len(scope.table) if weights is None else weights.sum()
-    return Totals(batch_rows, hosts.summed(weight), np.zeros(0), None)
-
-
-def _trial_totals(recipe: Recipe, batches: Sequence[Table]) -> Totals:
-    batch_rows, weight, class_weights = [], 0.0, np.zeros(2)
-    for scope in map(Scope, batches):
-        events, trials = scope.numbers(recipe.outcome), scope.numbers(recipe.roles["trials"])
-        faulty = (events < 0) | (events > trials) | (events % 1 != 0) | (trials % 1 != 0)
-        if faulty.any():
-            row = int(faulty.argmax())
-            raise InputError(
-                f"{scope.table.locate(row)}: {events[row]:g} events out of {trials[row]:g} trials. "
-                "Both must be whole numbers, and the events between 0 and the trials.",
-                "model.trials",
-            )
-        weights = row_weights(recipe, scope)
-        weights = np.ones(len(events)) if weights is None else weights
-        batch_rows.append(len(events))
-        weight += weights.sum()
-        class_weights += weights @ np.column_stack([trials - events.astype(float), events])
-    weight, class_weights = hosts.summed((weight, class_weights))
-    if not class_weights.all():
-        raise InputError("all trials have one outcome. A model needs both.", "model.trials")
-    return Totals(batch_rows, weight, class_weights, None)

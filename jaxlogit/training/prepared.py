@@ -1,18 +1,15 @@
 """The usable rows of a source, and why the others were dropped."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any
 
-from jaxlogit import hosts
 from jaxlogit.design.recipe import Dropped, Recipe
 from jaxlogit.errors import InputError, counted
-from jaxlogit.inference.infer import check_inference
+from jaxlogit.tables.batches import Batches, merged
 from jaxlogit.tables.table import Table
 from jaxlogit.threads import parallel_map
 from jaxlogit.training.groups import with_whole_groups
-from jaxlogit.training.solution import check_solver
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,26 +17,25 @@ class Prepared:
     """The usable rows of a source, in batches that are not empty, and why the others were dropped."""
 
     recipe: Recipe
-    batches: Sequence[Table]
+    batches: Batches[Table]
     dropped: Dropped = field(default_factory=Dropped)
     matrix_columns: Sequence[str] | None = None
     """The names of the columns, where the predictors are one matrix."""
-    store: Callable[[], Any] = list
-    """Makes a sequence for batches: a list, or one that keeps them on disk."""
+    borrowed: bool = True
+    """The rows are the caller's own arrays, which may be changed after the fit."""
 
 
 def prepare(
     recipe: Recipe,
     tables: Iterable[Table],
     matrix_columns: Sequence[str] | None = None,
-    store: Callable[[], Any] = list,
+    streamed: bool = False,
+    distributed: bool = False,
 ) -> Prepared:
     """Filter `tables` and drop their incomplete rows."""
-    check_inference(recipe.settings)
-    check_solver(recipe.settings)
     tables = iter(tables)
     first = next(tables)
-    recipe, dropped, batches = recipe.for_table(first), Dropped(), store()
+    recipe, dropped = recipe.for_table(first), Dropped()
 
     def usable(table: Table) -> tuple[Table, Dropped]:
         counts = Dropped()
@@ -48,16 +44,20 @@ def prepare(
     parts: Iterable[Table] = chain([first], tables)
     if matrix_columns is None:  # a matrix stays whole, so that the engine can read it where it lies
         parts = chain.from_iterable(table.slices() for table in parts)
-    for rows, counts in parallel_map(usable, parts, ahead=0 if store is list else 1):
-        dropped.merge(counts)
-        if len(rows):
-            batches.append(rows)
+
+    def not_empty() -> Iterator[Table]:
+        for rows, counts in parallel_map(usable, parts, ahead=1 if streamed else 0):
+            dropped.merge(counts)
+            if len(rows):
+                yield rows
+
+    batches = Batches([], streamed, distributed).storing(not_empty())
     if not batches:
         raise no_rows_error(first.source, dropped)
-    dropped = hosts.merged(dropped)
+    overall = batches.holding([dropped]).reduce(lambda own: own, merged)
     if "group" in recipe.roles:
-        batches = with_whole_groups(recipe, batches, store)
-    return Prepared(recipe, batches, dropped, matrix_columns, store)
+        batches = with_whole_groups(recipe, batches)
+    return Prepared(recipe, batches, overall, matrix_columns, borrowed=not streamed)
 
 
 def no_rows_error(source: str, dropped: Dropped) -> InputError:

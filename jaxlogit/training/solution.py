@@ -27,34 +27,28 @@ class Solution:
     """Where cross-validation chose the penalty's strength."""
 
     @property
-    def entries(self) -> Array:
-        return self.training.entries
+    def settings(self) -> Settings:
+        return self.training.settings
 
     @property
-    def labels(self) -> tuple[list[str], list[str]]:
-        return self.training.labels
+    def is_separated(self) -> Array:
+        """Whether each parameter is infinite."""
+        limit = self.optimum.limit
+        return limit.infinite if limit else np.zeros(self.problem.layout.size, bool)
 
-    def describe(self, entries: Array) -> list[str]:
-        """Return entries of the whole vector as a message names them."""
-        classes, terms = self.labels
-        several = self.problem.family.n_predictors > 1
-        return [
-            f"{terms[e]} ({classes[e]})" if several and classes[e] else terms[e] for e in entries
-        ]
+    @property
+    def finite_indices(self) -> Array:
+        """The parameters that are neither aliased nor separated."""
+        return self.problem.free[~self.is_separated[self.problem.free]]
 
 
 def check_solver(settings: Settings) -> None:
-    """Refuse a solver that does not exist or cannot fit this model, before any row is packed."""
+    """Refuse a solver that does not exist, before any row is read."""
     solver = settings.solver
     if solver.is_optax:
         from jaxlogit.solvers.optimisers import make_optimiser  # optax is slow to import
 
         make_optimiser(solver.method, solver.options)
-    if solver.batch_size and settings.model.firth:
-        raise InputError(
-            "Firth's penalty depends on all rows at once, so it has no minibatches. Remove this.",
-            "solver.batch_size",
-        )
 
 
 def packed(training: Training) -> Problem:
@@ -94,10 +88,10 @@ class NotFiniteInputError(InputError):
 
 
 def _failure(solution: Solution) -> Exception:
-    optimum, family = solution.optimum, solution.problem.family
+    optimum, concave = solution.optimum, solution.problem.family.concave
     solver = solution.training.recipe.settings.solver
     if optimum.status == Status.UNDEFINED:
-        own = "" if family.concave else ", and that the likelihood takes every row's outcome"
+        own = "" if concave else ", and that the likelihood takes every row's outcome"
         return NotFiniteInputError(
             "the log-likelihood or its derivatives are not finite at the starting values. Check "
             f"the offset and the terms for enormous values{own}.",
@@ -107,7 +101,7 @@ def _failure(solution: Solution) -> Exception:
     sizes = np.abs(optimum.step if flat is None else flat)
     order = np.argsort(-sizes)
     entries = optimum.free[order[sizes[order] >= 0.1 * sizes.max(initial=0.0)]]
-    terms, last = listing(solution.describe(entries), 5), optimum.trace[-1].solver
+    terms, last = listing(solution.training.describe(entries), 5), optimum.trace[-1].solver
     if optimum.status == Status.OUT_OF_ITERATIONS:
         count = sum(line.solver == last for line in optimum.trace) - 1
         other = ", or use `method: auto`" if solver.name != "auto" else ""
@@ -122,7 +116,7 @@ def _failure(solution: Solution) -> Exception:
             "schedule, or use `method: auto`.",
             "solver.method",
         )
-    if optimum.status == Status.STALLED and flat is None and not family.concave:
+    if optimum.status == Status.STALLED and flat is None and not concave:
         return ConvergenceError(
             f"no step in {terms} raises the likelihood, though its slope is not zero. It may have a "
             "corner there, or end: smooth it, or add a constraint or `bounds`.",
@@ -131,7 +125,7 @@ def _failure(solution: Solution) -> Exception:
     cause = "the estimates diverge" if flat is None else "its Hessian is singular or indefinite"
     return ConvergenceError(
         f"the likelihood has no single finite maximum in {terms}: {cause}. Leave such terms out, "
-        "pool their levels, or add a penalty" + ("." if family.concave else " or another start."),
+        "pool their levels, or add a penalty" + ("." if concave else " or another start."),
         "model.formula",
     )
 

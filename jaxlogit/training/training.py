@@ -1,181 +1,193 @@
 """The training rows, with what was learned from them, as the engine's observations."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import pairwise
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxlogit import hosts
 from jaxlogit.arrays import Array
-from jaxlogit.core.packing import power_of_two
 from jaxlogit.design.encoder import Encoder, MatrixEncoder, learn_encoder
 from jaxlogit.design.encodings import LevelCounts, match_levels
 from jaxlogit.design.matrix import Observations
 from jaxlogit.design.recipe import Recipe
-from jaxlogit.errors import InputError
 from jaxlogit.estimation.problem import Problem, Totals, build_problem
 from jaxlogit.likelihoods import check_likelihood
 from jaxlogit.likelihoods.builtin import is_built_in
-from jaxlogit.likelihoods.family import TRIALS, Family
+from jaxlogit.likelihoods.family import Family
+from jaxlogit.likelihoods.layout import ParameterLayout, layout_of
 from jaxlogit.records import GroupCounts
-from jaxlogit.scoring.scorer import row_columns
+from jaxlogit.settings import Settings
+from jaxlogit.tables.batches import Batches, merged
 from jaxlogit.tables.evaluate import Scope
-from jaxlogit.tables.streams import Mapped
+from jaxlogit.tables.expressions import Expression
 from jaxlogit.tables.table import Table
 from jaxlogit.training.constraints import constrain, goes_matrix_free
 from jaxlogit.training.groups import learn_groups
-from jaxlogit.training.outcome import Outcome, learn_outcome, row_weights
+from jaxlogit.training.outcome import Outcome, count_totals, learn_outcome
+from jaxlogit.training.prepared import Prepared
+from jaxlogit.training.row_values import outcome_columns, row_columns, row_offsets, row_weights
 
 _conforming: set[Family] = set()
 
 
+class Numbering(NamedTuple):
+    """A number for each group or cluster, the same in all batches and processes."""
+
+    places: dict[str, int]
+    values: list[float] | None
+
+
 @dataclass(frozen=True, eq=False)
 class Training:
-    """Batches of complete rows, none of them empty. They may be read from disk on each pass."""
+    """Batches of complete rows, none of them empty, and all that a fit learns before it starts."""
 
     recipe: Recipe
-    batches: Sequence[Table]
+    batches: Batches[Table]
     encoder: Encoder
     outcome: Outcome
     family: Family
     totals: Totals
-    store: Callable[[], Any] = list
-    """Makes a sequence that keeps packed rows, in memory or on disk."""
+    weight_scale: float = 1.0
+    """What brings sampling weights to a mean of 1, so that no result depends on their scale."""
     group_counts: GroupCounts | None = None
+    numberings: dict[str, Numbering] = field(default_factory=dict)
+    """For the roles `group` and `cluster`, where the model has them."""
 
-    def _levels(self, role: str) -> tuple[dict[str, int], list[float] | None]:
-        counts = LevelCounts()
-        for batch in self.batches:
-            counts.add(Scope(batch).column(self.recipe.roles[role]))
-        levels, numbers = hosts.merged(counts).sorted()
-        return {level: place for place, level in enumerate(levels)}, numbers
+    @property
+    def settings(self) -> Settings:
+        return self.recipe.settings
 
-    @cached_property
-    def groups(self) -> tuple[dict[str, int], list[float] | None]:
-        return self._levels("group")
+    @property
+    def layout(self) -> ParameterLayout:
+        return layout_of(self.family, len(self.encoder.names))
 
-    @cached_property
-    def clusters(self) -> tuple[dict[str, int], list[float] | None]:
-        """Each cluster's number, and their values if they are numbers. Groups are the default."""
-        return self._levels("cluster") if "cluster" in self.recipe.roles else self.groups
+    @property
+    def n_clusters(self) -> int | None:
+        """The number of clusters, or else of groups. None where each row stands alone."""
+        numbering = self.numberings.get("cluster") or self.numberings.get("group")
+        return len(numbering.places) if numbering else None
+
+    def weights(self, scope: Scope) -> Array | None:
+        weights = row_weights(self.recipe, scope)
+        return weights if weights is None or self.weight_scale == 1 else weights * self.weight_scale
 
     def observe(self, table: Table) -> Observations:
         recipe, scope = self.recipe, Scope(table)
-        roles, columns = recipe.roles, row_columns(recipe, self.family, scope)
-        if self.family.trials:
-            columns[TRIALS] = scope.numbers(roles["trials"]).astype(np.float64)
-        clusters: Array | None = None
-        groups: Array | None = None
-        if "group" in roles:
-            clusters = groups = match_levels(scope.column(roles["group"]), *self.groups)
-        if "cluster" in roles:
-            clusters = match_levels(scope.column(roles["cluster"]), *self.clusters)
+        numbered = {
+            role: match_levels(scope.column(recipe.roles[role]), *numbering)
+            for role, numbering in self.numberings.items()
+        }
+        groups = numbered.get("group")
         return Observations(
             self.encoder.training_design(scope),
             self.outcome.observed(recipe, table),
-            row_weights(recipe, scope),
-            scope.numbers(roles["offset"]) if "offset" in roles else None,
-            columns,
-            clusters,
+            self.weights(scope),
+            row_offsets(recipe, scope),
+            row_columns(recipe, self.family, scope) | outcome_columns(recipe, scope),
+            numbered.get("cluster", groups),
             None if groups is None else groups.astype(np.int64),
         )
 
     @cached_property
-    def predictors(self) -> list[str]:
-        """The formula behind each linear predictor."""
-        further = self.family.likelihood.predictors
-        return [*[""] * (self.family.n_predictors - len(further)), *further]
-
-    @cached_property
-    def used(self) -> np.ndarray:
+    def used(self) -> Array:
         """Whether each predictor has each column."""
-        used = np.ones((len(self.predictors), len(self.encoder.names)), bool)
-        for mask, predictor in zip(used, self.predictors, strict=True):
-            mask[0] = self.encoder.intercepts[predictor]
-            for term in self.encoder.terms if len(self.encoder.intercepts) > 1 else ():
-                mask[term.positions] = term.predictor == predictor
+        encoder, formulas = self.encoder, self.layout.formulas
+        used = np.ones((len(formulas), len(encoder.names)), bool)
+        for mask, formula in zip(used, formulas, strict=True):
+            mask[0] = encoder.intercepts[formula]
+            if len(encoder.intercepts) > 1:
+                for term in encoder.terms:
+                    mask[term.positions] = term.predictor == formula
         return used
 
     @cached_property
-    def entries(self) -> Array:
-        """The entries of the whole vector that are reported."""
-        ancillary = np.ones(self.family.n_ancillary, bool)
-        return np.flatnonzero(np.append(self.used, ancillary))
+    def reported(self) -> Array:
+        """The indices of the parameters that the model has, aliased or not."""
+        return np.flatnonzero(self.layout.join(self.used, True))
 
     @cached_property
     def labels(self) -> tuple[list[str], list[str]]:
-        """The class and the term of each entry of the whole vector."""
-        family, outcome, names = self.family, self.outcome, self.encoder.names
-        likelihood = family.likelihood
-        own = [outcome.classes[place] for place in outcome.order[not likelihood.symmetric :]]
-        if not likelihood.per_class:
-            own = own[:1] if likelihood.outcomes == "binary" and not likelihood.grouped else [""]
-        ancillary = []
-        for parameter, part in family.parameter_slices.items():
-            if part == family.cutpoints:
-                ancillary += ["|".join(pair) for pair in pairwise(outcome.classes)]
-            elif parameter.is_vector:
-                ancillary += [f"{parameter.name}[{i}]" for i in range(part.stop - part.start)]
-            else:
-                ancillary.append(parameter.name)
-        classes = [name for name in (*own, *likelihood.predictors) for _ in names]
-        return classes + [""] * len(ancillary), names * family.n_predictors + ancillary
+        """The class and the term of each parameter."""
+        return self.layout.labels(self.outcome.baseline_first, self.encoder.names)
+
+    @cached_property
+    def learned(self) -> Array:
+        """Whether each parameter's column has values that were learned from the outcome."""
+        mask = np.zeros(self.layout.size, bool)
+        mask[self.layout.indices_of(self.encoder.supervised_columns)] = True
+        return mask
+
+    def describe(self, indices: Array) -> list[str]:
+        """Return parameters as a message names them."""
+        (classes, terms), several = self.labels, self.family.n_predictors > 1
+        return [
+            f"{terms[i]} ({classes[i]})" if several and classes[i] else terms[i] for i in indices
+        ]
 
     def problem(self) -> Problem:
         """Pack the rows on their device."""
-        settings = self.recipe.settings
+        settings = self.settings
         matrix_free = goes_matrix_free(settings, self.encoder, int(self.used.sum()))
         problem = build_problem(
-            Mapped(self.observe, self.batches),
+            self.batches.map(self.observe, self.batches.sizes),
             self.totals,
             self.family,
             self.used,
             device=settings.solver.device,
-            store=self.store,
             shrunk=bool(settings.model.bounds),
             examine=not (matrix_free or settings.model.shrunk),
         )
         return constrain(problem, settings, self.encoder, matrix_free)
 
 
-def learn_training(
-    recipe: Recipe,
-    batches: Sequence[Table],
-    matrix_columns: Sequence[str] | None = None,
-    store: Callable[[], Any] = list,
-) -> Training:
-    """Learn the outcome and the encodings. `matrix_columns` names those of a matrix of predictors."""
-    model = recipe.settings.model
-    outcome, likelihood, totals = learn_outcome(recipe, batches)
-    family = Family(likelihood, len(outcome.classes), trials=model.trials is not None)
-    if not is_built_in(likelihood) and family not in _conforming:
+def learn_training(prepared: Prepared) -> Training:
+    """Learn the outcome, the encodings and the groups."""
+    recipe, batches = prepared.recipe, prepared.batches
+    outcome, family, totals = learn_outcome(recipe, batches)
+    if not is_built_in(family.likelihood) and family not in _conforming:
         _check_conformance(recipe, batches[0], outcome, family)
-    encoder: Encoder
-    if matrix_columns is None:
-        encoder = learn_encoder(
-            recipe, batches, likelihood.intercept, outcome.classes, partial(outcome.codes, recipe)
-        )
-    else:
-        encoder = MatrixEncoder(
-            matrix_columns, recipe.formulas[""].intercept and likelihood.intercept
-        )
-    if not likelihood.grouped:
-        return Training(recipe, batches, encoder, outcome, family, totals, store)
-    # The encodings know the levels of dropped groups too, so that those rows can be scored.
-    grouped = learn_groups(recipe, batches, outcome, likelihood.relative, store)
-    if likelihood.relative and grouped.most_events > 1 and not family.counts_events:
-        raise InputError(
-            f"a group has {grouped.most_events} events, and the likelihood {likelihood.name!r} takes "
-            "one in each. Correct the groups, or give it the keyword `most_events`.",
-            "model.group",
-        )
-    family = replace(family, most_events=power_of_two(grouped.most_events))
-    return Training(
-        recipe, grouped.batches, encoder, outcome, family, grouped.totals, store, grouped.counts
+    encoder, group_counts = _learn_encoder(prepared, outcome, family.likelihood.intercept), None
+    if "group" in recipe.roles:
+        # The encodings know the levels of dropped groups too, so that those rows can be scored.
+        batches, family, group_counts = learn_groups(recipe, batches, outcome, family)
+        class_rows = _class_rows(recipe, batches, outcome) if outcome.classes else None
+        totals = replace(count_totals(recipe, batches, outcome, family), class_rows=class_rows)
+    scale = totals.n_rows / totals.weight if recipe.settings.model.sampled else 1.0
+    totals = replace(
+        totals, weight=totals.weight * scale, class_weights=totals.class_weights * scale
     )
+    numberings: dict[str, Numbering] = {
+        role: _numbering(batches, recipe.roles[role])
+        for role in ("group", "cluster")
+        if role in recipe.roles
+    }
+    return Training(
+        recipe, batches, encoder, outcome, family, totals, scale, group_counts, numberings
+    )
+
+
+def _learn_encoder(prepared: Prepared, outcome: Outcome, intercept: bool) -> Encoder:
+    recipe = prepared.recipe
+    if prepared.matrix_columns is not None:
+        return MatrixEncoder(prepared.matrix_columns, recipe.formulas[""].intercept and intercept)
+    class_codes = partial(outcome.codes, recipe)
+    return learn_encoder(recipe, prepared.batches, intercept, outcome.classes, class_codes)
+
+
+def _class_rows(recipe: Recipe, batches: Batches[Table], outcome: Outcome) -> Array:
+    count = len(outcome.classes)
+    return batches.sum(lambda batch: np.bincount(outcome.observed(recipe, batch), minlength=count))
+
+
+def _numbering(batches: Batches[Table], expression: Expression) -> Numbering:
+    def of_batch(batch: Table) -> LevelCounts:
+        counts = LevelCounts()
+        counts.add(Scope(batch).column(expression))
+        return counts
+
+    levels, values = batches.reduce(of_batch, merged).sorted()
+    return Numbering({level: place for place, level in enumerate(levels)}, values)
 
 
 def _check_conformance(recipe: Recipe, batch: Table, outcome: Outcome, family: Family) -> None:

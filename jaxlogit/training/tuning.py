@@ -1,19 +1,17 @@
 """A penalty's path over the training rows, and the strength that cross-validation picks on it."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 from scipy import sparse
 
-from jaxlogit import hosts, progress
+from jaxlogit import progress
 from jaxlogit.arrays import Array
 from jaxlogit.design.splits import inner_folds_of
 from jaxlogit.errors import ConvergenceError
 from jaxlogit.estimation.constraints import ConstrainedProblem
 from jaxlogit.estimation.penalty_path import held_out_losses, null_fit, strengths_of, walk
 from jaxlogit.tables.evaluate import Scope
-from jaxlogit.training.outcome import row_weights
 from jaxlogit.training.training import Training
 
 
@@ -25,7 +23,7 @@ class PenaltyPath:
     estimates: sparse.csr_array
     """A whole vector for each strength, on the user's columns."""
     losses: Array | None = None
-    errors: Array | None = None
+    std_errors: Array | None = None
     chosen: int = 0
 
 
@@ -55,20 +53,21 @@ def _no_path() -> ConvergenceError:
 
 def cross_validated(training: Training, problem: ConstrainedProblem) -> PenaltyPath:
     """Return the path with its losses over folds of the training rows, and the chosen step."""
-    recipe, family, path = training.recipe, training.family, fit_path(training, problem)
+    recipe, batches, path = training.recipe, training.batches, fit_path(training, problem)
     penalty, tolerance = recipe.settings.model.penalty, recipe.settings.solver.tolerance
     assert penalty is not None
-    by_class = family.n_classes and not family.trials
-    strata = partial(training.outcome.codes, recipe) if by_class else None
-    folds = inner_folds_of(recipe, training.batches, penalty.folds, strata)
-    sides = np.empty((folds.n_folds, 2, sum(training.totals.batch_rows)), bool)
-    weights = np.zeros((folds.n_folds, 2))
-    for first, batch in zip(training.totals.first_rows, training.batches, strict=True):
+    folds = inner_folds_of(recipe, batches, penalty.folds, training.outcome.strata(recipe))
+    sides = np.empty((folds.n_folds, 2, sum(batches.sizes)), bool)
+
+    def mark_sides(number: int) -> Array:
+        """Note which rows of a batch train and test in each fold, and return their weights."""
+        batch, first = batches[number], batches.first_rows[number]
         masks: Array = np.array(folds.masks(batch))
-        own = row_weights(recipe, Scope(batch))
         sides[:, :, first : first + len(batch)] = masks
-        weights += masks.sum(axis=2) if own is None else masks @ own
-    weights = hosts.summed(weights)
+        own = training.weights(Scope(batch))
+        return masks.sum(axis=2) if own is None else masks @ own
+
+    weights = batches.numbers().sum(mark_sides)
     totals = np.full((folds.n_folds, len(path.strengths)), np.nan)
     for fold, (weight, _) in enumerate(weights):
         fits = held_out_losses(
@@ -83,7 +82,7 @@ def cross_validated(training: Training, problem: ConstrainedProblem) -> PenaltyP
     if np.isnan(losses).all():
         raise _no_path()
     spread = np.average((totals / tested[:, None] - losses) ** 2, 0, tested)
-    errors, chosen = np.sqrt(spread / max(len(tested) - 1, 1)), int(np.nanargmin(losses))
+    std_errors, chosen = np.sqrt(spread / max(len(tested) - 1, 1)), int(np.nanargmin(losses))
     if penalty.rule == "1se":
-        chosen = int(np.argmax(losses <= losses[chosen] + errors[chosen]))
-    return replace(path, losses=losses, errors=errors, chosen=chosen)
+        chosen = int(np.argmax(losses <= losses[chosen] + std_errors[chosen]))
+    return replace(path, losses=losses, std_errors=std_errors, chosen=chosen)

@@ -1,6 +1,6 @@
 """A study: a fit and its evaluation, as the `split` settings lay them out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,22 +11,21 @@ import pandas as pd
 from jaxlogit import progress
 from jaxlogit.design.splits import outer_folds
 from jaxlogit.errors import InputError, counted
+from jaxlogit.inference.result import FitResult
 from jaxlogit.metrics.evaluation import Curves, Evaluation, Write, curve_tables, threshold_entry
 from jaxlogit.metrics.tally import SCALAR_METRICS
-from jaxlogit.model.fit import fit_prepared, model_of
-from jaxlogit.model.model import Model
+from jaxlogit.model.fit import fit_rows
 from jaxlogit.records import Note, ResultTable
 from jaxlogit.scoring.scorer import Scorer
 from jaxlogit.solvers.blas import FASTER_ON_ONE_THREAD, one_thread
+from jaxlogit.tables.batches import Batches
 from jaxlogit.tables.table import Table
 from jaxlogit.threads import n_cores, parallel_map
 from jaxlogit.training.groups import joined
 from jaxlogit.training.outcome import Outcome, learn_outcome
 from jaxlogit.training.prepared import Prepared
-from jaxlogit.training.solution import solve
-from jaxlogit.training.training import learn_training
-from jaxlogit.validation.folds import Partition, fit_fold, naming, strata_of
-from jaxlogit.validation.threshold import choose_threshold, threshold_for
+from jaxlogit.validation.folds import FoldAssignment, fit_fold, naming
+from jaxlogit.validation.threshold import threshold_for, with_threshold
 from jaxlogit.validation.warm_folds import WarmFolds
 
 Results = tuple[dict[str, Any], Curves]
@@ -35,7 +34,7 @@ _MOST_FOLDS_NAMED = 8
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    model: Model
+    model: FitResult
     metrics: dict[str, Any]
     """The contents of `metrics.json`."""
     tables: dict[str, ResultTable] = field(default_factory=dict)
@@ -44,21 +43,21 @@ class Study:
 
 def run_study(prepared: Prepared, write: Write | None) -> Study:
     """Fit and evaluate. `write` receives the rows of `predictions.parquet`, a batch at a time."""
-    split, bounded = prepared.recipe.settings.split, prepared.store is not list
+    split = prepared.recipe.settings.split
     if split and split.folds:
         model, pooled = cross_validated(prepared, write)
-        results = {"train": _assess(model.scorer, prepared.batches, bounded, None), "cv": pooled}
+        results = {"train": _assess(model.scorer, prepared.batches, None), "cv": pooled}
     else:
         parts = _held_out(prepared) if split else {"train": prepared.batches}
-        model = fit_prepared(replace(prepared, batches=parts["train"]))
+        training_rows = replace(prepared, batches=parts["train"])
+        model = with_threshold(fit_rows(training_rows)[0], training_rows)
         results = {
-            name: _assess(model.scorer, batches, bounded, _labelling(write, split=name))
+            name: _assess(model.scorer, batches, _labelling(write, split=name))
             for name, batches in parts.items()
         }
         if split:
-            model.notes += _notes(
-                {"the test rows": results["test"][0]}, model.scorer.outcome.classes
-            )
+            notes = _notes({"the test rows": results["test"][0]}, model.scorer.outcome.classes)
+            model = replace(model, notes=(*model.notes, *notes))
     metrics = {name: part | {"in_sample": name == "train"} for name, (part, _) in results.items()}
     tables = curve_tables({name: curves for name, (_, curves) in results.items()})
     if "cv" in metrics:
@@ -66,10 +65,8 @@ def run_study(prepared: Prepared, write: Write | None) -> Study:
     return Study(model, metrics, tables)
 
 
-def _assess(
-    scorer: Scorer, batches: Sequence[Table], bounded: bool, write: Write | None
-) -> Results:
-    metrics, curves = Evaluation(scorer, bounded).add(scorer, batches, write).results()
+def _assess(scorer: Scorer, batches: Batches[Table], write: Write | None) -> Results:
+    metrics, curves = Evaluation.of(scorer, batches, write).results()
     return metrics | threshold_entry(scorer), curves
 
 
@@ -86,44 +83,42 @@ def _labelling(write: Write | None, **labels: Any) -> Write | None:
     return labelled
 
 
-def _partitions(prepared: Prepared, outcome: Outcome) -> Iterator[Partition]:
+def _assignments(prepared: Prepared, outcome: Outcome) -> Iterator[FoldAssignment]:
     recipe = prepared.recipe
-    for folds in outer_folds(recipe, prepared.batches, strata_of(recipe, outcome)):
-        yield Partition(prepared, folds, outcome)
+    for folds in outer_folds(recipe, prepared.batches, outcome.strata(recipe)):
+        yield FoldAssignment(prepared, folds, outcome)
 
 
-def _held_out(prepared: Prepared) -> dict[str, Sequence[Table]]:
-    partition = next(_partitions(prepared, learn_outcome(prepared.recipe, prepared.batches)[0]))
+def _held_out(prepared: Prepared) -> dict[str, Batches[Table]]:
+    assignment = next(_assignments(prepared, learn_outcome(prepared.recipe, prepared.batches)[0]))
     for test, side in enumerate(("training", "test")):
-        if not partition.n_rows(0, bool(test)):
+        if not assignment.n_rows(0, bool(test)):
             raise InputError(
-                f"this leaves no {side} rows among the {counted(partition.n_rows(0, not test), 'row')}"
+                f"this leaves no {side} rows among the {counted(assignment.n_rows(0, not test), 'row')}"
                 " in use. Change it.",
                 "split.test",
             )
-    partition.check_training(0)
-    return {"train": partition.rows(0, test=False), "test": partition.rows(0, test=True)}
+    assignment.check_training(0)
+    return {"train": assignment.rows(0, test=False), "test": assignment.rows(0, test=True)}
 
 
-def cross_validated(prepared: Prepared, write: Write | None) -> tuple[Model, Results]:
+def cross_validated(prepared: Prepared, write: Write | None) -> tuple[FitResult, Results]:
     """Return the fit of all rows, and the results of the folds' test rows."""
-    recipe, bounded = prepared.recipe, prepared.store is not list
-    training = learn_training(recipe, prepared.batches, prepared.matrix_columns, prepared.store)
-    solution = solve(training)
-    model = model_of(solution, prepared.dropped)
-    model.scorer = replace(model.scorer, threshold=choose_threshold(model.scorer, training))
-    warm_folds, pooled = WarmFolds.of(model, solution), Evaluation(model.scorer, bounded)
-    del solution  # without a shortcut, its packed rows need not be held
+    recipe, (model, solution) = prepared.recipe, fit_rows(prepared)
+    model, training = with_threshold(model, prepared), solution.training
+    warm_folds = WarmFolds.of(model, solution)
+    pooled = Evaluation(model.scorer, bounded=not prepared.batches.is_local_in_memory)
+    del solution  # unless the folds start warm, its packed rows need not be held
     repeats = (recipe.settings.split and recipe.settings.split.repeats) or 1
     folds: dict[str, dict[str, Any]] = {}
-    for repeat, partition in enumerate(_partitions(prepared, training.outcome), 1):
-        run = _Repeat(partition, repeat, repeats, model, write)
+    for repeat, assignment in enumerate(_assignments(prepared, training.outcome), 1):
+        run = _Repeat(assignment, repeat, repeats, model, write)
         with one_thread(training.used.size < FASTER_ON_ONE_THREAD.stop):
             for name, metrics, evaluation in run.results(warm_folds):
                 folds[name] = metrics
                 pooled.merge(evaluation)
     metrics, curves = pooled.results(repeats)
-    model.notes += _notes(folds, metrics["classes"])
+    model = replace(model, notes=(*model.notes, *_notes(folds, metrics["classes"])))
     over_folds = _over_folds(list(folds.values()))
     return model, (metrics | threshold_entry(model.scorer) | over_folds, curves)
 
@@ -138,16 +133,16 @@ class _Fold(NamedTuple):
 class _Repeat:
     """The folds of one division of the rows."""
 
-    partition: Partition
+    assignment: FoldAssignment
     number: int
     n_repeats: int
-    whole: Model
+    whole: FitResult
     write: Write | None
 
     def results(self, warm_folds: WarmFolds | None) -> Iterator[_Fold]:
-        partition, folds = self.partition, range(self.partition.folds.n_folds)
-        in_memory = partition.prepared.store is list
-        # Shortcuts hold little memory and keep a core busy each, so several run at once.
+        assignment, folds = self.assignment, range(self.assignment.folds.n_folds)
+        in_memory = assignment.prepared.batches.is_local_in_memory
+        # Warm fits hold little memory and keep a core busy each, so several run at once.
         fixed = isinstance(self.whole.settings.evaluation.threshold, float)
         side_by_side = warm_folds if in_memory and fixed and len(folds) >= n_cores() else None
         early = parallel_map(partial(self._ahead, side_by_side), folds, n_cores())
@@ -160,8 +155,8 @@ class _Repeat:
                 done = self._warm(warm_folds, fold, self.write)
             if not done:
                 with naming(self._name(fold)):
-                    scorer = fit_fold(partition, fold, self.whole)
-                done = self._tested(scorer, fold, partition.rows(fold, test=True), self.write)
+                    scorer = fit_fold(assignment, fold, self.whole)
+                done = self._tested(scorer, fold, assignment.rows(fold, test=True), self.write)
             yield done
 
     def _name(self, fold: int) -> str:
@@ -175,28 +170,27 @@ class _Repeat:
         return self._warm(warm_folds, fold, write) if warm_folds else None, frames
 
     def _warm(self, warm_folds: WarmFolds, fold: int, write: Write | None) -> _Fold | None:
-        test = self.partition.rows(fold, test=True)
-        if self.partition.prepared.store is list:  # they are read several times
-            test = [joined(test).compact()] if test else test
-        scorer = warm_folds.scorer(self.partition, fold, test)
+        test = self.assignment.rows(fold, test=True)
+        if test and test.is_local_in_memory:  # they are read several times
+            test = Batches([joined(test).compact()])
+        scorer = warm_folds.scorer(self.assignment, fold, test)
         return self._tested(scorer, fold, test, write) if scorer else None
 
     def _tested(
-        self, scorer: Scorer, fold: int, test: Sequence[Table], write: Write | None
+        self, scorer: Scorer, fold: int, test: Batches[Table], write: Write | None
     ) -> _Fold:
-        partition, prepared = self.partition, self.partition.prepared
+        assignment, prepared = self.assignment, self.assignment.prepared
         labels = {"repeat": self.number, "fold": fold + 1}
         with naming(self._name(fold)):
             threshold = prepared.recipe.settings.evaluation.threshold
             if not isinstance(threshold, float):
-                training = replace(prepared, batches=partition.rows(fold, test=False))
+                training = replace(prepared, batches=assignment.rows(fold, test=False))
                 threshold = threshold_for(scorer, training)
             scorer = replace(scorer, threshold=threshold)
-            evaluation = Evaluation(scorer, prepared.store is not list)
-            evaluation.add(scorer, test, _labelling(write, split="cv", **labels))
+            evaluation = Evaluation.of(scorer, test, _labelling(write, split="cv", **labels))
             metrics = {
                 **labels,
-                "n_train": partition.n_rows(fold, test=False),
+                "n_train": assignment.n_rows(fold, test=False),
                 **evaluation.results(curves=False)[0],
                 **threshold_entry(scorer),
                 "separated": scorer.direction is not None,

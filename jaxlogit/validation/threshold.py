@@ -1,59 +1,50 @@
 """Chooses the probability above which the event is predicted."""
 
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from functools import reduce
 
-from jaxlogit import hosts
-from jaxlogit.design.encoder import MatrixEncoder
 from jaxlogit.design.splits import inner_folds_of
 from jaxlogit.errors import InputError
-from jaxlogit.metrics.evaluation import Evaluation, uses_threshold
+from jaxlogit.inference.result import FitResult
+from jaxlogit.metrics.evaluation import Evaluation
 from jaxlogit.metrics.ranking import Ranking
 from jaxlogit.scoring.scorer import Scorer
 from jaxlogit.settings.evaluation import CostRatio, EvaluationSettings
-from jaxlogit.training.training import Training
-
-if TYPE_CHECKING:
-    from jaxlogit.training.prepared import Prepared
+from jaxlogit.tables.batches import merged
+from jaxlogit.training.prepared import Prepared
+from jaxlogit.validation.folds import FoldAssignment, fit_fold, naming
 
 INNER_FOLDS = 5
 _DEFAULT = EvaluationSettings.model_fields["threshold"].default
 
 
-def choose_threshold(scorer: Scorer, training: Training) -> float:
-    """Return the threshold that the settings fix, or choose it on the training rows."""
-    from jaxlogit.training.prepared import Prepared
-
-    recipe, encoder = training.recipe, training.encoder
-    wanted = recipe.settings.evaluation.threshold
-    if wanted != _DEFAULT and not uses_threshold(scorer):
+def with_threshold(result: FitResult, rows: Prepared) -> FitResult:
+    """Return the fit of `rows` with the threshold that the settings fix, or that those rows choose."""
+    scorer = result.scorer
+    if result.settings.evaluation.threshold == _DEFAULT:
+        return result
+    if not scorer.uses_threshold:
         raise InputError(
             "only a model of two classes, with no matched groups, predicts by a threshold. Remove it.",
             "evaluation.threshold",
         )
-    if isinstance(wanted, float):
-        return wanted
-    columns = encoder.names[1:] if isinstance(encoder, MatrixEncoder) else None
-    rows = Prepared(recipe, training.batches, matrix_columns=columns, store=training.store)
-    return threshold_for(scorer, rows)
+    return replace(result, scorer=replace(scorer, threshold=threshold_for(scorer, rows)))
 
 
-def threshold_for(scorer: Scorer, rows: "Prepared") -> float:
+def threshold_for(scorer: Scorer, rows: Prepared) -> float:
     """Return the threshold for a model of `rows`, judged by predictions that did not see a row."""
-    from jaxlogit.validation.folds import Partition, fit_fold, naming, strata_of
-
     recipe, outcome = rows.recipe, scorer.outcome
     wanted = recipe.settings.evaluation.threshold
     if isinstance(wanted, float):
         return wanted
-    folds = inner_folds_of(recipe, rows.batches, INNER_FOLDS, strata_of(recipe, outcome))
-    partition, evaluation = (
-        Partition(rows, folds, outcome),
-        Evaluation(scorer, rows.store is not list),
-    )
-    for fold in range(folds.n_folds):
+    folds = inner_folds_of(recipe, rows.batches, INNER_FOLDS, outcome.strata(recipe))
+    assignment = FoldAssignment(rows, folds, outcome)
+
+    def tested(fold: int) -> Evaluation:
         with naming(f"inner fold {fold + 1} of `evaluation.threshold`"):
-            evaluation.add(fit_fold(partition, fold), partition.rows(fold, test=True))
-    return best_threshold(hosts.merged(evaluation.tally).ranking(), wanted)
+            return Evaluation.of(fit_fold(assignment, fold), assignment.rows(fold, test=True))
+
+    return best_threshold(reduce(merged, map(tested, range(folds.n_folds))).tally.ranking(), wanted)
 
 
 def best_threshold(ranking: Ranking, rule: str | CostRatio) -> float:

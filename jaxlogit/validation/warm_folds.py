@@ -1,23 +1,22 @@
 """Fits a fold on the rows as the whole fit packed them, with its test rows' weights at zero."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxlogit import hosts
 from jaxlogit.arrays import Array
 from jaxlogit.core.kernels import Order
 from jaxlogit.core.objective import NegativeLogLikelihood, Point
 from jaxlogit.estimation.loading import load_rows
-from jaxlogit.model.model import Model
+from jaxlogit.inference.result import FitResult
 from jaxlogit.scoring.scorer import Scorer
+from jaxlogit.solvers.curvature import DenseCurvature
 from jaxlogit.solvers.newton import newton
 from jaxlogit.solvers.result import Status
-from jaxlogit.solvers.steps import DenseCurvature
+from jaxlogit.tables.batches import Batches
 from jaxlogit.tables.table import Table
 from jaxlogit.training.solution import Solution
-from jaxlogit.validation.folds import Partition, one_optimum
+from jaxlogit.validation.folds import FoldAssignment, has_one_optimum
 
 # A column that keeps less of its information than this in a fold's training rows is in doubt there.
 _LEAST_INFORMATION = 1e-4
@@ -38,12 +37,14 @@ class WarmFolds:
     """The information that each column has beyond those before it."""
 
     @classmethod
-    def of(cls, model: Model, solution: Solution) -> "WarmFolds | None":
+    def of(cls, model: FitResult, solution: Solution) -> "WarmFolds | None":
         """Return the shortcut, unless folds would differ in more than their rows."""
         optimum, settings = solution.optimum, model.settings.model
-        plain = not (settings.penalty or settings.bounds or settings.group) and one_optimum(model)
+        plain = not (settings.penalty or settings.bounds or settings.group) and has_one_optimum(
+            model
+        )
         hessian = optimum.hessian
-        plain = plain and hosts.count() == 1  # folds side by side would mix up their exchanges
+        plain = plain and not solution.problem.batches.distributed
         if not (plain and solution.training.encoder.fixed) or hessian is None or not len(hessian):
             return None
         if np.abs(optimum.step).max() > 0.01 * _LEAST_INFORMATION:  # it is from before that step
@@ -51,13 +52,13 @@ class WarmFolds:
             assert hessian is not None
         return cls(model.scorer, solution, hessian, DenseCurvature(hessian).lower.diagonal() ** 2)
 
-    def scorer(self, partition: Partition, fold: int, test: Sequence[Table]) -> Scorer | None:
+    def scorer(self, assignment: FoldAssignment, fold: int, test: Batches[Table]) -> Scorer | None:
         """Return the fit of a fold's training rows, or None if it leaves any estimate in doubt."""
-        optimum, trains = self.solution.optimum, partition.trains(fold)
-        share = partition.n_rows(fold, test=False) / len(trains)
+        optimum, trains = self.solution.optimum, assignment.trains(fold)
+        share = assignment.n_rows(fold, test=False) / len(trains)
         objective = optimum.problem.reweighted(trains).objective(optimum.free, optimum.theta)
         theta, hessian, settled = optimum.theta[optimum.free], share * self.hessian, False
-        if objective.hessian_cost and isinstance(test, list) and not partition.folds.forward:
+        if objective.hessian_cost and not test.streamed and not assignment.folds.forward:
             # All rows have a gradient of zero here, so the test rows alone give a Newton step.
             left_out = self._of_rows(test)
             assert left_out.hessian is not None
@@ -86,12 +87,11 @@ class WarmFolds:
         enough = factor.lower.diagonal() ** 2 >= _LEAST_INFORMATION * share * self.pivots
         return factor if enough.all() else None
 
-    def _of_rows(self, batches: Sequence[Table]) -> Point:
+    def _of_rows(self, batches: Batches[Table]) -> Point:
         """Return the objective of some rows alone, at the optimum of all."""
         optimum = self.solution.optimum
-        observed = [self.solution.training.observe(batch) for batch in batches]
-        placement, sizes = optimum.problem.rows.placement, [len(batch) for batch in batches]
-        rows = load_rows(observed, observed[0], sizes, placement, None, []).rows
+        observed = batches.map(self.solution.training.observe, batches.sizes).kept()
+        rows = load_rows(observed, observed[0], optimum.problem.rows.placement, None).rows
         return replace(optimum.objective, rows=rows)(optimum.theta[optimum.free], Order.EXACT)
 
     def _cheap_steps(

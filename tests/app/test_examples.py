@@ -10,6 +10,7 @@ import pytest
 import statsmodels.api as sm
 
 import jaxlogit as jl
+from jaxlogit.model.model import result_of
 from tests.conftest import ROOT, SHARED, needs_shared
 
 
@@ -19,7 +20,7 @@ def test_the_loans_config_agrees_with_statsmodels_and_runs_again_as_saved(tmp_pa
     loans = pd.read_csv(ROOT / "data/lending_club.csv")
     loans["loan_to_income"] = loans["funded_amnt"] / loans["annual_inc"].clip(10000)
     train = loans.iloc[predictions.query("split == 'train'")["row"] - 1]
-    formula = run.model.settings.model.formula.replace("Class", "bad").strip()
+    formula = result_of(run.model).settings.model.formula.replace("Class", "bad").strip()
     expected = sm.Logit.from_formula(formula, train.assign(bad=(train["Class"] == "bad") * 1)).fit(
         disp=0
     )

@@ -13,6 +13,7 @@ from scipy.special import expit
 import jaxlogit as jl
 from jaxlogit.app import predict
 from jaxlogit.errors import InputError
+from jaxlogit.model.model import result_of
 from jaxlogit.model.saved.checks import checked
 from tests.conftest import ROOT, command
 
@@ -184,6 +185,6 @@ def test_a_model_that_cannot_be_read(change, message, run, tmp_path):
 
 def test_parts_that_disagree(run):
     model = jl.load(run)
-    model.scorer.estimates[0] = np.nan
+    result_of(model).scorer.estimates[0] = np.nan
     with pytest.raises(ValueError, match="a coefficient is not a number"):
-        checked(model)
+        checked(result_of(model))

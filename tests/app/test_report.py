@@ -141,7 +141,7 @@ def test_the_page_has_every_part_in_order(tmp_path):
             "y ~ x + g",
             {"penalty": {"kind": "lasso", "strength": "cv", "folds": 3, "steps": 10}},
             ["Odds ratios", *CURVES, "x", "Penalty path", "Slopes along the path"],
-            "Errors none",
+            "Standard errors not computed",
         ),
     ],
 )

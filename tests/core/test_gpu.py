@@ -2,6 +2,8 @@
 
 import os
 
+from jaxlogit.model.model import result_of
+
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import jax
@@ -92,7 +94,7 @@ def test_rows_beyond_the_card_are_sent_on_each_pass(monkeypatch):
     X, y = simulate.arrays(1_300_001, 60)
     monkeypatch.setattr(Placement, "room", lambda self: 3e8)
     model = on_both(lambda solver: jl.fit_arrays(X, y, solver=solver))
-    pieces = model.training.problem().rows.pieces
+    pieces = result_of(model).training.problem().rows.pieces
     assert {isinstance(piece.chunk.y, np.ndarray) for piece in pieces} == {True, False}
 
 

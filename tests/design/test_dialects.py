@@ -13,6 +13,7 @@ import jaxlogit as jl
 from jaxlogit.api.keywords import settings_from_keywords
 from jaxlogit.design.recipe import Recipe
 from jaxlogit.errors import InputError
+from jaxlogit.model.model import result_of
 
 
 def recipe(formula, **keywords):
@@ -115,7 +116,7 @@ def test_a_run_from_a_file_saves_the_rewritten_settings(tmp_path):
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
     jl.run(tmp_path / "config.yaml", out=tmp_path / "run")
     loaded = jl.load(tmp_path / "run")
-    assert loaded.settings.model.trials == "dead + alive"
+    assert result_of(loaded).settings.model.trials == "dead + alive"
     assert_allclose(loaded.coefficients.estimate, LOG_ODDS, rtol=1e-6)
 
 

@@ -15,6 +15,8 @@ from scipy.special import expit
 import jaxlogit as jl
 from jaxlogit.api.fitting import prepare_frame, settings_from_keywords
 from jaxlogit.design import quantiles
+from jaxlogit.model.model import Model
+from jaxlogit.tables.batches import Batches
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.training.training import learn_training
 from jaxlogit.validation.study import run_study
@@ -33,7 +35,9 @@ def rows(n_rows=400, seed=0):
 def training(formula, frame, encodings, size=10**6, split=None, **keywords):
     settings = settings_from_keywords(formula, keywords, encodings=encodings, split=split)
     prepared = prepare_frame(settings, frame)
-    return learn_training(prepared.recipe, list(prepared.batches[0].slices(size)))
+    return learn_training(
+        replace(prepared, batches=Batches(list(prepared.batches[0].slices(size))))
+    )
 
 
 def columns(learned, fitting=False):
@@ -294,7 +298,7 @@ def test_changing_the_test_rows_changes_no_fitted_state(tmp_path):
     saved = []
     for rows_ in (frame, other):
         study = run_study(prepare_frame(settings, rows_), None)
-        study.model.save(tmp_path / "model.json")
+        Model(study.model).save(tmp_path / "model.json")
         saved.append(json.loads((tmp_path / "model.json").read_text()))
     assert saved[0] == saved[1]
     assert study.metrics["test"]["unseen_levels"] == {"g": 100}

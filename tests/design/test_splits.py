@@ -9,6 +9,7 @@ from jaxlogit.api.fitting import prepare_frame, settings_from_keywords
 from jaxlogit.design import quantiles as module
 from jaxlogit.design.quantiles import quantiles
 from jaxlogit.design.splits import inner_folds_of, outer_folds
+from jaxlogit.tables.batches import Batches
 from jaxlogit.tables.evaluate import Scope
 
 
@@ -32,7 +33,7 @@ def prepared(frame, split, formula="y ~ x", **keywords):
 def parts(frame, split, size=10**6, inner=False, **keywords):
     """Return the part of each row, for each repeat."""
     ready = prepared(frame, split, **keywords)
-    batches = [part.compact() for batch in ready.batches for part in batch.slices(size)]
+    batches = Batches([part.compact() for batch in ready.batches for part in batch.slices(size)])
 
     def strata(table):
         return Scope(table).numbers(ready.recipe.outcome).astype(int)
@@ -168,7 +169,7 @@ def test_quantiles_are_exact_in_bounded_memory(monkeypatch, most_sorted):
     ]
     counts = random.integers(1, 4, 300)
     pieces = np.array_split(np.arange(300), 7)
-    plain = quantiles([(values[p], None) for p in pieces], shares)
+    plain = quantiles(Batches([(values[p], None) for p in pieces]), shares)
     np.testing.assert_allclose(plain, np.quantile(values, shares), rtol=1e-7)
-    weighted = quantiles([(values[p], counts[p].astype(float)) for p in pieces], shares)
+    weighted = quantiles(Batches([(values[p], counts[p].astype(float)) for p in pieces]), shares)
     np.testing.assert_allclose(weighted, np.quantile(values.repeat(counts), shares), rtol=1e-7)

@@ -14,6 +14,7 @@ import jaxlogit as jl
 from jaxlogit.core import kernels
 from jaxlogit.core.devices import Placement
 from jaxlogit.design import encoder
+from jaxlogit.model.model import result_of
 from jaxlogit.tables import table
 from tests import simulate
 from tests.conftest import ROOT
@@ -89,7 +90,7 @@ def test_codes_equal_dummies(right, n_rows, n_classes):
     frame = simulate.frame(n_rows, n_classes)
     dummies = model_matrix(right, frame)
     model = jl.fit(f"y ~ {right}", frame)
-    assert model.estimates.terms == list(dummies.columns) * (n_classes - 1)
+    assert result_of(model).estimates.terms == list(dummies.columns) * (n_classes - 1)
     assert_same_fit(model, textbook_fit(dummies, frame["y"].to_numpy(), intercept=False), 4e-6)
 
 
@@ -238,7 +239,8 @@ from tests import simulate
 X, y = simulate.arrays(70_001, 30)
 model = jl.fit_arrays(X, y, solver={"device": "cpu", "tolerance": 1e-10})
 simulate.assert_same_fit(model, simulate.textbook_fit(X, y), 1e-9)
-pieces = model.training.problem().rows.pieces
+from jaxlogit.model.model import result_of
+pieces = result_of(model).training.problem().rows.pieces
 assert len({piece.chunk.y.device for piece in pieces}) == 3
 assert model.statistics.device == "3 x cpu"
 assert dict(jax.config.values) == before

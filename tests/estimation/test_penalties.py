@@ -12,6 +12,7 @@ from scipy.special import expit
 import jaxlogit as jl
 from jaxlogit.api.fitting import prepare_frame, settings_from_keywords
 from jaxlogit.design.splits import inner_folds_of
+from jaxlogit.model.model import result_of
 from jaxlogit.solvers.proximal import ProximalStepper, Regulariser
 from tests.r_fits import FITS, ROWS, TERMS, estimates
 from tests.simulate import arrays
@@ -148,7 +149,7 @@ def test_cross_validation_equals_refits_on_its_folds():
     model = fit(penalty=penalty, weights=FREQUENCY)
     path = pd.DataFrame(model.tables["path"])
     prepared = prepare_frame(settings_from_keywords(f"y ~ {TERMS}", {"weights": FREQUENCY}), ROWS)
-    strata = partial(model.scorer.outcome.codes, prepared.recipe)
+    strata = partial(result_of(model).scorer.outcome.codes, prepared.recipe)
     folds = inner_folds_of(prepared.recipe, prepared.batches, 3, strata).masks(prepared.batches[0])
     refit = partial(fit, penalty=lasso(path["strength"][4]), weights=FREQUENCY)
     losses = np.array([refit(rows=ROWS[a]).evaluate(ROWS[b])["log_loss"] for a, b in folds])

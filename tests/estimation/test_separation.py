@@ -7,6 +7,7 @@ from scipy.linalg import null_space
 from scipy.optimize import linprog
 
 import jaxlogit as jl
+from jaxlogit.model.model import result_of
 from tests import simulate
 from tests.simulate import assert_same_fit, textbook_fit
 
@@ -99,7 +100,7 @@ def test_random_designs_agree_with_a_linear_programme(likelihood, n_designs):
         np.testing.assert_array_equal(ours, limits, f"design {number}")
         n_separated += rising.any()
         if rising.any() and likelihood != "conditional":
-            closed = model.solution().optimum.limit.closed
+            closed = result_of(model).solution().optimum.limit.closed
             assert closed.positions.tolist() == sorted(set(rows[rising, 0])), f"design {number}"
             assert closed.mask.sum() == rising.sum(), f"design {number}"
             own = model.predict_proba(X)[np.arange(len(y)), y]

@@ -9,7 +9,9 @@ import pytest
 from scipy import sparse
 
 import jaxlogit as jl
+from jaxlogit.inference.effects.tables import Effects
 from jaxlogit.likelihoods import Likelihood, logit
+from jaxlogit.model.model import result_of
 from tests.reference.inference import (
     CROSSED,
     DATA,
@@ -94,11 +96,18 @@ def test_an_interaction_without_its_margins_has_the_effects_of_the_same_model_wi
     close(found[FIGURES], expected[FIGURES])
 
 
+def effects_over(model, batches):
+    result = result_of(model)
+    return Effects(result.training, batches, result.scorer, result.estimates)
+
+
 def test_a_model_alone_gives_effects_over_any_of_its_rows():
     model = jl.fit("apart ~ x + g", DATA)
-    curve = pd.DataFrame(model.effects_over(model.training.batches).curve("x", None))
+    curve = pd.DataFrame(effects_over(model, result_of(model).training.batches).curve("x", None))
     pd.testing.assert_frame_equal(curve, model.effect_curve("x"))
-    some = model.effects_over([model.training.batches[0].take(np.arange(9))]).curve("x", [2])
+    some = effects_over(model, [result_of(model).training.batches[0].take(np.arange(9))]).curve(
+        "x", [2]
+    )
     close(some["estimate"], model.predict_proba(DATA[:9].assign(x=2))[:, 1].mean())
 
 
@@ -198,9 +207,12 @@ def test_powers_of_a_year_give_the_results_of_centred_powers(covariance, tmp_pat
     near(loaded.predict_interval(years)[FIGURES], expected.predict_interval(DATA)[FIGURES])
 
 
-def test_trials_are_averaged_over_rows():
-    model = jl.fit("events ~ x * g", DATA, trials="m")
-    close(model.effects().estimate[:2], [shifted(model, "x"), changed(model, "g", "b", "a")])
+def test_the_effects_of_counts_are_those_of_their_trials():
+    cases = DATA.loc[DATA.index.repeat(DATA.m)]
+    cases = cases.assign(y=(cases.groupby(level=0).cumcount() < cases.events).astype(int))
+    counted, single = jl.fit("events ~ x * g", DATA, trials="m"), jl.fit("y ~ x * g", cases)
+    close(counted.effects()[FIGURES], single.effects()[FIGURES])
+    close(counted.risks()[["risk", "risk_std_error"]], single.risks()[["risk", "risk_std_error"]])
 
 
 @pytest.mark.parametrize("form", [np.array, np.asfortranarray, sparse.csr_matrix])
@@ -229,9 +241,11 @@ def test_one_separated_class_leaves_the_others_their_effects():
     assert table.std_error.isna().tolist() == [False, False, True]
 
 
-def test_an_aliased_variable_has_no_effect():
-    table = jl.fit("y ~ x + twice", DATA.assign(twice=2 * DATA.x)).effects()
-    close(table[FIGURES], [jl.fit("y ~ x", DATA).effects()[FIGURES].iloc[0], [np.nan] * 2])
+def test_neither_of_two_aliased_variables_has_an_effect():
+    table = jl.fit("y ~ x + twice + u", DATA.assign(twice=2 * DATA.x)).effects()
+    unaffected = jl.fit("y ~ x + u", DATA).effects()[FIGURES].iloc[1]
+    close(table[FIGURES], [[np.nan] * 2, [np.nan] * 2, unaffected])
+    assert table.not_estimable.tolist() == [len(DATA), len(DATA), 0]
 
 
 def test_risks_their_differences_and_their_ratios():

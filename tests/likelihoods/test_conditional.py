@@ -9,6 +9,9 @@ from scipy.special import comb, logsumexp
 
 import jaxlogit as jl
 from jaxlogit.api.fitting import prepare_frame, settings_from_keywords
+from jaxlogit.model.model import result_of
+from jaxlogit.model.new_rows import rows_to_evaluate, rows_to_score
+from jaxlogit.tables.batches import Batches
 from jaxlogit.training.groups import codes_of, with_whole_groups
 
 
@@ -67,9 +70,9 @@ def test_probabilities_are_within_groups(tmp_path):
     shares = odds / odds.groupby(new["set"]).transform("sum")
     np.testing.assert_allclose(model.predict_proba(new)[:, 1], shares, rtol=1e-9)
 
-    scorer = model.scorer
-    table = model.table_of(frame, scorer.evaluation_needs, {})
-    given = scorer.probabilities(table, observed=True)[0]
+    scorer = result_of(model).scorer
+    table = rows_to_evaluate(scorer, frame)[0]
+    given = scorer.scored(table)[0].probabilities
     total, chances = enumerated(frame, beta)
     np.testing.assert_allclose(given[:, 1], chances, atol=1e-12)
     assert scorer.log_probabilities(table).sum() == pytest.approx(total)
@@ -108,7 +111,9 @@ def test_streamed_batches_are_regrouped():
     settings = settings_from_keywords("y ~ x", {"likelihood": "conditional", "group": "set"})
     prepared = prepare_frame(settings, matched())
     recipe, (table,) = prepared.recipe, prepared.batches
-    batches = with_whole_groups(recipe, [part.compact() for part in table.slices(50)], lambda: [])
+    batches = with_whole_groups(
+        recipe, Batches([part.compact() for part in table.slices(50)], streamed=True)
+    )
     assert len(batches) > 1
     assert sum(codes_of(recipe, batch).max() + 1 for batch in batches) == 60
     rows = np.concatenate([batch.row_numbers() for batch in batches])
@@ -145,9 +150,9 @@ def test_tied_members_are_not_called_by_their_order():
 def test_slices_are_scored_as_one_table():
     frame = matched()
     model = fit(frame)
-    table = model.table_of(frame, model.scorer.needs, {})
+    table = rows_to_score(result_of(model).scorer, frame, {})
     for parts in (list(table.slices(50)), [part.compact() for part in table.slices(50)]):
-        (whole,) = model.scorer.scorable(parts)
+        (whole,) = result_of(model).scorer.scorable(parts)
         np.testing.assert_array_equal(
-            model.scorer.probabilities(whole)[0], model.predict_proba(frame)
+            result_of(model).scorer.probabilities(whole)[0], model.predict_proba(frame)
         )

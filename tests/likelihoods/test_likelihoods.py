@@ -15,6 +15,8 @@ import jaxlogit as jl
 from jaxlogit.estimation.null import null_log_likelihood
 from jaxlogit.likelihoods import Likelihood, Parameter, check_likelihood, conditional, ordinal
 from jaxlogit.likelihoods.builtin import BUILT_IN, symmetric_multinomial
+from jaxlogit.model.model import result_of
+from jaxlogit.model.new_rows import rows_to_evaluate
 from tests.conftest import ROOT, command
 from tests.r_fits import FITS, ROWS, TERMS, estimates
 
@@ -154,16 +156,18 @@ def test_a_likelihood_with_no_file_is_passed_back_in(tmp_path):
     with pytest.raises(jl.InputError, match="other values"):
         jl.load(path, likelihood=own_logit)
     np.testing.assert_allclose(
-        jl.load(path, likelihood=halved).scorer.estimates, 2 * estimates(fit())
+        result_of(jl.load(path, likelihood=halved)).scorer.estimates, 2 * estimates(fit())
     )
 
 
 def test_a_numeric_outcome_with_a_further_column():
     model = fit("count", likelihood=POISSON, columns=["w"])
     assert_as_in_r(model, "poisson")
-    table = model.table_of(ROWS, model.scorer.evaluation_needs, {})
-    assert model.scorer.log_probabilities(table).sum() == pytest.approx(model.log_likelihood)
-    means = np.exp(model.scorer.linear_predictors(table)["eta"]) * ROWS["w"]
+    table = rows_to_evaluate(result_of(model).scorer, ROWS)[0]
+    assert result_of(model).scorer.log_probabilities(table).sum() == pytest.approx(
+        model.log_likelihood
+    )
+    means = np.exp(result_of(model).scorer.linear_predictors(table).values[:, 0]) * ROWS["w"]
     assert means.sum() == pytest.approx(ROWS["count"].sum())
     with pytest.raises(jl.InputError, match="no classes"):
         model.predict_proba(ROWS)
@@ -250,5 +254,7 @@ def test_a_rate_that_the_data_push_below_zero_stops_at_its_constraint():
 
 @pytest.mark.parametrize("keywords", [{}, {"trials": "w"}, {"offset": "noise"}])
 def test_a_users_null_model_is_the_built_ins(keywords):
-    own, built_in = (fit(likelihood=f, **keywords).solution() for f in (own_logit, "logit"))
+    own, built_in = (
+        result_of(fit(likelihood=f, **keywords)).solution() for f in (own_logit, "logit")
+    )
     assert null_log_likelihood(own.problem) == pytest.approx(null_log_likelihood(built_in.problem))

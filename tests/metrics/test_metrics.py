@@ -9,7 +9,8 @@ from sklearn import metrics as sk
 
 from jaxlogit.metrics import tally as module
 from jaxlogit.metrics.ranking import Ranking
-from jaxlogit.metrics.tally import Assessment, Scored, Tally, predicted_classes
+from jaxlogit.metrics.tally import Assessment, Tally
+from jaxlogit.scoring.scorer import Scored, predicted_classes
 from jaxlogit.settings.evaluation import CostRatio
 from jaxlogit.validation.threshold import best_threshold
 

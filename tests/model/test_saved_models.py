@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import jaxlogit as jl
+from jaxlogit.model.model import result_of
 from jaxlogit.model.saved.migrations import FORMAT_VERSION
 
 SAVED = Path(__file__).parent.parent / "saved"
@@ -24,7 +25,9 @@ def test_the_samples_of_each_version(version):
             json.loads((folder / f"{name}.json").read_text()),
         )
         np.testing.assert_allclose(model.predict_proba(rows), results["probabilities"], atol=1e-12)
-        written = (model.coefficients.to_csv(index=False), results["coefficients"])
+        assert model.coefficients["df"].isna().all() or version > 1
+        table = model.coefficients if version > 1 else model.coefficients.drop(columns="df")
+        written = (table.to_csv(index=False), results["coefficients"])
         pd.testing.assert_frame_equal(
             *(pd.read_csv(io.StringIO(text)) for text in written), rtol=1e-10
         )
@@ -32,5 +35,5 @@ def test_the_samples_of_each_version(version):
         assert [note.message for note in model.notes] == [
             note["message"] for note in stored["notes"]
         ]
-        assert model.scorer.threshold == stored["threshold"]
+        assert result_of(model).scorer.threshold == stored["threshold"]
         assert "Log-likelihood" in model.summary()

@@ -182,7 +182,7 @@ def formulas():
 def test_the_design_is_formulaics(right):
     expected = model_matrix(right, FRAME)
     prepared = prepare_frame(settings_from_keywords(f"y ~ {right}", {}), FRAME)
-    encoder = learn_training(prepared.recipe, prepared.batches).encoder
+    encoder = learn_training(prepared).encoder
     design = encoder.design(Scope(prepared.batches[0])).times(np.eye(len(encoder.names)))
     first = 0 if encoder.intercepts[""] else 1
     assert encoder.names[first:] == list(expected.columns)

@@ -12,7 +12,7 @@ import yaml
 
 import jaxlogit as jl
 from jaxlogit import progress
-from jaxlogit.tables.streams import Spool
+from jaxlogit.tables.spool import Spool
 from tests import simulate
 
 CASES = {

@@ -14,6 +14,7 @@ from jaxlogit.api.cross_validation import cross_validate
 from jaxlogit.api.fitting import prepare_frame, settings_from_keywords
 from jaxlogit.core.objective import NegativeLogLikelihood
 from jaxlogit.likelihoods import Likelihood
+from jaxlogit.tables.batches import Batches
 from jaxlogit.validation import study as study_module
 from jaxlogit.validation.study import run_study
 from tests.conftest import command
@@ -127,15 +128,11 @@ def test_a_class_missing_from_a_fold_is_named():
         cross_validate("y ~ x", frame, 5)
 
 
-class Stored(list):
-    """A store that is not `list` itself, which is how rows count as streamed."""
-
-
 @pytest.mark.parametrize("split", [{"kind": "holdout"}, {"kind": "kfold", "folds": 3}], ids=str)
 def test_streamed_rows_give_the_same_study(split):
     def streamed(prepared):
         batches = [part.compact() for part in prepared.batches[0].slices(110)]
-        return replace(prepared, batches=batches, store=Stored)
+        return replace(prepared, batches=Batches(batches, streamed=True))
 
     (whole, expected), (parted, got) = study(rows(), split), study(rows(), split, change=streamed)
     pd.testing.assert_frame_equal(got, expected, atol=1e-8)
@@ -217,7 +214,7 @@ def test_conditional_metrics_are_within_groups():
     result, predictions = study(frame, {"kind": "kfold", "folds": 2}, "y ~ x", **keywords)
     assert predictions.fold.groupby(frame.choice).nunique().max() == 1
     train, cv = result.metrics["train"], result.metrics["cv"]
-    assert train["log_loss"] == pytest.approx(-result.model.log_likelihood / 60)
+    assert train["log_loss"] == pytest.approx(-result.model.statistics.log_likelihood / 60)
     beaten = predictions.p_1.groupby(frame.choice).rank()[frame.y == 1] - 1
     assert cv["auc"] == pytest.approx(beaten.mean() / 2)
     assert cv["recall"] == pytest.approx((beaten == 2).mean())

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxlogit import hosts
 from jaxlogit.arrays import Array
 from jaxlogit.core.kernels import Order
 from jaxlogit.estimation.problem import Problem
@@ -78,14 +77,11 @@ def resolve_separation(
             break
         closed = wider
         attempt, span = run_limit(closed, attempt.theta, optimum_exists=False)
-    if attempt.result.status != Status.CONVERGED or not hosts.summed(closed.mask.sum()):
+    if attempt.result.status != Status.CONVERGED or not closed.count(problem):
         return attempt, None
 
     basis, suspects = problem.basis, Suspects(problem, closed)
-    weights = np.ones(basis.size)
-    weights[: basis.n_coefficients : basis.width] = weights[basis.n_coefficients :] = (
-        _INTERCEPT_WEIGHT
-    )
+    weights = np.where(problem.layout.is_slope, 1.0, _INTERCEPT_WEIGHT)
     cone = find_cone(suspects, len(suspects), span, weights)
     if cone is None:
         return run(problem, free, _feasible(problem, free, attempt.theta), True), None
@@ -122,8 +118,8 @@ def _flat_directions(problem: Problem, entries: Array) -> tuple[Array, Array]:
     """Return the directions that change no open margin, and one entry to hold still for each."""
     hessian = problem.objective(entries, problem.start)(problem.start[entries], Order.EXACT).hessian
     assert hessian is not None
-    if problem.family.likelihood.relative:  # a level that is constant in each group leaves rounding
-        hessian[np.diag_indices_from(hessian)] *= hessian.diagonal() > 1e-13 * problem.totals.weight
+    informed = problem.family.unit.has_information(hessian.diagonal(), problem.totals.weight)
+    hessian[np.diag_indices_from(hessian)] *= informed
     kept = unexplained_shares(hessian, _DEPENDENT) >= _DEPENDENT
     span = np.zeros((problem.basis.size, np.count_nonzero(~kept)))
     span[entries] = residual_vectors(hessian, np.flatnonzero(kept), np.flatnonzero(~kept))

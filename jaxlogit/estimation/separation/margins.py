@@ -11,29 +11,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxlogit import hosts
 from jaxlogit.arrays import Array
 from jaxlogit.core.packing import PackedChunk
-from jaxlogit.design.matrix import Design, Observations, concatenate
+from jaxlogit.design.matrix import Observations, concatenate
 from jaxlogit.estimation.problem import Problem
-from jaxlogit.likelihoods.family import TRIALS, Family
-from jaxlogit.threads import n_cores, parallel_map
+from jaxlogit.likelihoods.family import Family
+from jaxlogit.likelihoods.layout import ParameterLayout
+from jaxlogit.plain_data import plain_data
 
 FAR = 800.0
 """A margin at which the alternative's probability is exactly 0 in float64."""
 ON_THE_BOUNDARY = 1e-6
 """Separated rows have margins of at least 1 along the direction, and the others only rounding."""
-
-
-def row_inputs(family: Family, design: Design, vectors: Array) -> Array:
-    """Return `z`, of shape (rows, size, q), for q vectors of the user's coefficients."""
-    k, q = family.n_predictors, vectors.shape[1]
-    slopes = vectors[: k * design.width].reshape(k, design.width, q).swapaxes(0, 1)
-    eta = design.times(slopes.reshape(design.width, k * q)).reshape(-1, k, q)
-    if not family.n_ancillary:
-        return eta
-    ancillary = np.broadcast_to(vectors[k * design.width :], (len(eta), family.n_ancillary, q))
-    return np.concatenate([eta, ancillary], axis=1)
 
 
 def closing_offsets(family: Family, outcome: int, closed: Array) -> Array:
@@ -42,17 +31,10 @@ def closing_offsets(family: Family, outcome: int, closed: Array) -> Array:
     return FAR * closed @ np.round(np.linalg.pinv(family.contrasts[outcome]).T, 12)
 
 
-def _outcomes(family: Family, batch: Observations) -> Array:
-    """Return each row's class. A row of trials with both outcomes has none, -1, and no margin."""
-    if not family.trials:
-        return batch.y
-    return np.select([batch.y == 0, batch.y == batch.columns[TRIALS]], [0, 1], -1)
-
-
-def _margins(family: Family, batch: Observations, vector: Array, counted: Array) -> Array:
+def _margins(layout: ParameterLayout, batch: Observations, vector: Array, counted: Array) -> Array:
     """Return the margins of rows along `vector`: (rows, margins), and NaN where there is none."""
-    z = row_inputs(family, batch.design, vector[:, None])[:, :, 0]
-    outcomes = np.where(counted, _outcomes(family, batch), -1)
+    family, z = layout.family, layout.row_inputs(batch.design, vector).T
+    outcomes = np.where(counted, family.response.sole_class(batch.y, batch.columns), -1)
     contrasts = np.where(family.contrasts.any(axis=2, keepdims=True), family.contrasts, np.nan)
     if family.size == 1:
         values = z * np.append(contrasts, np.full_like(contrasts[:1], np.nan), 0)[outcomes, :, 0]
@@ -69,6 +51,7 @@ def _margins(family: Family, batch: Observations, vector: Array, counted: Array)
     return np.where(np.isfinite(values), values, np.nan)
 
 
+@plain_data
 @dataclass(frozen=True, eq=False)
 class Closed:
     """Some margins of some rows."""
@@ -87,6 +70,10 @@ class Closed:
     def where(self, mask: Array) -> "Closed":
         some = mask.any(axis=1)
         return Closed(self.positions[some], self.outcomes[some], mask[some])
+
+    def count(self, problem: Problem) -> int:
+        """Return the number of closed margins in all processes."""
+        return int(problem.batches.holding([self.mask]).sum(np.count_nonzero))
 
     def certain(self, family: Family) -> Array:
         """Return which of the rows have no margin open, so that their outcome is certain."""
@@ -109,27 +96,27 @@ def widen(problem: Problem, closed: Closed, theta: Array, step: Array, singular:
 
     If it adds none, the step proves that the open margins have a finite optimum.
     """
-    family = problem.family
+    family, layout, batches = problem.family, problem.layout, problem.batches
     theta, step = problem.basis.to_user(theta), problem.basis.to_user(step)
     certain = closed.certain(family)
 
     def of_batch(threshold: float, number: int) -> tuple[Array, Array, Array]:
-        first, batch = problem.totals.first_rows[number], problem.batches[number]
+        first, batch = batches.first_rows[number], batches[number]
         counted = _counted(problem, first, len(batch))
         part, rows = closed.within(first, len(batch))
         counted[rows[certain[part]]] = False
-        mask = _margins(family, batch, step, counted) > threshold
+        mask = _margins(layout, batch, step, counted) > threshold
         if singular:  # margins so large that the step no longer sees them
-            mask |= _margins(family, batch, theta, counted) > 3.0
+            mask |= _margins(layout, batch, theta, counted) > 3.0
         mask[rows] |= closed.mask[part]
         rows = np.flatnonzero(mask.any(axis=1))
-        return rows + first, _outcomes(family, batch)[rows], mask[rows]
+        return rows + first, family.response.sole_class(batch.y, batch.columns)[rows], mask[rows]
 
     # A logit's separated margins rise by 1 or more, and those of thinner tails by less.
     for threshold in (0.7, 0.05, 1e-3):
-        parts = parallel_map(partial(of_batch, threshold), range(len(problem.batches)), n_cores())
+        parts = batches.numbers().each(partial(of_batch, threshold))
         wider = Closed(*map(np.concatenate, zip(*parts, strict=True)))
-        if hosts.summed(wider.mask.sum() - closed.mask.sum()):
+        if wider.count(problem) > closed.count(problem):
             return wider
     return closed
 
@@ -168,22 +155,23 @@ class Suspects:
     def __init__(self, problem: Problem, closed: Closed) -> None:
         self.problem, self.closed = problem, closed
         self.other: Array | None = None
-        parts, positions = [], []
-        for first, batch in zip(problem.totals.first_rows, problem.batches, strict=True):
-            rows = closed.within(first, len(batch))[1]
+        batches = problem.batches
+
+        def of_batch(number: int) -> tuple[Observations, Closed]:
+            first, batch = batches.first_rows[number], batches[number]
+            part, own = closed.within(first, len(batch))
+            rows = own
             if batch.groups is not None:  # a batch holds whole groups
-                fellows = np.isin(batch.groups, batch.groups[rows])
+                fellows = np.isin(batch.groups, batch.groups[own])
                 rows = np.flatnonzero(fellows & _counted(problem, first, len(batch)))
-            parts.append(batch if len(rows) == len(batch) else batch.take(rows))
-            positions.append(rows + first)
-        places = np.searchsorted(np.concatenate(positions), closed.positions)
+            among = Closed(np.searchsorted(rows, own), closed.outcomes[part], closed.mask[part])
+            return batch if len(rows) == len(batch) else batch.take(rows), among
+
         # Every process takes all the suspects, and so solves the same programmes.
-        shares, alike = zip(
-            *hosts.gathered((concatenate(parts), replace(closed, positions=places))), strict=True
-        )
+        shares, alike = zip(*batches.numbers().collect(of_batch), strict=True)
         involved, starts = concatenate(shares), np.cumsum([0, *map(len, shares)])
         self.design, self._mask = involved.design, np.concatenate([part.mask for part in alike])
-        self._first = sum(len(part.mask) for part in alike[: hosts.index()])
+        self._first = sum(len(part.mask) for part in alike[: batches.first_number])
         self.closed_row, self.margin = np.nonzero(self._mask)
         rows = np.concatenate(
             [part.positions + start for part, start in zip(alike, starts, strict=False)]
@@ -207,7 +195,9 @@ class Suspects:
 
         def inputs(rows: Array) -> Array:
             distinct, place = np.unique(rows, return_inverse=True)
-            return row_inputs(family, self.design.take(distinct), vectors)[place]
+            return self.problem.layout.row_inputs_of_each(self.design.take(distinct), vectors)[
+                place
+            ]
 
         values = np.empty((len(numbers), directions.shape[1]))
         step = max(

@@ -1,6 +1,5 @@
 """The bootstrap. A draw only changes the rows' weights, so the data and the kernels stay in place."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -72,7 +71,7 @@ def bootstrap_estimates(
 
     # A draw to each core spares them waiting for each other on every pass, at a weight a row each.
     rows = problem.rows
-    side_by_side = isinstance(rows.pieces, list) and rows.placement.on_cpu and not fragile
+    side_by_side = rows.pieces.is_local_in_memory and rows.placement.on_cpu and not fragile
     with one_thread(side_by_side):
         return np.array(list((parallel_map if side_by_side else map)(fitted, range(draws))))
 
@@ -102,20 +101,12 @@ def _careful_fit(draw: Problem, optimum: Optimum) -> Array:
     fit = find_optimum(examined, SolverSettings(), firth=optimum.firth, start=start)
     if fit.status != Status.CONVERGED:
         return np.full(draw.basis.size, np.nan)
-    lost = _entries_of(
-        draw, (c for column in newly_aliased for c in (column, *examined.aliased[column]))
+    columns = [c for column in newly_aliased for c in (column, *examined.aliased[column].columns)]
+    layout = draw.layout
+    lost = np.isin(layout.column, columns) & layout.join(
+        draw.used, layout.ancillary(layout.is_cutpoint)
     )
     return np.where(lost | fit.limit.infinite if fit.limit else lost, np.nan, fit.estimates)
-
-
-def _entries_of(problem: Problem, columns: Iterable[int]) -> Array:
-    """Return which entries of the whole vector belong to `columns`."""
-    family, chosen = problem.family, np.zeros(problem.basis.width, bool)
-    chosen[list(columns)] = True
-    ancillary = np.zeros(family.n_ancillary, bool)
-    if family.cutpoints:
-        ancillary[family.cutpoints] = chosen[0]
-    return np.append(chosen & problem.used, ancillary)
 
 
 def draws_root(estimates: Array) -> Array:

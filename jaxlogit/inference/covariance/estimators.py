@@ -1,46 +1,42 @@
-"""The covariance that the settings ask for, of a fit or of a smaller model of the same rows."""
+"""The table of covariance estimators. `inference.covariance` names one of them."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
-from jaxlogit import hosts
 from jaxlogit.arrays import Array
 from jaxlogit.errors import InputError, counted, listing
+from jaxlogit.inference.covariance import sandwich
 from jaxlogit.inference.covariance.bootstrap import Units, bootstrap_estimates, draws_root
-from jaxlogit.inference.covariance.matrix import Covariance
-from jaxlogit.inference.covariance.sandwich import (
-    cluster_score_squares,
-    group_score_squares,
-    sandwich,
-    score_squares,
-)
+from jaxlogit.inference.covariance.matrix import Covariance, on_user_columns
 from jaxlogit.inference.influence import count_indispensable_rows, has_notable_rows
-from jaxlogit.records import Note
+from jaxlogit.records import Note, ResultTable
 from jaxlogit.settings import Settings
 from jaxlogit.training.solution import Solution
 
-COVARIANCE = "inference.covariance"
+_KEY = "inference.covariance"
 _MOST_LOST_DRAWS = 0.01
 _FEW_CLUSTERS = 30
 
 
 @dataclass(frozen=True, eq=False)
 class CovarianceEstimate:
+    """A covariance, and what its estimator has to tell the reader."""
+
     covariance: Covariance | None
-    """Over the whole vector, on the user's columns. NaN where the bootstrap gives no error."""
     notes: list[Note] = field(default_factory=list)
-    lost_draws: Array | None = None
-    """For each entry, the bootstrap draws in which it had no finite estimate."""
+    tables: dict[str, ResultTable] = field(default_factory=dict)
 
 
-def is_sampled(settings: Settings) -> bool:
-    return settings.model.weight_kind == "sampling"
-
-
-def trusts_likelihood(settings: Settings) -> bool:
-    """Say whether likelihood ratios are valid tests. Otherwise tests are Wald tests."""
-    return settings.inference.covariance == "model" and not is_sampled(settings)
+@dataclass(frozen=True)
+class Estimator:
+    label: str
+    """How the summary names it."""
+    estimate: Callable[[Solution], CovarianceEstimate]
+    trusts_likelihood: bool = False
+    """Likelihood ratios are valid tests beside it. Otherwise tests are Wald tests."""
 
 
 def require_information(solution: Solution, key: str | None = None) -> None:
@@ -52,115 +48,166 @@ def require_information(solution: Solution, key: str | None = None) -> None:
         )
 
 
-def estimate_covariance(solution: Solution) -> CovarianceEstimate:
-    optimum, settings = solution.optimum, solution.training.recipe.settings
-    kind = settings.inference.covariance
-    if kind == "none" or optimum.hessian is None or settings.model.shrunk:
-        return CovarianceEstimate(None)
-    if trusts_likelihood(settings):
-        return CovarianceEstimate(Covariance.of(optimum, optimum.inverse_information))
-    notes = _check_clusters(solution) if settings.inference.cluster else []
-    if kind == "bootstrap":
-        return _bootstrap(solution, notes)
-    return CovarianceEstimate(Covariance.of(optimum, sandwich(optimum, _middle(solution))), notes)
+def _model_based(solution: Solution) -> CovarianceEstimate:
+    optimum = solution.optimum
+    return CovarianceEstimate(Covariance.of(optimum, optimum.inverse_information))
 
 
-def _middle(solution: Solution) -> Array:
-    """Return the middle of the sandwich, with its small-sample factor."""
-    optimum, training = solution.optimum, solution.training
-    kind, sampling = (
-        training.recipe.settings.inference.covariance,
-        is_sampled(training.recipe.settings),
+def _sandwich(solution: Solution, middle: Array) -> CovarianceEstimate:
+    optimum, cluster = solution.optimum, solution.settings.inference.cluster
+    covariance = Covariance.of(optimum, sandwich.sandwich(optimum, middle))
+    if (directions := sandwich.unmeasured_directions(optimum, middle)) is None:
+        return CovarianceEstimate(covariance)
+    unmeasured = on_user_columns(optimum.problem.basis, optimum.free, directions)
+    covariance, finite = replace(covariance, unmeasured=unmeasured), solution.finite_indices
+    terms = solution.training.describe(finite[covariance.lacks_variance[finite]])
+    unit = f"cluster of {cluster!r}" if cluster else "row or group"
+    message = (
+        f"There is no standard error for {listing(terms)}: each rests on a single {unit}, and a "
+        "sandwich measures only how those differ from one another."
     )
-    if kind == "cluster":
-        count = len(training.clusters[0])
-        return cluster_score_squares(optimum, count) * count / (count - 1)
-    if kind == "HC3" and (count := count_indispensable_rows(optimum, sampling)):
+    notes = [Note(kind="one_cluster", message=message, terms=terms)] if terms else []
+    return CovarianceEstimate(covariance, notes)
+
+
+def _robust(solution: Solution, spent: Callable[[Solution], int]) -> CovarianceEstimate:
+    """Sum the squared scores of the likelihood's own units, and multiply by n / (n - spent)."""
+    optimum, training, sampled = (
+        solution.optimum,
+        solution.training,
+        solution.settings.model.sampled,
+    )
+    if training.n_clusters:
+        middle = sandwich.group_score_squares(optimum, training.n_clusters, sampled)
+        n = _weight_of_groups(solution)
+    else:
+        middle, n = sandwich.score_squares(optimum, sampled), training.totals.weight
+    if n <= (lost := spent(solution)):
+        raise InputError(
+            f"this covariance divides by n - {lost}, and n is {n:g}. Use `HC0`, or more rows.", _KEY
+        )
+    return _sandwich(solution, middle * n / (n - lost))
+
+
+def _weight_of_groups(solution: Solution) -> float:
+    """Return the number of groups, counting those that frequency weights stand for."""
+    if solution.settings.model.weight_kind != "frequency":
+        return solution.training.n_clusters or 0
+    return solution.problem.batches.sum(
+        lambda batch: np.asarray(batch.weights)[np.unique(np.asarray(batch.groups), True)[1]].sum()
+    )
+
+
+def _hc3(solution: Solution) -> CovarianceEstimate:
+    optimum, sampled = solution.optimum, solution.settings.model.sampled
+    advice = "HC3 needs. Use `HC1` or `bootstrap`, which go by groups."
+    solution.problem.family.unit.require_row_leverage(advice, _KEY)
+    if count := count_indispensable_rows(optimum, sampled):
         raise InputError(
             f"HC3 divides by 1 - leverage, and the leverage is 1 in {counted(count, 'row')}, as in "
             "the only row of a level. Pool rare levels, or use `HC0`.",
-            COVARIANCE,
+            _KEY,
         )
-    if training.family.likelihood.grouped:
-        units = _units(solution)
-        n = units.count if units.frequencies is None else units.frequencies.sum()
-        middle = group_score_squares(optimum, units.count, sampling)
-    else:
-        n = training.totals.n_rows if sampling else training.totals.weight
-        middle = score_squares(optimum, sampling, kind == "HC3")
-    spent = {"model": 1, "HC1": len(solution.problem.free)}.get(kind, 0)
-    if n <= spent:
-        raise InputError(
-            f"this covariance divides by n - {spent}, and n is {n:g}. Use `HC0`, or more rows.",
-            COVARIANCE,
-        )
-    return middle * n / (n - spent)
+    return _sandwich(solution, sandwich.score_squares(optimum, sampled, inflated=True))
 
 
-def _check_clusters(solution: Solution) -> list[Note]:
-    """Refuse clusters that cannot give errors, and return a warning if there are few."""
-    name = solution.training.recipe.settings.inference.cluster
-    count = len(solution.training.clusters[0])
-    if count < 2:
-        raise InputError(
-            f"{name!r} has one value in all fitted rows, and errors by cluster need at least two "
-            "clusters. Name another column.",
-            "inference.cluster",
-        )
-    if count >= _FEW_CLUSTERS:
-        return []
-    message = (
-        f"{name!r} has only {count} clusters. With under {_FEW_CLUSTERS}, errors by cluster tend "
-        "to be too small."
-    )
-    return [Note(kind="few_clusters", message=message)]
+def _clustered(solution: Solution) -> CovarianceEstimate:
+    count = solution.training.n_clusters or 0
+    middle = sandwich.cluster_score_squares(solution.optimum, count)
+    return _sandwich(solution, middle * count / (count - 1))
 
 
-def _units(solution: Solution) -> Units:
-    """Return the independent units: clusters, or else a likelihood's groups, or else rows."""
-    problem, training = solution.problem, solution.training
-    settings = training.recipe.settings
-
-    def of_all_rows(name: str) -> Array:
-        return np.concatenate([getattr(batch, name) for batch in problem.batches])
-
+def _resampled_units(solution: Solution) -> Units:
+    """Return what a draw samples: clusters, or else a likelihood's groups, or else rows."""
+    problem, settings = solution.problem, solution.settings
     count, of_row = problem.totals.n_rows, None
-    if settings.inference.cluster or training.family.likelihood.grouped:
-        count, of_row = len(training.clusters[0]), of_all_rows("clusters")
+    if solution.training.n_clusters:
+        count = solution.training.n_clusters
+        of_row = np.concatenate(problem.batches.collect(lambda batch: np.asarray(batch.clusters)))
     if settings.inference.cluster or settings.model.weight_kind != "frequency":
         return Units(count, of_row)
     frequencies = np.zeros(count)
-    frequencies[slice(None) if of_row is None else of_row] = of_all_rows("weights")
-    return Units(count, of_row, hosts.summed(frequencies))
-
-
-def _bootstrap(solution: Solution, notes: list[Note]) -> CovarianceEstimate:
-    problem, optimum = solution.problem, solution.optimum
-    settings = solution.training.recipe.settings
-    draws, units = settings.inference.draws, _units(solution)
-    if units.frequencies is not None and (broken := units.frequencies % 1 != 0).any():
+    weights = np.concatenate(problem.batches.collect(lambda batch: np.asarray(batch.weights)))
+    frequencies[slice(None) if of_row is None else of_row] = weights
+    if (broken := frequencies % 1 != 0).any():
         raise InputError(
             "the bootstrap draws the rows that frequency weights stand for, and a weight is "
-            f"{units.frequencies[broken.argmax()]:g}. Use whole numbers, `kind: sampling`, or "
+            f"{frequencies[broken.argmax()]:g}. Use whole numbers, `kind: sampling`, or "
             "`covariance: HC0`.",
             "model.weights",
         )
+    return Units(count, of_row, frequencies)
+
+
+def _bootstrap(solution: Solution) -> CovarianceEstimate:
+    problem, optimum, settings = solution.problem, solution.optimum, solution.settings
+    draws, units = settings.inference.draws, _resampled_units(solution)
     cheap = not optimum.objective.hessian_cost
-    fragile = cheap or units.of_row is not None or has_notable_rows(optimum, is_sampled(settings))
+    fragile = cheap or units.of_row is not None or has_notable_rows(optimum, settings.model.sampled)
     estimates = bootstrap_estimates(
         problem, optimum, units, draws, settings.inference.seed, fragile
     )
     root, lost = draws_root(estimates), np.isnan(estimates).sum(axis=0)
-    covariance = root @ root.T
-    finite = problem.free[~optimum.limit.infinite[problem.free]] if optimum.limit else problem.free
-    unstable = finite[lost[finite] > _MOST_LOST_DRAWS * draws]
+    covariance, finite, notes = root @ root.T, solution.finite_indices, []
+    unstable = np.flatnonzero(lost > _MOST_LOST_DRAWS * draws)
     covariance[unstable] = covariance[:, unstable] = np.nan
-    if len(unstable):
-        terms = solution.describe(unstable)
+    if terms := solution.training.describe(named := np.intersect1d(unstable, finite)):
         message = (
-            f"There is no bootstrap error for {listing(terms)}: in up to {lost[unstable].max():,} of "
-            f"{draws:,} draws the estimate was separated or could not be found, and over 1% would "
-            "bias an error. Pool rare levels, set `penalty: firth`, or use another covariance."
+            f"There is no bootstrap standard error for {listing(terms)}: in up to "
+            f"{lost[named].max():,} of {draws:,} draws the estimate was separated or could not be "
+            "found, and over 1% would bias it. Pool rare levels, set `penalty: firth`, or use another "
+            "covariance."
         )
-        notes = [*notes, Note(kind="bootstrap", message=message, terms=terms)]
-    return CovarianceEstimate(Covariance(covariance, lambda: root), notes, lost)
+        notes.append(Note(kind="bootstrap", message=message, terms=terms))
+    classes, names = solution.training.labels
+    table: ResultTable = {
+        "class": [classes[index] for index in problem.free],
+        "term": [names[index] for index in problem.free],
+        "lost_draws": lost[problem.free].tolist(),
+    }
+    return CovarianceEstimate(Covariance(covariance, lambda: root), notes, {"bootstrap": table})
+
+
+ESTIMATORS = {
+    "none": Estimator("not computed", lambda _: CovarianceEstimate(None), trusts_likelihood=True),
+    "model": Estimator("model-based", _model_based, trusts_likelihood=True),
+    "HC0": Estimator("HC0", partial(_robust, spent=lambda _: 0)),
+    "HC1": Estimator("HC1", partial(_robust, spent=lambda solution: len(solution.problem.free))),
+    "HC3": Estimator("HC3", _hc3),
+    "cluster": Estimator("cluster", _clustered),
+    "bootstrap": Estimator("bootstrap", _bootstrap),
+}
+_OF_SAMPLING_WEIGHTS = Estimator("sandwich", partial(_robust, spent=lambda _: 1))
+
+
+def estimator_of(settings: Settings) -> Estimator:
+    """Return the estimator that the settings name. Sampling weights never trust the likelihood."""
+    chosen = ESTIMATORS[settings.inference.covariance]
+    if not settings.model.sampled:
+        return chosen
+    if settings.inference.covariance == "model":
+        return _OF_SAMPLING_WEIGHTS
+    return replace(chosen, trusts_likelihood=False)
+
+
+def estimate_covariance(solution: Solution) -> CovarianceEstimate:
+    """Return the covariance that the settings ask for, of a fit or of a smaller model of its rows."""
+    settings, count = solution.settings, solution.training.n_clusters or 0
+    if solution.optimum.hessian is None or settings.model.shrunk:
+        return CovarianceEstimate(None)
+    if (name := settings.inference.cluster) and count < 2:
+        raise InputError(
+            f"{name!r} has one value in all fitted rows, and standard errors by cluster need at least "
+            "two clusters. Name another column.",
+            "inference.cluster",
+        )
+    estimate = estimator_of(settings).estimate(solution)
+    if not name or estimate.covariance is None:
+        return estimate
+    message = (
+        f"{name!r} has only {count} clusters. With under {_FEW_CLUSTERS}, standard errors by cluster "
+        f"tend to be too small, for which t with {count - 1} degrees of freedom makes up only in part."
+    )
+    notes = [Note(kind="few_clusters", message=message)] if count < _FEW_CLUSTERS else []
+    covariance = replace(estimate.covariance, df=count - 1)
+    return replace(estimate, covariance=covariance, notes=notes + estimate.notes)

@@ -3,6 +3,8 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy.linalg import eigh
 
 from jaxlogit.arrays import Array
 from jaxlogit.core import terms
@@ -10,9 +12,13 @@ from jaxlogit.core.kernels import Order, cluster_scores
 from jaxlogit.core.packing import PackedChunk, power_of_two
 from jaxlogit.core.rows import Rows
 from jaxlogit.estimation.optimum import Optimum
+from jaxlogit.estimation.problem import Problem
 from jaxlogit.inference.covariance.matrix import square_root
+from jaxlogit.solvers.curvature import DenseCurvature
 
 _MOST_CELLS = 2**24
+# A variance that is this small a share of the model-based one is what the solver left.
+_VANISHING = 1e-9
 
 
 def sandwich(optimum: Optimum, middle: Array) -> Array:
@@ -62,3 +68,49 @@ def cluster_score_squares(optimum: Optimum, n_clusters: int, rows: Rows | None =
         scores = objective.restrict(totals[: n_clusters - first])
         middle += scores.T @ scores
     return middle
+
+
+def unmeasured_directions(optimum: Optimum, middle: Array) -> Array | None:
+    """Return the directions that rest on a single unit, such as a dummy inside one cluster.
+
+    That unit's score in such a direction is zero at the optimum, so the sandwich sees no variance
+    there. Each direction comes as a column, as long as its model-based standard error.
+    """
+    hessian, problem = optimum.hessian, optimum.problem
+    assert hessian is not None
+    if not len(hessian) or not DenseCurvature(middle - _VANISHING * hessian).singular:
+        return None
+    if optimum.curvature.singular:
+        return None
+    shares, directions = eigh(middle, hessian)
+    directions = directions[:, shares < _VANISHING]
+    if not directions.size:
+        return None
+    # With few units, scores vanish in other directions too. But only a direction within one unit is
+    # left as it is, apart from its length, when each unit gets a random weight of its own.
+    weights = _random_unit_weights(problem)
+    once, twice = (_information(optimum, weights**power) for power in (1, 2))
+    moved = once @ directions
+    escaping = directions.T @ twice @ directions - moved.T @ optimum.curvature.solve(moved)
+    shares, combinations = np.linalg.eigh(escaping)
+    within_one = np.abs(shares) < _VANISHING
+    return directions @ combinations[:, within_one] if within_one.any() else None
+
+
+def _random_unit_weights(problem: Problem) -> Array:
+    batches = problem.batches
+
+    def of_batch(number: int) -> Array:
+        batch = batches[number]
+        units = batch.clusters
+        if units is None:
+            units = np.arange(len(batch)) + ((first_number + number) << 32)
+        return 0.5 + pd.util.hash_array(units.astype(np.int64)) / 2.0**64
+
+    first_number = batches.first_number
+    return np.concatenate(list(batches.numbers().each(of_batch)))
+
+
+def _information(optimum: Optimum, weights: Array) -> Array:
+    objective = optimum.problem.reweighted(weights).objective(optimum.free, optimum.theta)
+    return np.asarray(objective(optimum.theta[optimum.free], Order.EXACT).hessian)

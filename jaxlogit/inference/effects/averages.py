@@ -15,14 +15,12 @@ from jaxlogit.arrays import Array
 from jaxlogit.core.devices import in_threads, n_cores
 from jaxlogit.design.matrix import Design
 from jaxlogit.inference.effects.variables import FormulaVariable, Variable
-from jaxlogit.scoring.probabilities import BLOCK_SIZES, Differentiated, differentiate
-from jaxlogit.scoring.scorer import row_columns
+from jaxlogit.scoring.probabilities import Differentiated, differentiate, largest_block, padded_size
+from jaxlogit.scoring.scorer import Scorer
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.table import Column, Table
-from jaxlogit.training.outcome import row_weights
+from jaxlogit.training.row_values import outcome_columns, row_columns, row_offsets
 from jaxlogit.training.training import Training
-
-_MOST_CELLS = 2**21
 
 
 class Averages(NamedTuple):
@@ -34,16 +32,24 @@ class Averages(NamedTuple):
     """Of shape (quantities, classes, entries of the whole vector)."""
     columns: Array
     """The mean of each column that the variable moves, or of its slope: (quantities, width)."""
+    not_estimable: Array
+    """For each quantity, the rows that the data do not determine it in. It is empty if any are."""
+
+    def against(self, reference: int) -> "Averages":
+        """Return each quantity less one of them."""
+        changes = (part - part[reference] for part in (self.values, self.gradients, self.columns))
+        values, gradients, columns = changes
+        undetermined = np.maximum(self.not_estimable, self.not_estimable[reference])
+        return Averages(values, gradients, columns, undetermined)
 
 
 @dataclass(frozen=True, eq=False)
-class Predictor:
+class FittedRows:
     """A fitted vector on its training rows, or on some of them."""
 
     training: Training
     batches: Sequence[Table]
-    vector: Array
-    direction: Array | None
+    scorer: Scorer
     classes: Array
     """The classes to report, as the likelihood numbers them."""
 
@@ -60,11 +66,13 @@ class Predictor:
             for more, sums in in_threads(run, some):
                 weight += more
                 totals = list(map(_added, totals, sums)) if totals else sums
-        return [Averages(*(part / weight for part in total)) for total in totals]
+        return [
+            Averages(values / weight, gradients / weight, columns / weight, not_estimable)
+            for values, gradients, columns, not_estimable in totals
+        ]
 
     def _slices(self) -> Iterator[Table]:
-        cells = len(self.classes) * self.training.family.size
-        size = BLOCK_SIZES[-1] if cells * BLOCK_SIZES[-1] <= _MOST_CELLS else BLOCK_SIZES[-2]
+        size = largest_block(self.training.family, len(self.classes))
         for batch in self.batches:
             yield from batch.slices(size)
 
@@ -72,45 +80,42 @@ class Predictor:
 class Slice:
     """Some training rows, and the weighted sums over them that effects are made of."""
 
-    def __init__(self, predictor: Predictor, table: Table) -> None:
-        training, n_rows = predictor.training, len(table)
-        self.predictor, self.family = predictor, training.family
+    def __init__(self, fitted: FittedRows, table: Table) -> None:
+        training, n_rows = fitted.training, len(table)
+        self.classes, self.scorer = fitted.classes, fitted.scorer
+        self.family, self.layout = training.family, training.layout
         # JAX compiles each operation for each length, so copies of a row fill up to one of a few.
-        size = next(size for size in BLOCK_SIZES if size >= n_rows)
+        size = padded_size(n_rows)
         self.table = (
             table if size == n_rows else table.take(np.minimum(np.arange(size), n_rows - 1))
         )
-        scope = Scope(self.table)
-        weights = row_weights(training.recipe, scope)
-        self.weights = (np.arange(size) < n_rows) * (1.0 if weights is None else weights)
-        self.columns = row_columns(training.recipe, self.family, scope)
+        recipe, scope = training.recipe, Scope(self.table)
+        self.is_real = np.arange(size) < n_rows
+        self.weights = self.is_real.astype(np.float64)
+        trials = self.family.response.trials(outcome_columns(recipe, scope))
+        for factor in (training.weights(scope), trials):  # an average is over cases, not rows
+            self.weights *= 1.0 if factor is None else factor
+        self.columns = row_columns(recipe, self.family, scope)
         self.design = _stacked(training.encoder.design(scope))
-        self.z = self._inputs(self.design, predictor.vector)
-        self.z_direction = None
-        if predictor.direction is not None:
-            self.z_direction = self._inputs(self.design, predictor.direction)
-        if offset := training.recipe.roles.get("offset"):
-            self.z[0] += scope.numbers(offset)
+        self.z, self.z_direction = self._inputs(self.design)
+        if (offset := row_offsets(recipe, scope)) is not None:
+            self.z[0] += offset
 
-    def _inputs(self, design: Design, vector: Array, constant: bool = True) -> Array:
-        """Return `z`, of shape (size, rows), with or without the intercepts and the extras."""
-        k, split = self.family.n_predictors, self.family.n_predictors * design.width
-        coefficients, z = vector[:split].reshape(k, -1).T.copy(), np.zeros(self._shape)
-        coefficients[0] *= constant
-        z[:k], z[k:] = design.times(coefficients).T, vector[split:, None] * constant
-        return z
-
-    @cached_property
-    def _shape(self) -> tuple[int, int]:
-        return self.family.size, len(self.table)
+    def _inputs(self, design: Design, constant: bool = True) -> tuple[Array, Array | None]:
+        """Return `z`, and where the fit is separated how it moves along the direction."""
+        scorer = self.scorer
+        z = self.layout.row_inputs(design, scorer.estimates, constant)
+        if scorer.direction is None:
+            return z, None
+        return z, self.layout.row_inputs(design, scorer.direction, constant)
 
     def _gradient(self, design: Design, derivatives: Array, constant: bool = True) -> Array:
         """Carry derivatives in `z`, of shape (classes, size, rows), over to the whole vector."""
         k, weighted = self.family.n_predictors, derivatives * self.weights
         product = design.transposed_times(weighted[:, :k].reshape(-1, len(self.table)).T)
-        product[0] *= constant
-        ancillary = weighted[:, k:].sum(axis=2) * constant
-        return np.hstack([product.T.reshape(len(weighted), -1), ancillary])
+        by_class = product.T.reshape(len(weighted), k, -1)
+        gradient = np.array(list(map(self.layout.join, by_class, weighted[:, k:].sum(axis=2))))
+        return gradient if constant else gradient * self.layout.is_slope
 
     def _column_sums(self, design: Design) -> Array:
         sums = design.transposed_times(self.weights[:, None])[:, 0]
@@ -120,9 +125,7 @@ class Slice:
     def _at(
         self, z: Array, z_direction: Array | None, tangent: Array | None = None
     ) -> Differentiated:
-        return differentiate(
-            self.family, self.predictor.classes, z, self.columns, z_direction, tangent
-        )
+        return differentiate(self.family, self.classes, z, self.columns, z_direction, tangent)
 
     @cached_property
     def _fitted(self) -> Differentiated:
@@ -130,54 +133,62 @@ class Slice:
 
     def risks(self, variable: Variable, values: Sequence[Column]) -> Averages:
         """Sum the probabilities with the variable at each of `values` in every row."""
-        vector, direction = self.predictor.vector, self.predictor.direction
-        own = variable.design(self.table)
-        z_rest = self.z - self._inputs(own, vector, constant=False)
-        if direction is not None:
-            direction_rest = self.z_direction - self._inputs(own, direction, constant=False)
+        own, null_space = variable.design(self.table), self.scorer.null_space
+        z_own, direction_own = self._inputs(own, constant=False)
         rest, sums = _without(self.design, own), []
-        moved = np.zeros((self.family.n_predictors, own.width), bool)
-        moved[:, own.dense_positions] = True
+        moved = self.layout.indices_of(own.dense_positions)
+        moves_of_rest = null_space.moves(self.design) - null_space.moves(own) if null_space else 0.0
         for value in values:
-            own, z_direction = variable.design(self.table, value), None
-            if direction is not None:
-                z_direction = direction_rest + self._inputs(own, direction, constant=False)
-            risk = self._at(z_rest + self._inputs(own, vector, constant=False), z_direction)
+            new = variable.design(self.table, value)
+            z_new, z_direction = self._inputs(new, constant=False)
+            if z_direction is not None:
+                z_direction = z_direction + self.z_direction - direction_own
+            risk = self._at(self.z - z_own + z_new, z_direction)
             gradient = self._gradient(rest, risk.gradient)
-            gradient[:, np.flatnonzero(moved)] = 0.0
-            gradient += self._gradient(own, risk.gradient, constant=False)
-            sums.append((risk.value @ self.weights, gradient, self._column_sums(own)))
+            gradient[:, moved] = 0.0
+            gradient += self._gradient(new, risk.gradient, constant=False)
+            undetermined = 0
+            if null_space:
+                undetermined = self._count(
+                    ~null_space.determines(moves_of_rest + null_space.moves(new))
+                )
+            sums.append((risk.value @ self.weights, gradient, self._column_sums(new), undetermined))
         return Averages(*map(np.array, zip(*sums, strict=True)))
+
+    def _count(self, rows: Array) -> int:
+        return int((rows & self.is_real).sum())
 
     def slope(self, variable: FormulaVariable) -> Averages:
         """Sum the slopes of the probabilities in a number, through all the terms that use it."""
         moving = variable.slope(self.table)
-        slope = self._at(
-            self.z, self.z_direction, self._inputs(moving, self.predictor.vector, False)
-        )
+        tangent = self.layout.row_inputs(moving, self.scorer.estimates, constant=False)
+        slope, null_space = self._at(self.z, self.z_direction, tangent), self.scorer.null_space
         gradient = self._gradient(self.design, slope.gradient)
         gradient += self._gradient(moving, self._fitted.gradient, constant=False)
-        sums = (slope.value @ self.weights, gradient, self._column_sums(moving))
-        return Averages(*(part[None] for part in sums))
+        undetermined = self._count(~null_space.determines_slopes(moving)) if null_space else 0
+        sums = (slope.value @ self.weights, gradient, self._column_sums(moving), undetermined)
+        return Averages(*(np.array([part]) for part in sums))
 
     def predictor_slopes(self) -> Averages:
         """Sum the slopes in each linear predictor, from which those in any plain column follow."""
         sums = []
         for unit in np.eye(self.family.size)[: self.family.n_predictors]:
-            slope = self._at(self.z, self.z_direction, np.broadcast_to(unit[:, None], self._shape))
-            sums.append(
-                (slope.value @ self.weights, self._gradient(self.design, slope.gradient), 0)
-            )
+            slope = self._at(self.z, self.z_direction, np.broadcast_to(unit[:, None], self.z.shape))
+            gradient = self._gradient(self.design, slope.gradient)
+            sums.append((slope.value @ self.weights, gradient, 0, 0))
         return Averages(*map(np.array, zip(*sums, strict=True)))
 
 
-def plain_slope(of_predictors: Averages, vector: Array, position: int, width: int) -> Averages:
+def plain_slope(of_predictors: Averages, scorer: Scorer, column: int, n_rows: int) -> Averages:
     """Return the average slope in a column that enters as it is, by the chain rule."""
-    entries = np.arange(len(of_predictors.values)) * width + position
-    gradient = np.tensordot(vector[entries], of_predictors.gradients, 1)
-    gradient[:, entries] += of_predictors.values.T
-    values = vector[entries] @ of_predictors.values
-    return Averages(values[None], gradient[None], np.eye(1, width, position))
+    layout, null_space = scorer.layout, scorer.null_space
+    indices = layout.indices_of([column])
+    gradient = np.tensordot(scorer.estimates[indices], of_predictors.gradients, 1)
+    gradient[:, indices] += of_predictors.values.T
+    values = scorer.estimates[indices] @ of_predictors.values
+    undetermined = n_rows if null_space and null_space.directions[column].any() else 0
+    moved = np.eye(1, layout.width, column)
+    return Averages(values[None], gradient[None], moved, np.array([undetermined]))
 
 
 def _added(first: Averages, second: Averages) -> Averages:

@@ -1,26 +1,23 @@
-"""Average marginal effects and adjusted risks, with errors by the delta method."""
+"""Average marginal effects and adjusted risks, with standard errors by the delta method."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.design.encodings import find_level
 from jaxlogit.errors import InputError, suggest
-from jaxlogit.inference.covariance.matrix import Covariance
-from jaxlogit.inference.effects.averages import Averages, Predictor, Slice, plain_slope
+from jaxlogit.inference.effects.averages import Averages, FittedRows, Slice, plain_slope
 from jaxlogit.inference.effects.variables import FormulaVariable, Variable, find_variables
-from jaxlogit.inference.hypotheses.wald import probability_columns, wald_columns
-from jaxlogit.likelihoods import Likelihood
-from jaxlogit.likelihoods.family import Family
-from jaxlogit.records import Estimates, ResultTable
+from jaxlogit.inference.estimates import Estimates
+from jaxlogit.inference.wald import probability_columns, wald_columns
+from jaxlogit.records import NOT_ESTIMABLE, ResultTable
 from jaxlogit.scoring.scorer import Scorer
 from jaxlogit.settings import label_of
 from jaxlogit.tables.table import Column, Table
-from jaxlogit.training.solution import Solution
 from jaxlogit.training.training import Training
 
 _GRID_POINTS = 21
@@ -32,92 +29,52 @@ _RISK_COLUMNS = (
     *("ratio", "ratio_low", "ratio_high", "ratio_p_value"),
 )
 
-Block = tuple[str, Sequence[Any], Iterable[Array]]
-"""A variable, some of its values, and columns of shape (values, classes)."""
 
+class _Lines(NamedTuple):
+    """A variable's lines in a table."""
 
-def require_row_probabilities(likelihood: Likelihood, what: str, key: str | None = None) -> None:
-    if likelihood.grouped:
-        raise InputError(
-            f"a {likelihood.name} model gives a row no probability apart from its group, so it has "
-            f"no {what}. Read its coefficients.",
-            key,
-        )
-    if likelihood.outcomes is None:
-        raise InputError(
-            f"the likelihood {likelihood.name!r} lists no classes, so it has no {what}. Read its "
-            "coefficients.",
-            key,
-        )
-
-
-def columns_of(entries: Array, family: Family, width: int) -> Array:
-    """Return the column of each entry of the whole vector. An extra goes with the constant."""
-    return np.where(entries < family.n_predictors * width, entries % width, 0)
-
-
-def whole_covariance(estimates: Estimates, size: int) -> Covariance | None:
-    """Return a model's covariance over the whole vector: 0 where it is held, NaN where unknown."""
-    if estimates.covariance is None:
-        return None
-    whole, moving = np.zeros((size, size)), np.isin(estimates.status, ["ok", "separated"])
-    entries = estimates.entries[moving]
-    whole[np.ix_(entries, entries)] = estimates.covariance[np.ix_(moving, moving)]
-    if estimates.root is None:
-        return Covariance(whole)
-    root = np.zeros((size, estimates.root.shape[1]))
-    root[entries] = estimates.root[moving]
-    return Covariance(whole, root.view)
+    variable: str
+    labels: Sequence[Any]
+    columns: Iterable[Array]
+    """Each of shape (labels, classes)."""
+    not_estimable: Array
 
 
 @dataclass(frozen=True, eq=False)
 class Effects:
-    """What effects need of a solution. It holds on to no packed rows."""
+    """A fit's effects, averaged over its training rows or over some of them."""
 
     training: Training
     batches: Sequence[Table]
-    """The rows to average over."""
-    vector: Array
-    direction: Array | None
-    covariance: Covariance | None
-    """Over the whole vector. Separated entries are in it, as some of their sums are finite."""
-    aliased: list[int]
-    separated: Array
-    """The columns that have a separated coefficient."""
-    bound: Array
-    """Those that have one at a bound."""
+    scorer: Scorer
+    estimates: Estimates
 
     @classmethod
-    def of(cls, solution: Solution, covariance: Covariance | None) -> "Effects":
-        training, limit = solution.training, solution.optimum.limit
-        require_row_probabilities(training.family.likelihood, "effects")
-        infinite = np.flatnonzero(limit.infinite) if limit else np.zeros(0, int)
-        separated, bound = (
-            columns_of(entries, training.family, len(training.encoder.names))
-            for entries in (infinite, solution.optimum.at_bound)
-        )
-        vector, direction = solution.optimum.estimates, limit.direction if limit else None
-        aliased = list(solution.problem.aliased)
-        return cls(
-            training, training.batches, vector, direction, covariance, aliased, separated, bound
-        )
-
-    @classmethod
-    def of_model(
-        cls, training: Training, batches: Sequence[Table], scorer: Scorer, estimates: Estimates
+    def of(
+        cls,
+        training: Training,
+        batches: Sequence[Table],
+        scorer: Scorer,
+        estimates: Estimates,
+        key: str | None = None,
     ) -> "Effects":
-        """Do without a new fit. What needs a separated entry's covariance then has no error."""
-        require_row_probabilities(training.family.likelihood, "effects")
-        width = len(training.encoder.names)
-        aliased, separated, bound = (
-            columns_of(estimates.entries[estimates.status == status], scorer.family, width)
-            for status in ("aliased", "separated", "bound")
-        )
-        covariance = whole_covariance(estimates, len(scorer.estimates))
-        vector, direction = scorer.estimates, scorer.direction
-        return cls(
-            training, batches, vector, direction, covariance, aliased.tolist(), separated, bound
-        )
+        """Refuse a likelihood that has no effects. `key` is the setting that asked for them."""
+        scorer.family.require_row_probabilities("effects", key)
+        return cls(training, batches, scorer, estimates)
+
+    def _columns_of(self, chosen: Array) -> Array:
+        return self.scorer.layout.column[self.estimates.indices[chosen]]
+
+    @cached_property
+    def _separated(self) -> Array:
+        return self._columns_of(self.estimates.status == "separated")
+
+    @cached_property
+    def _without_std_error(self) -> Array:
+        """The columns whose coefficients are infinite, at a bound, or of learned values."""
+        estimates = self.estimates
+        lacking = np.isin(estimates.status, ["separated", "bound"]) | estimates.learned
+        return self._columns_of(lacking)
 
     @cached_property
     def variables(self) -> dict[str, Variable]:
@@ -127,8 +84,7 @@ class Effects:
     @cached_property
     def _shown(self) -> list[int]:
         """The places of the classes that results list: the event alone, or else all."""
-        binary = self.training.family.likelihood.outcomes == "binary"
-        return [1] if binary else list(range(self.training.family.n_classes))
+        return self.scorer.family.response.reported_classes(self.scorer.family.n_classes)
 
     @property
     def _level(self) -> float:
@@ -136,74 +92,76 @@ class Effects:
 
     def _average(self, jobs: Sequence[Callable[[Slice], Averages]]) -> list[Averages]:
         classes = np.argsort(self.training.outcome.order)[self._shown]
-        predictor = Predictor(self.training, self.batches, self.vector, self.direction, classes)
-        return predictor.average(jobs)
+        return FittedRows(self.training, self.batches, self.scorer, classes).average(jobs)
 
     def _judged(self, averages: Averages, fragile: bool = False) -> tuple[Array, Array]:
-        """Return estimates and errors, less those that rest on a coefficient with no estimate.
+        """Return estimates and standard errors, less those that the data do not determine.
 
-        `fragile` says that they rest on a separated one, whichever columns they move.
+        `fragile` says that they rest on a coefficient with no standard error, whatever they move.
         """
-        values, gradients, columns = averages
-        errors, values = np.full(values.shape, np.nan), values.copy()
-        if self.covariance:
-            errors.flat[:] = self.covariance.errors(gradients.reshape(-1, len(self.vector)))
-        errors[columns[:, np.append(self.separated, self.bound)].any(axis=1) | fragile] = np.nan
-        unknown = columns[:, self.aliased].any(axis=1)
-        values[unknown] = errors[unknown] = np.nan
-        return values, errors
+        values, gradients, columns, not_estimable = averages
+        std_errors, values = np.full(values.shape, np.nan), values.copy()
+        if (covariance := self.estimates.covariance) and not fragile:
+            flat = gradients.reshape(-1, gradients.shape[-1])
+            std_errors.flat[:] = covariance.std_errors(flat, averaged=True)
+        std_errors[columns[:, self._without_std_error].any(axis=1)] = np.nan
+        values[not_estimable > 0] = std_errors[not_estimable > 0] = np.nan
+        return values, std_errors
 
-    def _tested(self, variable: Variable, values: Array, errors: Array) -> dict[str, Array]:
-        columns = wald_columns(values, errors, self._level)
-        if np.isin(variable.positions, self.training.encoder.supervised_columns).any():
-            columns["p_value"] = np.full(values.shape, np.nan)
-        return columns
+    def _is_learned(self, variable: Variable) -> bool:
+        return bool(np.isin(variable.positions, self.training.encoder.supervised_columns).any())
+
+    def _tested(self, variable: Variable, averages: Averages) -> dict[str, Array]:
+        judged = self._judged(averages, self._is_learned(variable))
+        return wald_columns(*judged, self._level, self.estimates.df)
 
     def _risk_columns(self, variable: Variable, risks: Averages) -> dict[str, Array]:
         # With a separated intercept, the level that moves no column is the separated one.
-        fragile = 0 in self.separated and np.isin(variable.positions, self.separated).any()
-        return probability_columns(*self._judged(risks, bool(fragile)), self._level)
+        separated = 0 in self._separated and np.isin(variable.positions, self._separated).any()
+        judged = self._judged(risks, bool(separated) or self._is_learned(variable))
+        return probability_columns(*judged, self._level, self.estimates.df)
 
-    def _compared(self, variable: Variable, risks: Averages, reference: int) -> list[Array]:
-        """Return the columns of a table of risks."""
+    def _compared(
+        self, variable: Variable, labels: list[Any], risks: Averages, reference: int
+    ) -> _Lines:
+        """Return the lines of a table of risks."""
         risk = self._risk_columns(variable, risks)
-        changes = _changes(risks, reference)
-        difference = self._tested(variable, *self._judged(changes))
+        difference = self._tested(variable, risks.against(reference))
         with np.errstate(all="ignore"):
-            logs = np.log(risks.values), risks.gradients / risks.values[..., None], risks.columns
-            ratio = self._tested(variable, *self._judged(_changes(Averages(*logs), reference)))
+            gradients = risks.gradients / risks.values[..., None]
+            logs = risks._replace(values=np.log(risks.values), gradients=gradients)
+            ratio = self._tested(variable, logs.against(reference))
             ratios = [np.exp(ratio[name]) for name in ("estimate", "ci_low", "ci_high")]
         del difference["p_value"]
         against = [*difference.values(), *ratios, ratio["p_value"]]
         for column in against:
             column[reference] = np.nan
-        return [*risk.values(), *against]
+        return _Lines(variable.name, labels, [*risk.values(), *against], risks.not_estimable)
 
     def tables(self) -> dict[str, ResultTable]:
         """Return the effects of all variables, and the adjusted risks of those with levels."""
         own = [variable for variable in self.variables.values() if not variable.plain]
         shared, *results = self._average([Slice.predictor_slopes, *map(_job, own)])
-        averages, width = dict(zip(own, results, strict=True)), len(self.training.encoder.names)
-        effects: list[Block] = []
-        risks: list[Block] = []
+        averages, n_rows = dict(zip(own, results, strict=True)), sum(map(len, self.batches))
+        effects, risks = [], []
         for name, variable in self.variables.items():
             if variable.levels:
                 labels = list(variable.levels.values)
                 reference = labels.index(variable.levels.reference)
-                risks.append(
-                    (name, labels, self._compared(variable, averages[variable], reference))
-                )
-                changes = _changes(averages[variable], reference)
-                values, errors = (np.delete(part, reference, 0) for part in self._judged(changes))
+                risks.append(self._compared(variable, labels, averages[variable], reference))
+                changes = averages[variable].against(reference)
+                effect = Averages(*(np.delete(part, reference, 0) for part in changes))
                 labels = labels[:reference] + labels[reference + 1 :]
             else:
-                slope = averages.get(variable) or plain_slope(
-                    shared, self.vector, variable.positions[0], width
+                labels, effect = (
+                    [""],
+                    averages.get(variable)
+                    or plain_slope(shared, self.scorer, variable.positions[0], n_rows),
                 )
-                labels, (values, errors) = [""], self._judged(slope)
-                if slope.columns[:, self.separated].any():  # a step has no average slope
-                    values[:] = np.nan
-            effects.append((name, labels, self._tested(variable, values, errors).values()))
+                if effect.columns[:, self._separated].any():  # a step has no average slope
+                    effect = effect._replace(values=effect.values * np.nan)
+            columns = self._tested(variable, effect).values()
+            effects.append(_Lines(name, labels, columns, effect.not_estimable))
         return {
             "effects": self._table(effects, "level", _EFFECT_COLUMNS),
             "risks": self._table(risks, "level", _RISK_COLUMNS),
@@ -213,7 +171,9 @@ class Effects:
         """Return the average probability with the variable at each value."""
         variable, labels, risks = self._risks_at(name, wanted)
         columns = self._risk_columns(variable, risks)
-        table = self._table([(name, labels, columns.values())], "value", list(columns))
+        table = self._table(
+            [_Lines(name, labels, columns.values(), risks.not_estimable)], "value", list(columns)
+        )
         del table["variable"]
         return table
 
@@ -222,8 +182,9 @@ class Effects:
         variable, labels, risks = self._risks_at(name, wanted)
         own = wanted is None and variable.levels
         reference = labels.index(own.reference) if own else 0
-        block = (name, labels, self._compared(variable, risks, reference))
-        return self._table([block], "level", _RISK_COLUMNS)
+        return self._table(
+            [self._compared(variable, labels, risks, reference)], "level", _RISK_COLUMNS
+        )
 
     def _risks_at(self, name: str, wanted: Any) -> tuple[Variable, list[Any], Averages]:
         if name not in self.variables:
@@ -238,16 +199,19 @@ class Effects:
             )
         return variable, labels, risks
 
-    def _table(self, blocks: Sequence[Block], label: str, names: Sequence[str]) -> ResultTable:
+    def _table(self, blocks: Sequence[_Lines], label: str, names: Sequence[str]) -> ResultTable:
         """Return rows by class, then by variable, then by value."""
         table: ResultTable = {name: [] for name in ("class", "variable", label, *names)}
         for number, place in enumerate(self._shown):
-            for variable, labels, columns in blocks:
+            for variable, labels, columns, _ in blocks:
                 table["class"] += [self.training.outcome.classes[place]] * len(labels)
                 table["variable"] += [variable] * len(labels)
                 table[label] += labels
                 for name, column in zip(names, columns, strict=True):
                     table[name] += column[:, number].tolist()
+        if self.scorer.null_space:
+            counts = [count for lines in blocks for count in lines.not_estimable.tolist()]
+            table[NOT_ESTIMABLE] = counts * len(self._shown)
         return table
 
 
@@ -256,10 +220,6 @@ def _job(variable: Variable) -> Callable[[Slice], Averages]:
         return partial(Slice.risks, variable=variable, values=list(variable.levels.values.values()))
     assert isinstance(variable, FormulaVariable)
     return partial(Slice.slope, variable=variable)
-
-
-def _changes(averages: Averages, reference: int) -> Averages:
-    return Averages(*(part - part[reference] for part in averages))
 
 
 def _points(

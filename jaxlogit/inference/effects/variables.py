@@ -11,15 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.core.devices import place
+from jaxlogit.core.devices import on_host
 from jaxlogit.design.encoder import MATRIX, Encoder, FormulaEncoder, MatrixEncoder
 from jaxlogit.design.encodings import LevelCounts, Numeric, find_level, match_levels
 from jaxlogit.design.matrix import Design, Slot
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.expressions import Expression, column_expression
+from jaxlogit.tables.functions import FUNCTIONS
+from jaxlogit.tables.precision import as_float64
 from jaxlogit.tables.table import Column, Table, is_missing, is_text
 
-_STEP_FUNCTIONS = ("floor", "ceil", "isnull", "year", "month")
 _MOST_UNCODED_LEVELS = 200
 _PROBED_ROWS = 256
 
@@ -83,7 +84,7 @@ class FormulaVariable:
         return Scope(table).column(self.expression)
 
     def numbers(self, table: Table) -> Array:
-        return Scope(table).numbers(self.expression).astype(np.float64)
+        return as_float64(Scope(table).numbers(self.expression))
 
     def _scope(self, table: Table, values: Any, held: Mapping[Expression, Any], xp: Any) -> Scope:
         if self.is_factor:
@@ -107,7 +108,7 @@ class FormulaVariable:
             parts = (list(varied.dense), [slot.values for slot in varied.slots])
             return jax.tree.map(lambda part: jnp.asarray(part, jnp.float64), parts)
 
-        with jax.enable_x64(), jax.default_device(place("cpu", 0).devices[0]):
+        with on_host():
             values = self.numbers(table)
             tangents = jax.jvp(entries, (values,), (np.where(np.isnan(values), 0.0, 1.0),))[1]
             dense, in_slots = jax.tree.map(np.asarray, tangents)
@@ -188,7 +189,7 @@ def _has_slope(node: ast.AST, within: Expression, name: str) -> bool:
         case ast.Compare() | ast.BoolOp() | ast.UnaryOp(ast.Not()) | ast.BinOp(op=ast.FloorDiv()):
             return False
         case ast.Call(ast.Name(function), arguments):
-            inputs = [] if function in _STEP_FUNCTIONS else arguments[function == "where" :]
+            inputs = FUNCTIONS[function].sloped_arguments(arguments)
             return any(_has_slope(argument, within, name) for argument in inputs)
     return any(_has_slope(child, within, name) for child in ast.iter_child_nodes(node))
 

@@ -3,15 +3,17 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.errors import InputError, listing, suggest
-from jaxlogit.inference.covariance.matrix import Covariance
-from jaxlogit.inference.hypotheses.wald import WALD, HypothesisTest, wald_columns
-from jaxlogit.records import ResultTable
+from jaxlogit.inference.estimates import Estimates
+from jaxlogit.inference.wald import WALD, HypothesisTest, wald_columns
+from jaxlogit.records import NOT_ESTIMABLE, ResultTable
+from jaxlogit.scoring.scorer import Scorer
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.expressions import parse_expression
 from jaxlogit.tables.table import Table
@@ -20,27 +22,28 @@ Contrast = str | Mapping[str, float]
 _KEY = "inference.contrasts"
 
 
-def coefficient_names(classes: Sequence[str], terms: Sequence[str]) -> list[str]:
-    """Return the terms, as `class[term]` where several classes have coefficients."""
-    several = len(set(filter(None, classes))) > 1
-    return [f"{c}[{t}]" if several and c else t for c, t in zip(classes, terms, strict=True)]
-
-
 @dataclass(frozen=True, eq=False)
-class Coefficients:
-    """Named estimates. One that is aliased or separated is not finite."""
+class Contrasts:
+    """Estimates and tests combinations of a model's coefficients."""
 
-    names: list[str]
-    values: Array
-    covariance: Covariance | None
-    untested: Array
+    scorer: Scorer
+    estimates: Estimates
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The terms, as `class[term]` where several classes have coefficients."""
+        pairs = list(zip(self.estimates.classes, self.estimates.terms, strict=True))
+        several = len({name for name, _ in pairs if name}) > 1
+        return [f"{name}[{term}]" if several and name else term for name, term in pairs]
 
     def table(self, contrasts: Sequence[Contrast], level: float) -> ResultTable:
-        """Return each combination's estimate, error, test against 0 and interval."""
-        weights, estimates = self._combined(contrasts)
-        errors = self.covariance.errors(weights) if self.covariance else estimates * np.nan
-        columns = wald_columns(estimates, errors, level)
-        columns["p_value"][weights[:, self.untested].any(axis=1)] = np.nan
+        """Return each combination's estimate, standard error, test against 0 and interval."""
+        (functions, values), covariance = self._combined(contrasts), self.estimates.covariance
+        std_errors = covariance.std_errors(functions) if covariance else values * np.nan
+        std_errors[np.isnan(values) | self._lack_variance(functions)] = np.nan
+        columns = wald_columns(values, std_errors, level, self.estimates.df)
+        if self.scorer.null_space:
+            columns[NOT_ESTIMABLE] = np.isnan(values).astype(int)
         labels = [
             c if isinstance(c, str) else " + ".join(f"{w:g} * {name}" for name, w in c.items())
             for c in contrasts
@@ -49,26 +52,41 @@ class Coefficients:
 
     def test(self, contrasts: Sequence[Contrast]) -> HypothesisTest:
         """Test that all the combinations are 0."""
-        weights, estimates = self._combined(contrasts)
-        if np.linalg.matrix_rank(weights) < len(weights):
+        (functions, values), covariance = self._combined(contrasts), self.estimates.covariance
+        if np.linalg.matrix_rank(functions) < len(functions):
             raise InputError("one of the contrasts follows from the others. Leave it out.", _KEY)
-        used, statistic = weights.any(axis=0), np.nan
-        if self.covariance is not None and not self.untested[used].any():
-            statistic = self.covariance.wald(weights, estimates)
-        return HypothesisTest.of(WALD, len(weights), statistic)
+        if np.isnan(values).any():
+            return HypothesisTest.impossible(WALD, len(values), "a contrast is not estimable")
+        if covariance is None or self._lack_variance(functions).any():
+            return HypothesisTest.impossible(
+                WALD, len(values), "a coefficient has no standard error"
+            )
+        return covariance.wald_test(functions, values)
+
+    def _lack_variance(self, functions: Array) -> Array:
+        estimates = self.estimates
+        return estimates.uses(functions, estimates.learned | (estimates.status == "bound"))
 
     def _combined(self, contrasts: Sequence[Contrast]) -> tuple[Array, Array]:
+        """Return functions of the whole vector, and their values: NaN where not estimable."""
         if not contrasts:
             raise InputError("give at least one contrast, as in 'x - z'.", _KEY)
         weights, constants = map(np.array, zip(*map(self._parsed, contrasts), strict=True))
-        finite = np.isfinite(self.values)
-        if (lacking := weights.any(axis=0) & ~finite).any():
+        scorer, status = self.scorer, self.estimates.status
+        # With no null space, a penalty has aliased the column, or the model is of format 1.
+        infinite = (status == "separated") | ((status == "aliased") & (scorer.null_space is None))
+        if (lacking := weights.any(axis=0) & infinite).any():
             raise InputError(
                 f"there is no finite estimate of {listing(np.array(self.names)[lacking])}, which is "
                 "aliased or separated. Leave it out of the contrast.",
                 _KEY,
             )
-        return weights, weights[:, finite] @ self.values[finite] + constants
+        functions = np.zeros((len(weights), scorer.layout.size))
+        functions[:, self.estimates.indices] = weights
+        values = functions @ scorer.estimates + constants
+        if scorer.null_space:
+            values[~scorer.null_space.determines_contrasts(scorer.layout, functions)] = np.nan
+        return functions, values
 
     def _place(self, name: Any) -> int:
         if name not in self.names:

@@ -1,6 +1,6 @@
 """The test between two fits of the same rows, one of which is a special case of the other."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -9,11 +9,11 @@ from scipy.linalg import null_space, solve_triangular
 from jaxlogit.arrays import Array
 from jaxlogit.design.matrix import Design, Observations
 from jaxlogit.errors import InputError, listing
-from jaxlogit.inference.covariance.estimators import trusts_likelihood
+from jaxlogit.inference.covariance.estimators import estimator_of
 from jaxlogit.inference.covariance.matrix import Covariance
 from jaxlogit.inference.hypotheses.term_tests import wald_test
-from jaxlogit.inference.hypotheses.wald import PENALISED_RATIO, RATIO, HypothesisTest
 from jaxlogit.inference.profile import Profile
+from jaxlogit.inference.wald import PENALISED_RATIO, RATIO, HypothesisTest
 from jaxlogit.training.solution import Solution
 from jaxlogit.training.training import Training
 
@@ -22,16 +22,22 @@ _OUTSIDE = 1e-7
 
 
 def nested_test(
-    larger: Solution, smaller: Solution, covariance: Callable[[], Covariance | None]
+    larger: Solution, smaller: Solution, covariance: Covariance | None
 ) -> HypothesisTest:
-    """Test whether `larger` fits better. `covariance` gives its covariance, should that be needed."""
+    """Test whether `larger`, whose covariance this is, fits better."""
     _check_alike(larger, smaller)
     constraints = _constraints(larger, smaller)
     if not len(constraints):
         raise InputError("the two models are the same model. Add a term to one of them.")
     optimum, df = larger.optimum, len(constraints)
-    if not trusts_likelihood(larger.training.recipe.settings):
-        return wald_test(larger, covariance(), constraints)
+    if (learned := constraints.any(axis=0) & larger.training.learned).any():
+        raise InputError(
+            f"the values of {listing(larger.training.describe(np.flatnonzero(learned)))} were learned "
+            "from the outcome, so a test of them would find an effect in pure noise. Enter the levels "
+            "as dummies, or compare the models on held-out rows."
+        )
+    if not estimator_of(larger.settings).trusts_likelihood:
+        return wald_test(larger, covariance, constraints)
     if optimum.firth:  # each model has a penalty of its own, so their values cannot be compared
         profile = Profile(optimum)
         return HypothesisTest.of(
@@ -55,8 +61,8 @@ def _check_alike(larger: Solution, smaller: Solution) -> None:
         }
 
     ours, theirs = traits(larger), traits(smaller)
-    for name in (name for name in ours if ours[name] != theirs[name]):
-        raise _unlike(name)
+    if differing := [name for name in ours if ours[name] != theirs[name]]:
+        raise _unlike(differing[0])
 
 
 def _unlike(what: str) -> InputError:
@@ -93,17 +99,16 @@ def _paired_designs(larger: Training, smaller: Training) -> Iterator[tuple[Desig
 
 def _estimated_columns(solution: Solution) -> Array:
     """Return whether each predictor has each column, counting a constant that it has by other means."""
-    problem, family = solution.problem, solution.problem.family
-    used = problem.used.copy()
+    problem = solution.problem
+    used = problem.layout.with_constant(problem.used)
     used[:, list(problem.aliased)] = False
-    used[0, 0] |= family.cutpoints is not None or family.likelihood.relative
     return used
 
 
 def _constraints(larger: Solution, smaller: Solution) -> Array:
     """Return the linear functions of the larger model's vector that the smaller one holds at 0."""
     ours, theirs = _estimated_columns(larger), _estimated_columns(smaller)
-    width = ours.shape[1]
+    layout, width = larger.problem.layout, ours.shape[1]
     # The triangular factor of both designs side by side has their lengths and angles, in few rows.
     factor = np.zeros((0, width + theirs.shape[1]))
     for designs in _paired_designs(larger.training, smaller.training):
@@ -125,9 +130,9 @@ def _constraints(larger: Solution, smaller: Solution) -> Array:
         combinations = solve_triangular(triangle, basis.T @ wanted)
         held = null_space(combinations.T).T if other.any() else np.eye(own.sum())
         held[np.abs(held) < 1e-10] = 0.0
-        block = np.zeros((len(held), larger.problem.basis.size))
-        block[:, predictor * width + np.flatnonzero(own)] = held * lengths[:width][own]
-        blocks.append(block)
+        block = np.zeros((layout.size, len(held)))
+        layout.coefficients(block)[predictor, own] = (held * lengths[:width][own]).T
+        blocks.append(block.T)
     return np.vstack(blocks)
 
 

@@ -1,5 +1,6 @@
-"""Type II tests: each term is tested in the model that lacks the terms containing it."""
+"""Tests of whole terms. Each is of type II: made in the model that lacks the terms containing it."""
 
+from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
@@ -9,33 +10,26 @@ from jaxlogit.design.encoder import Term
 from jaxlogit.estimation.optimum import find_optimum
 from jaxlogit.inference.covariance.estimators import (
     estimate_covariance,
+    estimator_of,
     require_information,
-    trusts_likelihood,
 )
 from jaxlogit.inference.covariance.matrix import Covariance
-from jaxlogit.inference.hypotheses.wald import PENALISED_RATIO, RATIO, WALD, HypothesisTest
 from jaxlogit.inference.profile import Profile
+from jaxlogit.inference.wald import PENALISED_RATIO, RATIO, WALD, HypothesisTest
 from jaxlogit.records import ResultTable
 from jaxlogit.settings import SolverSettings
 from jaxlogit.solvers.result import Status
 from jaxlogit.training.solution import Solution
 
 Terms = frozenset[Term]
+LEARNED = "its values were learned from the outcome"
+_NO_FIT = "a model with fewer terms has no single maximum, or it was not found"
 
 
-def entries_of(solution: Solution, terms: Terms | list[Term]) -> Array:
-    """Return the estimated entries of the whole vector that belong to `terms`, in any class."""
-    problem = solution.problem
-    chosen = np.zeros(problem.basis.width, bool)
-    for term in terms:
-        chosen[term.positions] = True
-    slopes = problem.free[problem.free < problem.basis.n_coefficients]
-    return slopes[chosen[slopes % problem.basis.width]]
-
-
-def selection(solution: Solution, entries: Array) -> Array:
-    """Return the linear functions that pick `entries` from the whole vector."""
-    return (entries[:, None] == np.arange(solution.problem.basis.size)) * 1.0
+def estimated_indices(solution: Solution, terms: Iterable[Term]) -> Array:
+    """Return the parameters of `terms`, in any class, that are not aliased."""
+    columns = [column for term in terms for column in term.positions.tolist()]
+    return np.intersect1d(solution.problem.layout.indices_of(columns), solution.problem.free)
 
 
 def term_label(term: Term) -> str:
@@ -45,14 +39,34 @@ def term_label(term: Term) -> str:
 def wald_test(
     solution: Solution, covariance: Covariance | None, functions: Array
 ) -> HypothesisTest:
-    """Test that linear functions of the whole vector are 0. None may use a separated entry."""
-    optimum, statistic = solution.optimum, np.nan
-    if covariance and not (optimum.limit and functions[:, optimum.limit.infinite].any()):
-        statistic = covariance.wald(functions, functions @ optimum.estimates)
-    training = solution.training
-    if "cluster" in training.recipe.roles and len(functions) >= len(training.clusters[0]):
-        statistic = np.nan  # the covariance has a lower rank, whatever rounding says
-    return HypothesisTest.of(WALD, len(functions), statistic)
+    """Test that linear functions of the whole vector are 0."""
+    if covariance is None:
+        return HypothesisTest.impossible(WALD, len(functions), "there are no standard errors")
+    if functions[:, solution.is_separated].any():
+        return HypothesisTest.impossible(WALD, len(functions), "a coefficient is separated")
+    return covariance.wald_test(functions, functions @ solution.optimum.estimates)
+
+
+def _wald_test_of_terms(
+    solution: Solution, covariance: Covariance | None, terms: Iterable[Term]
+) -> HypothesisTest:
+    picking = estimated_indices(solution, terms)[:, None] == np.arange(solution.problem.layout.size)
+    return wald_test(solution, covariance, picking.astype(float))
+
+
+def overall_test(solution: Solution, covariance: Covariance | None) -> HypothesisTest | None:
+    """Return the test of all slopes, where the plain likelihood ratio would not be valid."""
+    optimum, settings, encoder = solution.optimum, solution.settings, solution.training.encoder
+    if encoder.supervised_columns:
+        return HypothesisTest.impossible(RATIO, 0, LEARNED)
+    if not estimator_of(settings).trusts_likelihood:
+        return _wald_test_of_terms(solution, covariance, encoder.terms)
+    if not optimum.firth:
+        return None
+    if covariance is None or settings.model.bounds:
+        return HypothesisTest.impossible(PENALISED_RATIO, 0, "no profile is valid or wanted")
+    profile, slopes = Profile(optimum), estimated_indices(solution, encoder.terms)
+    return HypothesisTest.of(PENALISED_RATIO, len(slopes), profile.ratio(profile.functions[slopes]))
 
 
 class _Tester:
@@ -61,21 +75,32 @@ class _Tester:
     def __init__(self, solution: Solution, covariance: Covariance | None) -> None:
         self.solution, self.covariance = solution, covariance
         self.profile = Profile(solution.optimum)
-        self.refit, self.fall = cache(self._refit), cache(self._fall)
+        self.refit, self.loss = cache(self._refit), cache(self._loss)
         self.covariance_without = cache(
             lambda terms: estimate_covariance(self.refit(terms)).covariance
         )
 
     def test(self, term: Term, containing: Terms) -> HypothesisTest:
-        if trusts_likelihood(self.solution.training.recipe.settings):
-            (rank, fall), (less, more) = self.fall(containing), self.fall(containing | {term})
-            kind = PENALISED_RATIO if self.solution.optimum.firth else RATIO
-            return HypothesisTest.of(kind, rank - less, np.maximum(more - fall, 0.0))
+        trusted = estimator_of(self.solution.settings).trusts_likelihood
+        test = self._by_ratio(term, containing) if trusted else self._by_wald(term, containing)
+        if np.isin(term.positions, self.solution.training.encoder.supervised_columns).any():
+            return HypothesisTest.impossible(test.kind, test.df, LEARNED)
+        return test
+
+    def _by_ratio(self, term: Term, containing: Terms) -> HypothesisTest:
+        kind = PENALISED_RATIO if self.solution.optimum.firth else RATIO
+        rank_with, loss_with = self.loss(containing)
+        rank_without, loss_without = self.loss(containing | {term})
+        if np.isnan(loss_without - loss_with):
+            return HypothesisTest.impossible(kind, rank_with - rank_without, _NO_FIT)
+        return HypothesisTest.of(kind, rank_with - rank_without, max(loss_without - loss_with, 0.0))
+
+    def _by_wald(self, term: Term, containing: Terms) -> HypothesisTest:
         larger = self.refit(containing)
-        covariance = self.covariance_without(containing) if containing else self.covariance
         if larger.optimum.status != Status.CONVERGED:
-            covariance = None
-        return wald_test(larger, covariance, selection(larger, entries_of(larger, [term])))
+            return HypothesisTest.impossible(WALD, len(estimated_indices(larger, [term])), _NO_FIT)
+        covariance = self.covariance_without(containing) if containing else self.covariance
+        return _wald_test_of_terms(larger, covariance, [term])
 
     def _refit(self, without: Terms) -> Solution:
         solution = self.solution
@@ -88,19 +113,19 @@ class _Tester:
         optimum = find_optimum(problem, SolverSettings(), firth=solution.optimum.firth)
         return Solution(solution.training, problem, optimum)
 
-    def _fall(self, without: Terms) -> tuple[int, float]:
+    def _loss(self, without: Terms) -> tuple[int, float]:
         """Return the rank of the model without some terms, and its rise in deviance."""
         problem, optimum = self.solution.problem, self.solution.optimum
         # A smaller model may regain aliased columns and separated rows, and so needs its own fit.
         if optimum.firth or not (problem.aliased or optimum.limit):
-            entries = entries_of(self.solution, without)
-            return len(problem.free) - len(entries), self.profile.ratio(
-                self.profile.functions[entries]
-            )
+            indices = estimated_indices(self.solution, without)
+            ratio = self.profile.ratio(self.profile.functions[indices])
+            if optimum.firth or not np.isnan(ratio):
+                return len(problem.free) - len(indices), ratio
         smaller = self.refit(without)
-        fall = 2 * (optimum.log_likelihood - smaller.optimum.log_likelihood)
+        rise = 2 * (optimum.log_likelihood - smaller.optimum.log_likelihood)
         converged = smaller.optimum.status == Status.CONVERGED
-        return len(smaller.problem.free), fall if converged else np.nan
+        return len(smaller.problem.free), rise if converged else np.nan
 
 
 def term_tests(solution: Solution, covariance: Covariance | None) -> ResultTable:
@@ -115,14 +140,16 @@ def term_tests(solution: Solution, covariance: Covariance | None) -> ResultTable
             for other, factors in interactions
             if other.predictor == term.predictor and factors > set(term.factors)
         )
-        test = tester.test(term, containing)
-        if np.isin(term.positions, encoder.supervised_columns).any():
-            test = HypothesisTest.of(test.kind, test.df, np.nan)
-        tests.append(test)
-    return {
+        tests.append(tester.test(term, containing))
+    table: ResultTable = {
         "term": list(map(term_label, encoder.terms)),
         "df": [test.df for test in tests],
         "statistic": [test.statistic for test in tests],
         "p_value": [test.p_value for test in tests],
         "test": [test.kind for test in tests],
     }
+    if covariance and covariance.df is not None:
+        table["df_denominator"] = [covariance.df] * len(tests)
+    if any(test.reason for test in tests):
+        table["reason"] = [test.reason for test in tests]
+    return table

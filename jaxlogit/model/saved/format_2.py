@@ -1,10 +1,32 @@
-"""Format 2 of `model.json`: what differs from format 1."""
+"""Format 2 of `model.json`: the parts in which it differs from format 1."""
 
 from typing import Any
 
+from pydantic import Field
+
 from jaxlogit.model.saved import format_1
+from jaxlogit.model.saved.format_1 import Numbers
+
+
+class Estimates(format_1.Estimates):
+    """`covariance` has the rows of separated parameters too, and zeros for aliased or held ones."""
+
+    withheld: list[bool]
+    """Those whose standard errors are not shown."""
+    has_interval: list[bool]
+    df: float | None = Field(gt=0)
+    unmeasured: Numbers | None
+    """Row by row, the directions whose variance a sandwich could not measure."""
+
+
+class Statistics(format_1.Statistics):
+    df_denominator: float | None
 
 
 class Model(format_1.Model):
     settings: dict[str, Any]
     """All of them, so that a change of a default does not change what a file means."""
+    null_space: Numbers | None
+    """By column, formula and direction. A row that these directions move is not estimable."""
+    estimates: Estimates
+    statistics: Statistics

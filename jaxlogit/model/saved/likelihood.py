@@ -14,16 +14,15 @@ from jaxlogit.likelihoods.conformance import fingerprint
 from jaxlogit.likelihoods.family import Family
 from jaxlogit.likelihoods.loading import as_likelihood, digest, load_likelihood, source_file
 from jaxlogit.model.saved.format_1 import Likelihood as SavedLikelihood
-from jaxlogit.settings import ModelSettings
 
 _SCRIPT = "__main__"
 
 
-def save_likelihood(model: ModelSettings, family: Family) -> SavedLikelihood:
+def save_likelihood(source: str | None, family: Family) -> SavedLikelihood:
     likelihood = family.likelihood
     if is_built_in(likelihood):
         return SavedLikelihood(name=likelihood.name, source=None, sha256=None, fingerprint=None)
-    source, sha256 = _source(model.likelihood, likelihood), None
+    sha256 = None
     if source is not None:
         place, _, name = source.rpartition(":")
         file = None if place == _SCRIPT else source_file(place)
@@ -33,8 +32,10 @@ def save_likelihood(model: ModelSettings, family: Family) -> SavedLikelihood:
     return SavedLikelihood(name=likelihood.name, source=source, sha256=sha256, fingerprint=values)
 
 
-def _source(choice: Any, likelihood: Likelihood) -> str | None:
+def source_of(choice: Any, likelihood: Likelihood) -> str | None:
     """Return the settings' reference, or else one to the likelihood in its function's module."""
+    if is_built_in(likelihood):
+        return None
     if isinstance(choice, str):
         return choice
     names = getattr(inspect.unwrap(likelihood.log_prob), "__globals__", {})

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from jaxlogit.model.saved import format_1, format_2
 
 FORMAT_VERSION = 2
@@ -13,6 +15,7 @@ def _whole_settings_of_format_1(given: Content) -> Content:
     settings: Content = {"split": None, "report": True} | given
     for section, defaults in format_1.DEFAULT_SETTINGS.items():
         settings[section] = defaults | given.get(section, {})
+    settings["data"]["percentages"] = "points"  # format 1 read `12.5%` as 12.5
     if penalty := settings["model"]["penalty"]:
         settings["model"]["penalty"] = format_1.DEFAULT_PENALTY | penalty
     settings["encodings"] = {
@@ -23,8 +26,26 @@ def _whole_settings_of_format_1(given: Content) -> Content:
 
 
 def _from_format_1(content: Content) -> Content:
+    """Keep all that the model said: it scores every row, and its intervals use the normal."""
     old = format_1.Model.model_validate(content)
-    return content | {"settings": _whole_settings_of_format_1(old.settings)}
+    estimates, covariance = old.estimates, old.estimates.covariance
+    if covariance is not None:  # format 1 has NaN for parameters that do not vary
+        fixed = np.isin(estimates.status, ["aliased", "bound"])
+        rows, columns = np.tril_indices(len(fixed))
+        covariance = np.where(fixed[rows] | fixed[columns], 0.0, covariance)
+    count = len(estimates.entries)
+    added = {
+        "withheld": [False] * count,
+        "has_interval": [True] * count,
+        "df": None,
+        "unmeasured": None,
+    }
+    return content | {
+        "settings": _whole_settings_of_format_1(old.settings),
+        "null_space": None,
+        "estimates": content["estimates"] | added | {"covariance": covariance},
+        "statistics": content["statistics"] | {"df_denominator": None},
+    }
 
 
 _FROM_VERSION: dict[int, Callable[[Content], Content]] = {1: _from_format_1}

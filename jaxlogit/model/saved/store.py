@@ -1,5 +1,6 @@
 """The saved model: JSON that holds data only, checked as it is read."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -7,22 +8,27 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json
 
+from jaxlogit.arrays import Array
 from jaxlogit.design.encoder import Encoder, FormulaEncoder, MatrixEncoder
 from jaxlogit.design.encodings import Encoding
 from jaxlogit.design.recipe import Recipe
 from jaxlogit.errors import InputError
+from jaxlogit.estimation.estimability import NullSpace
 from jaxlogit.files import replacing
+from jaxlogit.inference.covariance.matrix import Covariance
+from jaxlogit.inference.estimates import Estimates
+from jaxlogit.inference.result import FitResult
 from jaxlogit.likelihoods.builtin import is_built_in
+from jaxlogit.likelihoods.choice import as_penalised
 from jaxlogit.likelihoods.family import Family
+from jaxlogit.likelihoods.layout import layout_of
 from jaxlogit.model.saved import format_1, format_2
 from jaxlogit.model.saved.checks import checked
 from jaxlogit.model.saved.likelihood import restore_likelihood, save_likelihood
 from jaxlogit.model.saved.migrations import FORMAT_VERSION, in_current_format
-from jaxlogit.model.state import ModelState
-from jaxlogit.records import Estimates, Note, ResultTable, Statistics
-from jaxlogit.scoring.scorer import Scorer
+from jaxlogit.records import Note, ResultTable, Statistics
+from jaxlogit.scoring.fitted import scorer_type
 from jaxlogit.settings import Settings
-from jaxlogit.training.choice import as_penalised
 from jaxlogit.training.outcome import Outcome
 from jaxlogit.version import __version__
 
@@ -46,16 +52,75 @@ def _live_encodings(saved: dict[str, format_1.Encoding]) -> dict[str, Encoding]:
     return {name: adapter.validate_python(each.model_dump()) for name, each in saved.items()}
 
 
-def write_model(model: ModelState, path: Path) -> None:
-    scorer, estimates = model.scorer, model.estimates
-    covariance, intervals = estimates.covariance, estimates.intervals
+def _saved_estimates(estimates: Estimates) -> format_2.Estimates:
+    covariance, indices, intervals = estimates.covariance, estimates.indices, estimates.intervals
+    triangle = root = unmeasured = None
+    if covariance:
+        triangle = covariance.matrix[np.ix_(indices, indices)][np.tri(len(indices), dtype=bool)]
+        root = covariance.root[indices].ravel() if covariance.exact_root else None
+        if covariance.unmeasured is not None:
+            unmeasured = covariance.unmeasured[indices].ravel()
+    return format_2.Estimates(
+        entries=indices.tolist(),
+        classes=estimates.classes,
+        terms=estimates.terms,
+        values=estimates.values,
+        status=estimates.status.tolist(),
+        has_odds_ratio=estimates.has_odds_ratio.tolist(),
+        covariance=triangle,
+        root=root,
+        df=estimates.df,
+        unmeasured=unmeasured,
+        intervals=None if intervals is None else intervals.ravel(),
+        p_values=estimates.p_values,
+        untested=estimates.learned.tolist(),
+        withheld=estimates.withheld.tolist(),
+        has_interval=estimates.has_interval.tolist(),
+    )
+
+
+def _live_estimates(saved: format_2.Estimates, size: int) -> Estimates:
+    indices, count, covariance = np.array(saved.entries, int), len(saved.entries), None
+
+    def whole(rows: Array) -> Array:
+        result = np.zeros((size, rows.size // count))
+        result[indices] = rows.reshape(count, -1)
+        return result
+
+    if saved.covariance is not None:
+        rows, columns = np.tril_indices(count)
+        matrix = np.zeros((size, size))
+        matrix[indices[rows], indices[columns]] = saved.covariance
+        matrix[indices[columns], indices[rows]] = saved.covariance
+        root = None if saved.root is None else partial(np.asarray, whole(saved.root))
+        unmeasured = None if saved.unmeasured is None else whole(saved.unmeasured)
+        covariance = Covariance(matrix, root, saved.df, unmeasured)
+    return Estimates(
+        indices,
+        saved.classes,
+        saved.terms,
+        saved.values,
+        np.array(saved.status, object),
+        np.array(saved.has_odds_ratio, bool),
+        np.array(saved.untested or [False] * count, bool),
+        np.array(saved.withheld, bool),
+        np.array(saved.has_interval, bool),
+        covariance,
+        None if saved.intervals is None else saved.intervals.reshape(count, 2),
+        saved.p_values,
+    )
+
+
+def write_model(model: FitResult, source: str | None, path: Path) -> None:
+    """Write a fit. `source` says where a user's likelihood can be found again."""
+    scorer = model.scorer
     saved = format_2.Model(
         format_version=FORMAT_VERSION,
         jaxlogit_version=__version__,
         settings=model.settings.model_dump(
             mode="json", exclude={"data": {"path"}, "model": {"likelihood"}}
         ),
-        likelihood=save_likelihood(model.settings.model, scorer.family),
+        likelihood=save_likelihood(source, scorer.family),
         outcome=scorer.outcome.model_dump(),
         table_columns=scorer.recipe.available and list(scorer.recipe.available),  # type: ignore[arg-type]
         encodings=_saved_encodings(scorer.encoder),
@@ -63,21 +128,8 @@ def write_model(model: ModelState, path: Path) -> None:
         vector=scorer.estimates,
         direction=scorer.direction,
         threshold=scorer.threshold,
-        estimates=format_1.Estimates(
-            entries=estimates.entries.tolist(),
-            classes=estimates.classes,
-            terms=estimates.terms,
-            values=estimates.values,
-            status=estimates.status.tolist(),
-            has_odds_ratio=estimates.has_odds_ratio.tolist(),
-            covariance=None
-            if covariance is None
-            else covariance[np.tri(len(covariance), dtype=bool)],
-            root=None if estimates.root is None else estimates.root.ravel(),
-            intervals=None if intervals is None else intervals.ravel(),
-            p_values=estimates.p_values,
-            untested=None if estimates.untested is None else estimates.untested.tolist(),
-        ),
+        null_space=scorer.null_space.directions.ravel() if scorer.null_space else None,
+        estimates=_saved_estimates(model.estimates),
         statistics=model.statistics.model_dump(),
         notes=[note.model_dump() for note in model.notes],
         tables={name: _saved_table(table) for name, table in model.tables.items()},
@@ -86,7 +138,10 @@ def write_model(model: ModelState, path: Path) -> None:
         draft.write_text(saved.model_dump_json(), encoding="utf-8")
 
 
-def read_model(path: Path, trust_code: bool, likelihood: Any = None) -> ModelState:
+def read_model(
+    path: Path, trust_code: bool, likelihood: Any = None
+) -> tuple[FitResult, str | None]:
+    """Return a saved fit, and the source of its likelihood."""
     path = path / MODEL_FILE if path.is_dir() else path
     try:
         content = from_json(path.read_bytes())
@@ -96,7 +151,8 @@ def read_model(path: Path, trust_code: bool, likelihood: Any = None) -> ModelSta
                 f"{path} has format version {version}, and this jaxlogit ({__version__}) reads up "
                 f"to {FORMAT_VERSION}. Upgrade jaxlogit."
             )
-        return checked(_restored(in_current_format(content), path, trust_code, likelihood))
+        saved = in_current_format(content)
+        return checked(_restored(saved, path, trust_code, likelihood)), saved.likelihood.source
     except InputError:
         raise
     except OSError as error:
@@ -114,7 +170,7 @@ def read_model(path: Path, trust_code: bool, likelihood: Any = None) -> ModelSta
         ) from None
 
 
-def _restored(saved: format_2.Model, path: Path, trust_code: bool, given: Any) -> ModelState:
+def _restored(saved: format_2.Model, path: Path, trust_code: bool, given: Any) -> FitResult:
     n_classes = len(saved.outcome.classes)
     likelihood = restore_likelihood(saved.likelihood, n_classes, path, trust_code, given)
     # Settings could name code too, so the likelihood that was checked replaces whatever they say.
@@ -130,40 +186,29 @@ def _restored(saved: format_2.Model, path: Path, trust_code: bool, given: Any) -
         )
     else:
         encoder = FormulaEncoder(recipe, _live_encodings(saved.encodings), likelihood.intercept)
-    size = family.n_predictors * len(saved.columns) + family.n_ancillary
-    if encoder.names != saved.columns or saved.vector.shape != (size,):
+    layout = layout_of(family, len(saved.columns))
+    if encoder.names != saved.columns or saved.vector.shape != (layout.size,):
         raise ValueError("its columns and coefficients do not match its formula")
-    stored, count = saved.estimates, len(saved.estimates.entries)
-    covariance = None
-    if stored.covariance is not None:
-        covariance, lower = np.empty((count, count)), np.tri(count, dtype=bool)
-        covariance[lower] = covariance.T[lower] = stored.covariance
-    estimates = Estimates(
-        np.array(stored.entries, int),
-        stored.classes,
-        stored.terms,
-        stored.values,
-        np.array(stored.status, object),
-        np.array(stored.has_odds_ratio, bool),
-        covariance,
-        None if stored.intervals is None else stored.intervals.reshape(count, 2),
-        stored.p_values,
-        None if stored.untested is None else np.array(stored.untested, bool),
-        None if stored.root is None else stored.root.reshape(count, -1),
-    )
+    null_space = None
+    if saved.null_space is not None:
+        null_space = NullSpace(saved.null_space.reshape(layout.width, len(recipe.formulas), 2))
     tables: dict[str, ResultTable] = {
         title: {name: {**table.numbers, **table.texts}[name] for name in table.names}  # type: ignore[misc]
         for title, table in saved.tables.items()
     }
-    scorer = Scorer(
+    outcome = Outcome(**saved.outcome.model_dump())
+    scorer = scorer_type(family)(
         recipe,
         encoder,
-        Outcome(**saved.outcome.model_dump()),
+        outcome,
         family,
         saved.vector,
         saved.direction,
         saved.threshold,
+        null_space=null_space,
     )
     statistics = Statistics(**saved.statistics.model_dump())
-    notes = [Note(**note.model_dump()) for note in saved.notes]
-    return ModelState(scorer, estimates, statistics, notes, tables)
+    notes = tuple(Note(**note.model_dump()) for note in saved.notes)
+    return FitResult(
+        scorer, _live_estimates(saved.estimates, layout.size), statistics, notes, tables
+    )

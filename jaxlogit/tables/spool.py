@@ -1,11 +1,10 @@
-"""Sequences of batches that are made when they are read, so that one is in memory at a time."""
+"""A list that is kept on disk, so that one item of it is in memory at a time."""
 
 import mmap
 import pickle
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from jaxlogit.errors import InputError
@@ -14,23 +13,6 @@ T = TypeVar("T")
 
 # On the CPU, JAX shares a buffer with this alignment, and copies any other.
 ALIGNMENT = 64
-
-
-@dataclass(frozen=True, eq=False)
-class Mapped(Sequence[T], Generic[T]):
-    """`function` of each item, computed on each reading."""
-
-    function: Callable[[Any], T]
-    items: Sequence[Any]
-
-    def __len__(self) -> int:
-        return len(self.items)
-
-    def __getitem__(self, number: Any) -> Any:
-        return self.function(self.items[number])
-
-    def __iter__(self) -> Any:
-        return map(self.function, self.items)
 
 
 class Spool(Sequence[T], Generic[T]):

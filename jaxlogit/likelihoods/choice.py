@@ -7,6 +7,8 @@ from jaxlogit.likelihoods import Likelihood, logit, multinomial
 from jaxlogit.likelihoods.builtin import BUILT_IN, symmetric_multinomial
 from jaxlogit.likelihoods.loading import as_likelihood, load_likelihood
 from jaxlogit.likelihoods.record import KEY
+from jaxlogit.likelihoods.responses import response_of
+from jaxlogit.likelihoods.units import unit_of
 from jaxlogit.settings import ModelSettings
 
 
@@ -33,7 +35,11 @@ def as_penalised(likelihood: Likelihood, model: ModelSettings) -> Likelihood:
     return symmetric_multinomial if model.shrunk and likelihood == multinomial else likelihood
 
 
-def refuse_keys(model: ModelSettings, likelihood: Likelihood, why: str, *keys: str) -> None:
+def takes_firth(likelihood: Likelihood) -> bool:
+    return likelihood in (logit, multinomial)
+
+
+def _refuse_keys(model: ModelSettings, likelihood: Likelihood, why: str, *keys: str) -> None:
     for key in keys:
         if getattr(model, key) is not None:
             raise InputError(
@@ -45,32 +51,30 @@ def refuse_keys(model: ModelSettings, likelihood: Likelihood, why: str, *keys: s
 def check_keys(model: ModelSettings, likelihood: Likelihood) -> None:
     """Refuse the keys that the likelihood would ignore, and ask for those that it needs."""
     name = likelihood.name
-    if likelihood.grouped and model.group is None:
-        raise InputError(
-            f"the {name} likelihood needs the column that identifies a matched set or a choice "
-            "situation. Add `group: COLUMN`.",
-            "model.group",
-        )
-    if not likelihood.grouped:
-        refuse_keys(model, likelihood, " (it is for `likelihood: conditional`)", "group")
-    if likelihood.grouped or likelihood.outcomes != "binary":
-        refuse_keys(model, likelihood, " (it is for single rows of two classes)", "trials")
+    unit = unit_of(likelihood)
+    unit.require_column(model.group)
+    for why, keys in (unit.unused_keys, response_of(likelihood, bool(model.trials)).unused_keys):
+        _refuse_keys(model, likelihood, why, *keys)
     if likelihood.per_class:
-        refuse_keys(model, likelihood, ", which has a predictor for each class", "offset")
-    if model.firth and likelihood not in (logit, multinomial):
+        _refuse_keys(model, likelihood, ", which has a predictor for each class", "offset")
+    if likelihood.symmetric and not model.shrunk:
+        raise InputError("only a penalty identifies a symmetric likelihood. Add one.", KEY)
+    if model.firth and not takes_firth(likelihood):
         raise InputError(
             f"Firth's penalty is for logit and multinomial models, not {name}. Use "
             "`penalty: {kind: ridge, strength: cv}`.",
             "model.penalty",
         )
     wanted = likelihood.predictors
-    for extra in model.predictors.keys() - set(wanted):
+    if unknown := [name for name in model.predictors if name not in wanted]:
+        extra = unknown[0]
         raise InputError(
             f"the {name} likelihood has no predictor {extra!r}. "
             + (suggest(extra, wanted) or "Remove it."),
             f"model.predictors.{extra}",
         )
-    for absent in (predictor for predictor in wanted if predictor not in model.predictors):
+    if lacking := [name for name in wanted if name not in model.predictors]:
+        absent = lacking[0]
         raise InputError(
             f"the {name} likelihood needs a formula for {absent!r}, as in "
             f"`predictors: {{{absent}: '~ z'}}`.",

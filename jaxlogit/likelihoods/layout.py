@@ -1,0 +1,159 @@
+"""Where each parameter lies in a model's one flat vector, and what it is called."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from jaxlogit.arrays import Array
+from jaxlogit.likelihoods.family import Family
+
+
+@dataclass(frozen=True)
+class ParameterLayout:
+    """A block of coefficients, by predictor and then column, and a block of ancillary parameters.
+
+    Every predictor has a place for every column, the constant first, whether or not it uses it.
+    Methods take vectors along the first axis, so that they serve several vectors at once.
+    """
+
+    family: Family
+    width: int
+
+    @cached_property
+    def n_coefficients(self) -> int:
+        return self.family.n_predictors * self.width
+
+    @cached_property
+    def size(self) -> int:
+        return self.n_coefficients + self.family.n_ancillary
+
+    def coefficients(self, vectors: Array) -> Array:
+        """Return a view of shape (predictors, width, ...)."""
+        shape = (self.family.n_predictors, self.width, *vectors.shape[1:])
+        return vectors[: self.n_coefficients].reshape(shape)
+
+    def ancillary(self, vectors: Array) -> Array:
+        return vectors[self.n_coefficients :]
+
+    def join(self, coefficients: Any, ancillary: Any) -> Array:
+        """Return one vector from its blocks, each of which is broadcast to its shape."""
+        vector = np.empty(self.size, np.asarray(coefficients).dtype)
+        self.coefficients(vector)[:], self.ancillary(vector)[:] = coefficients, ancillary
+        return vector
+
+    @cached_property
+    def column(self) -> Array:
+        """Each parameter's column of the design. An ancillary one goes with the constant."""
+        return self.join(np.arange(self.width), 0)
+
+    @cached_property
+    def predictor(self) -> Array:
+        """Each parameter's linear predictor, and -1 for an ancillary one."""
+        return self.join(np.arange(self.family.n_predictors)[:, None], -1)
+
+    @cached_property
+    def is_slope(self) -> Array:
+        return self.column > 0
+
+    @cached_property
+    def is_ancillary(self) -> Array:
+        return self.predictor < 0
+
+    @cached_property
+    def is_cutpoint(self) -> Array:
+        mask = np.zeros(self.size, bool)
+        self.ancillary(mask)[self.family.cutpoints or slice(0)] = True
+        return mask
+
+    def indices_of(self, columns: Any) -> Array:
+        """Return the coefficients of some columns, in all predictors."""
+        chosen = np.zeros(self.width, bool)
+        chosen[np.asarray(columns, int)] = True
+        return np.flatnonzero(self.join(chosen, False))
+
+    @cached_property
+    def formulas(self) -> list[str]:
+        """The formula behind each linear predictor: the model's own is the empty name."""
+        further = self.family.likelihood.predictors
+        return [*[""] * (self.family.n_predictors - len(further)), *further]
+
+    def with_constant(self, used: Array) -> Array:
+        """Return `used` with the constant too, where cutpoints or matched sets take its place."""
+        spanned = used.copy()
+        spanned[0, 0] |= self.family.replaces_intercept
+        return spanned
+
+    def column_sets(self, used: Array) -> list[Array]:
+        """Return the columns of each formula, among which none may depend on the others."""
+        used = used.copy()
+        used[0, 0] |= self.family.cutpoints is not None
+        first_predictors = map(self.formulas.index, dict.fromkeys(self.formulas))
+        return [np.flatnonzero(used[predictor]) for predictor in first_predictors]
+
+    def absorb_intercept(self, vectors: Array) -> None:
+        """Move the intercept into what takes its place, if anything does."""
+        if self.family.replaces_intercept:
+            vectors[self.is_cutpoint] -= vectors[0]
+            vectors[0] = 0.0
+
+    def row_inputs(self, design: Any, vector: Array, constant: bool = True) -> Array:
+        """Return each row's `z`, of shape (size, rows), with or without what all rows share."""
+        vector = vector if constant else vector * self.is_slope
+        return self.row_inputs_of_each(design, vector[:, None])[:, :, 0].T
+
+    def row_inputs_of_each(self, design: Any, vectors: Array) -> Array:
+        """Return `z` for several vectors, of shape (rows, size, vectors)."""
+        k, count = self.family.n_predictors, vectors.shape[1]
+        by_column = self.coefficients(vectors).swapaxes(0, 1).reshape(self.width, k * count)
+        predictors = design.times(by_column).reshape(-1, k, count)
+        if not self.family.n_ancillary:
+            return predictors
+        shape = (len(predictors), self.family.n_ancillary, count)
+        return np.concatenate([predictors, np.broadcast_to(self.ancillary(vectors), shape)], axis=1)
+
+    def _own_classes(self, classes: Sequence[str]) -> list[str]:
+        """Return the class of each of the model's own predictors, from the baseline first."""
+        return list(classes[len(classes) - self.formulas.count("") :])
+
+    def predictor_names(self, classes: Sequence[str]) -> list[str]:
+        """Return the heading of each linear predictor. `classes` start with the baseline."""
+        likelihood = self.family.likelihood
+        own = [f"eta_{c}" for c in self._own_classes(classes)] if likelihood.per_class else ["eta"]
+        return own + [f"eta_{name}" for name in likelihood.predictors]
+
+    def labels(self, classes: Sequence[str], columns: Sequence[str]) -> tuple[list[str], list[str]]:
+        """Return the class and the term of each parameter. `classes` start with the baseline."""
+        family, likelihood = self.family, self.family.likelihood
+        by_event = likelihood.outcomes == "binary" and not likelihood.grouped
+        own = self._own_classes(classes) if likelihood.per_class or by_event else [""]
+        ancillary = []
+        for parameter, part in family.parameter_slices.items():
+            if part == family.cutpoints:
+                ancillary += ["|".join(pair) for pair in pairwise(classes)]
+            elif parameter.is_vector:
+                ancillary += [f"{parameter.name}[{i}]" for i in range(part.stop - part.start)]
+            else:
+                ancillary.append(parameter.name)
+        of_coefficients = [name for name in (*own, *likelihood.predictors) for _ in columns]
+        terms = list(columns) * family.n_predictors
+        return of_coefficients + [""] * len(ancillary), terms + ancillary
+
+    @cached_property
+    def has_odds_ratio(self) -> Array:
+        own = self.predictor < self.formulas.count("")
+        return self.is_slope & own & self.family.likelihood.log_odds
+
+    @cached_property
+    def is_shift(self) -> Array:
+        """The first class's coefficients, where all classes have some and could shift alike."""
+        return (self.predictor == 0) & self.family.likelihood.symmetric
+
+
+@lru_cache(maxsize=32)
+def layout_of(family: Family, width: int) -> ParameterLayout:
+    """Return a layout that is shared, so that its masks are made once. They must not be changed."""
+    return ParameterLayout(family, width)

@@ -1,0 +1,94 @@
+"""Scoring for the likelihoods whose unit is a group of rows."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from jaxlogit.arrays import Array
+from jaxlogit.design.encoder import Unseen
+from jaxlogit.estimation.estimability import NullSpace
+from jaxlogit.estimation.separation.margins import ON_THE_BOUNDARY
+from jaxlogit.scoring import within_groups
+from jaxlogit.scoring.scorer import RowInputs, Scored, Scorer
+from jaxlogit.tables.table import Table
+from jaxlogit.training.groups import codes_of, joined
+from jaxlogit.training.row_values import row_columns
+
+
+@dataclass(frozen=True, eq=False)
+class GroupScorer(Scorer):
+    """A row is predicted as a group of one. Outcomes are judged a whole group at a time."""
+
+    def evaluable(self, tables: Iterable[Table]) -> Iterator[Table]:
+        yield joined(list(tables))  # a group's rows may lie anywhere
+
+    def groups(self, table: Table) -> Array:
+        """Number the rows' groups from 0."""
+        return codes_of(self.recipe, table)
+
+    def log_probabilities(self, table: Table, unseen: Unseen = "error") -> Array:
+        """Return each row's equal share of the log-probability of its group's outcomes."""
+        inputs = self.row_inputs(table, unseen)
+        y = self.outcome.observed(self.recipe, inputs.scope.table)
+        return self._by_group(within_groups.shared_log_probability, inputs, y)
+
+    def _by_group(self, of: within_groups.OfGroup, inputs: RowInputs, y: Array) -> Array:
+        codes, z = self.groups(inputs.scope.table), inputs.z.T.copy()
+        if inputs.z_direction is not None:
+            z[:, 0] += within_groups.limit_offsets(codes, inputs.z_direction[0], ON_THE_BOUNDARY)
+        columns = row_columns(self.recipe, self.family, inputs.scope)
+        return within_groups.by_group(of, self.family, z, y, columns, codes)
+
+
+@dataclass(frozen=True, eq=False)
+class MatchedSetScorer(GroupScorer):
+    """Rows compete for their group's events: one, unless the outcomes are known."""
+
+    @property
+    def uses_threshold(self) -> bool:
+        return False
+
+    def scorable(self, tables: Iterable[Table]) -> Iterator[Table]:
+        return self.evaluable(tables)
+
+    def informative(self, table: Table) -> Table:
+        y = self.outcome.observed(self.recipe, table)
+        return table.take(self.family.unit.informative(self.groups(table), y))
+
+    def _determined(self, table: Table, null_space: NullSpace, moves: Array) -> Array:
+        groups = self.groups(table)
+        determined = null_space.determines(self.family.unit.identified_part(moves, groups))
+        return np.bincount(groups, ~determined)[groups] == 0
+
+    def _slices(self, table: Table) -> Iterable[Table]:
+        return [table]
+
+    def _class_log_probabilities(self, inputs: RowInputs, y: Array | None) -> Array:
+        if y is None:
+            # Any member would do, but with the likeliest no small chance is lost to rounding.
+            y = within_groups.ranks(self.groups(inputs.scope.table), inputs.z[0]) == 0
+        chances = self._by_group(within_groups.event_chances, inputs, y).clip(0, 1)
+        with np.errstate(divide="ignore"):
+            return np.array([np.log1p(-chances), np.log(chances)])
+
+    def predicted(self, table: Table, probabilities: Array) -> Array:
+        """Return 1 for the likeliest members of each group, as many as it has events."""
+        known, codes = ~np.isnan(probabilities[:, 0]), np.full(len(table), -1)
+        groups, chances = self.groups(table.take(known)), probabilities[known, 1]
+        n_events = np.round(np.bincount(groups, chances))
+        # Ties go by lot, since files often list the event first.
+        lots = np.argsort(pd.util.hash_array(table.row_numbers()[known]))
+        ranks = within_groups.ranks(groups[lots], chances[lots].round(12))
+        codes[np.flatnonzero(known)[lots]] = ranks < n_events[groups[lots]]
+        return codes
+
+    def _given_outcomes(self, table: Table) -> Array:
+        return self.outcome.observed(self.recipe, table)
+
+    def scored(self, table: Table) -> tuple[Scored, Counter[str]]:
+        scored, unseen = super().scored(table)
+        shares = self.log_probabilities(table, "average")
+        return scored._replace(groups=self.groups(table), shares=shares), unseen
