@@ -71,6 +71,8 @@ class Statistics(Record):
     device: str
     streamed: bool
     dropped: DroppedRows
+    filled: dict[str, int] = {}
+    """By column, the fitted rows whose missing value was filled or made a level of its own."""
     events_per_coefficient: float | None = None
     groups: GroupCounts | None = None
     strength: float | None = None

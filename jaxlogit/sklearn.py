@@ -15,11 +15,13 @@ from jaxlogit.api.fitting import fit_arrays
 from jaxlogit.arrays import Array
 from jaxlogit.errors import InputError, counted
 from jaxlogit.likelihoods.builtin import BUILT_IN
-from jaxlogit.metrics.ranking import LEAST_PROBABILITY
 from jaxlogit.model.model import result_of
+from jaxlogit.model.new_rows import rows_to_score
 from jaxlogit.settings import label_of
 
 _MATRIX = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
+# scikit-learn refuses infinite scores, so an impossible class gets the least probability there is.
+_LEAST_LOG_PROBABILITY = float(np.log(np.finfo(np.float64).smallest_subnormal))
 
 
 def _class_names(classes: Array) -> list[str]:
@@ -37,7 +39,7 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
     strength : float or "cv"
         On glmnet's scale. None is "cv" where the penalty has a strength.
     l1_ratio : float
-        The lasso's share of an elastic net. None is 0.5.
+        The lasso's proportion of an elastic net. None is 0.5.
     standardize : bool
         Penalise as if each column had variance 1.
     likelihood : None, "probit", "cloglog", "ordinal", or a likelihood of your own
@@ -54,6 +56,12 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         Has the table of coefficients, their standard errors and the summary.
     coef_, intercept_ : arrays with one row for two classes, and else one for each class
     classes_, n_iter_, n_features_in_, feature_names_in_ : as elsewhere in scikit-learn
+
+    Examples
+    --------
+    >>> classifier = LogitClassifier("ridge", strength=0.01).fit(X, y)
+    >>> risk = classifier.predict_proba(X)[:, 1]
+    >>> print(classifier.model_.summary())
     """
 
     def __init__(
@@ -114,7 +122,12 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         return {"column": weights, "kind": kind}
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the model. Separated rows give the limit of the fit, and a warning."""
+        """Fit the matrix `X` to the classes `y`, with an optional weight for each row.
+
+        Separated rows give the limit of the fit, and a warning.
+
+        >>> LogitClassifier().fit(X, y, sample_weight=counts)
+        """
         X, y = validate_data(self, X, y, **_MATRIX)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
@@ -182,27 +195,41 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self, "model_")
         return validate_data(self, X, reset=False, **_MATRIX)
 
-    def _probabilities(self, X: Any) -> Array:
-        probabilities = self.model_.predict_proba(X)
+    def _of_every_class(self, fitted: Array, absent: float) -> Array:
+        """Add columns of `absent` for the classes that had no weight, which the model lacks."""
         if len(self._fitted) == len(self.classes_):
-            return probabilities
-        with_weightless = np.zeros((len(probabilities), len(self.classes_)))
-        with_weightless[:, self._fitted] = probabilities
-        return with_weightless
+            return fitted
+        whole = np.full((len(fitted), len(self.classes_)), absent)
+        whole[:, self._fitted] = fitted
+        return whole
+
+    def _log_probabilities(self, X: Any) -> Array:
+        scorer = result_of(self.model_).scorer
+        logs = scorer._by_class(rows_to_score(scorer, X, {}), "error", logs=True).values
+        return self._of_every_class(logs, -np.inf)
 
     def predict_proba(self, X: Any) -> Array:
-        """Return each row's probability of each of `classes_`."""
-        return self._probabilities(self._checked(X))
+        """Return the probability of each of `classes_` for each row of `X`.
+
+        >>> risk = classifier.predict_proba(X)[:, 1]
+        """
+        X = self._checked(X)
+        return self._of_every_class(self.model_.predict_proba(X), 0.0)
 
     def predict_log_proba(self, X: Any) -> Array:
-        with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X))
+        """Return the logarithms of `predict_proba(X)`, exact even where that rounds to 0.
+
+        >>> losses = -classifier.predict_log_proba(X)
+        """
+        return self._log_probabilities(self._checked(X))
 
     def predict(self, X: Any) -> Array:
         """Return each row's likeliest class.
 
         scikit-learn allows no empty prediction, so a row that is not estimable gets the commonest
         class of the training rows, with a warning.
+
+        >>> classifier.predict(X)
         """
         probabilities = self.predict_proba(X)
         likeliest, empty = probabilities.argmax(axis=1), np.isnan(probabilities).any(axis=1)
@@ -217,7 +244,10 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         return self.classes_[likeliest]
 
     def decision_function(self, X: Any) -> Array:
-        """Return the log-odds of the second class, or a log-probability plus a constant for each."""
+        """Return the log-odds of the second class, or a log-probability plus a constant for each.
+
+        >>> roc_auc_score(y, classifier.decision_function(X))
+        """
         X = self._checked(X)
         scorer = result_of(self.model_).scorer
         finite = scorer.direction is None and scorer.null_space is None
@@ -225,5 +255,6 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
         if linear and len(self._fitted) == len(self.classes_):
             scores = X @ self.coef_.T + self.intercept_
             return scores[:, 0] if len(self.classes_) == 2 else scores
-        logs = np.log(np.maximum(self._probabilities(X), LEAST_PROBABILITY))
+        logs = self._log_probabilities(X)
+        logs[np.isneginf(logs)] = _LEAST_LOG_PROBABILITY
         return logs[:, 1] - logs[:, 0] if len(self.classes_) == 2 else logs

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import log_expit, log_ndtr
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, cross_val_score
@@ -92,3 +93,13 @@ def test_separation_warns_and_scores_stay_finite():
 def test_a_strength_needs_a_penalty():
     with pytest.raises(ValueError, match="strength: this needs a `penalty`"):
         LogitClassifier(strength=0.1).fit(*rows())
+
+
+@pytest.mark.parametrize(("likelihood", "log_cdf"), [(None, log_expit), ("probit", log_ndtr)])
+def test_log_probabilities_and_scores_are_exact_far_out(likelihood, log_cdf):
+    X, y = rows()
+    fitted = LogitClassifier(likelihood=likelihood).fit(X, y)
+    eta = 500 * X @ fitted.coef_[0] + fitted.intercept_
+    logs = np.column_stack([log_cdf(-eta), log_cdf(eta)])
+    np.testing.assert_allclose(fitted.predict_log_proba(500 * X), logs, atol=1e-12)
+    np.testing.assert_allclose(fitted.decision_function(500 * X), logs[:, 1] - logs[:, 0])

@@ -18,12 +18,20 @@ from jaxlogit.validation.study import cross_validated, fold_table
 
 @dataclass(eq=False, repr=False)
 class CrossValidation:
-    """The results of `cross_validate`."""
+    """The results of `cross_validate`. Printed, it shows the metrics and the fit's notes.
+
+    `metrics` judges all the folds together, `folds` lists them one by one, and `mean` and `std`
+    summarise that list. `predictions` has each tested row, and `model` is the fit of all rows.
+
+    >>> result = jl.cross_validate("y ~ x + g", frame, folds=5)
+    >>> result.metrics["auc"], result.std["auc"]
+    >>> result.model.predict_proba(new_rows)
+    """
 
     model: Model
     """The fit of all rows."""
     metrics: dict[str, Any]
-    """Of all out-of-fold predictions together, as `cv` in `metrics.json`."""
+    """Of all folds together, as `cv` in `metrics.json`. Rows are ranked only within their fold."""
     tables: dict[str, ResultTable]
     """The curves of those predictions: `roc`, `calibration` and `lift`."""
     _frames: list[pd.DataFrame]
@@ -73,9 +81,29 @@ def cross_validate(
 ) -> CrossValidation:
     """Fit `formula` on each fold's training rows, and score its test rows.
 
-    Rows with one value of the column `groups` stay together. With `time`, a column of dates or
-    numbers, each fold trains on the rows before those that it tests. The other keywords are those
-    of `fit`, and `split` may give a config's `split:` section in place of these.
+    Parameters
+    ----------
+    formula, frame
+        As for `fit`.
+    folds
+        How many: 10 by default, or 5 with `time`.
+    repeats
+        How often the folds are drawn anew: once by default.
+    seed
+        Fixes the random assignment of rows to folds: 0 by default.
+    stratify
+        Give every fold the same mix of classes. On by default where each row has a class.
+    groups
+        A column. Rows with one value of it stay in one fold.
+    time
+        A column of dates or numbers. Each fold then trains on the rows before those that it tests.
+    **keywords
+        Those of `fit`. `split` may give a config's `split:` section in place of the above.
+
+    Examples
+    --------
+    >>> result = jl.cross_validate("y ~ x + g", frame, folds=5, groups="customer")
+    >>> result.metrics["auc"]
     """
     given = {"folds": folds, "repeats": repeats, "seed": seed, "stratify": stratify}
     keys = {k: v for k, v in (given | {"group": groups, "column": time}).items() if v is not None}
@@ -89,7 +117,7 @@ def cross_validate(
         keys.setdefault("group", keywords.pop("group"))
     settings = settings_from_keywords(formula, keywords, split=split | keys)
     frames: list[pd.DataFrame] = []
-    model, (metrics, curves) = cross_validated(prepare_frame(settings, frame), frames.append)
+    result, (metrics, curves) = cross_validated(prepare_frame(settings, frame), frames.append)
     return CrossValidation(
-        Model(model), metrics | {"in_sample": False}, curve_tables({"cv": curves}), frames
+        Model(result), metrics | {"in_sample": False}, curve_tables({"cv": curves}), frames
     )

@@ -77,8 +77,8 @@ def _digests(path: Path) -> Counter[str]:
 def _estimates(path: Path) -> dict[tuple[str, str], str]:
     cells = {}
     for row in pd.read_csv(path, dtype=str, keep_default_na=False).to_dict("records"):
-        estimate, error = (number(float(row[key] or "nan"), 4) for key in ("estimate", "std_error"))
-        remark = error if row["status"] == "ok" else row["status"]
+        estimate, std_error = (number(float(row[key] or "nan"), 4) for key in ("estimate", "std_error"))
+        remark = std_error if row["status"] == "ok" else row["status"]
         cells[row["class"], row["term"]] = f"{estimate} ({remark})".lstrip() if remark else estimate
     return cells
 
@@ -166,7 +166,9 @@ def _fit_rows(runs: Sequence[_Run]) -> list[list[str]]:
 def _coefficient_grid(runs: Sequence[_Run]) -> Grid:
     keys = dict.fromkeys(key for run in runs for key in run.coefficients)
     classes = list(dict.fromkeys(label for label, _ in keys))
-    header = ["Class", "Estimate (error)"][len(classes) < 2 :]
+    header = ["Estimate (standard error)"]
+    if len(classes) > 1:
+        header.insert(0, "Class")
     rows = [
         [*key[-len(header) :], *(run.coefficients.get(key, "") for run in runs)]
         for key in sorted(keys, key=lambda key: classes.index(key[0]))

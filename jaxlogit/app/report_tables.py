@@ -100,12 +100,12 @@ def tiles(study: Study) -> dict[str, str]:
 
 
 def confusion(study: Study) -> dict[str, Any] | None:
-    """Return the main part's counts, each with its share of the true class."""
+    """Return the main part's counts, each with its proportion of the true class."""
     name = main_part(study.metrics)
     part = study.metrics[name]
     if not part.get("confusion"):
         return None
-    remark = "Shading shows each cell's share of its true class."
+    remark = "Shading shows each cell's proportion of its true class."
     cells = [[(count(n), n / (sum(row) or 1)) for n in row] for row in part["confusion"]]
     if len(cells) > _MOST_CLASSES:
         cells, remark = [], f"The counts for {len(cells)} classes are in metrics.json."

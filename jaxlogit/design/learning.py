@@ -23,7 +23,7 @@ from jaxlogit.design.formula import Factor
 from jaxlogit.design.quantiles import Weighted, quantiles
 from jaxlogit.design.recipe import FORMULA, Recipe
 from jaxlogit.design.splits import OfRows
-from jaxlogit.design.supervised import SMOOTHING, CrossFitted, Supervisor
+from jaxlogit.design.supervised import CrossFitted, Supervisor
 from jaxlogit.design.training_column import TrainingColumn
 from jaxlogit.errors import InputError, listing
 from jaxlogit.settings import EncodingSettings
@@ -37,19 +37,19 @@ _MOST_THIN_LEVELS = 200
 MAX_DISTINCT = 2_000_000
 
 
-def _fill(sample: TrainingColumn, policy: str) -> float:
-    if sample.is_text() and not sample.is_boolean():
-        raise sample.fault(
-            f"{sample.name!r} is a category, so a missing value cannot be filled with a number. "
+def _fill(column: TrainingColumn, policy: str) -> float:
+    if column.is_text() and not column.is_boolean():
+        raise column.fault(
+            f"{column.name!r} is a category, so a missing value cannot be filled with a number. "
             "Make it a term of its own, with `missing: level`.",
             "missing",
         )
-    return sample.moments()[0] if policy == "mean" else float(sample.quantiles([0.5])[0])
+    return column.moments()[0] if policy == "mean" else float(column.quantiles([0.5])[0])
 
 
-def _spline(sample: TrainingColumn, settings: EncodingSettings) -> list[float]:
+def _spline(column: TrainingColumn, settings: EncodingSettings) -> list[float]:
     """Return the knots. Quantiles that tie give one knot, and so fewer columns."""
-    parts = sample.numbers()
+    parts = column.numbers()
     if settings.boundary:  # as in R, the quantiles are those of the values inside it
         low, high = settings.boundary
 
@@ -60,60 +60,60 @@ def _spline(sample: TrainingColumn, settings: EncodingSettings) -> list[float]:
         parts = parts.map(inside)
     ranges = parts.filter(lambda part: len(part[0])).collect(lambda p: (p[0].min(), p[0].max()))
     if not ranges or np.min(ranges) == np.max(ranges):
-        raise sample.fault(f"{sample.name!r} has too few distinct training values for a spline.")
+        raise column.fault(f"{column.name!r} has too few distinct training values for a spline.")
     low, high = settings.boundary or (float(np.min(ranges)), float(np.max(ranges)))
     if settings.knots is None:
-        shares = np.linspace(0, 1, (settings.df or 4) + 1)[1:-1]
-        inner = np.unique(quantiles(parts, shares, sample.repeated))
+        fractions = np.linspace(0, 1, (settings.df or 4) + 1)[1:-1]
+        inner = np.unique(quantiles(parts, fractions, column.repeated))
         return [low, *inner[(inner > low) & (inner < high)].tolist(), high]
     if any(not low < knot < high for knot in settings.knots):
-        raise sample.fault(
+        raise column.fault(
             f"each knot must lie between {low:g} and {high:g}. Move it, or set `boundary`.", "knots"
         )
     return [low, *settings.knots, high]
 
 
-def _quantile_edges(sample: TrainingColumn, n_bins: int) -> list[float]:
+def _quantile_edges(column: TrainingColumn, n_bins: int) -> list[float]:
     """Return cuts at quantiles, less those that would leave a bin empty."""
-    edges = np.unique(sample.quantiles(np.linspace(0, 1, n_bins + 1)[1:-1]))
-    counts = sample.numbers().sum(
+    edges = np.unique(column.quantiles(np.linspace(0, 1, n_bins + 1)[1:-1]))
+    counts = column.numbers().sum(
         lambda part: np.bincount(np.searchsorted(edges, part[0]), minlength=len(edges) + 1)
     )
     edges = edges[np.flatnonzero(counts)[:-1]]
     if len(edges):
         return edges.tolist()
     # Nearly all rows have the top value, as in a rare 0/1 column. The rest still get a bin.
-    top = sample.quantiles([1.0])[0]
-    below = sample.numbers().reduce(lambda part: part[0][part[0] < top].max(initial=-np.inf), max)
+    top = column.quantiles([1.0])[0]
+    below = column.numbers().reduce(lambda part: part[0][part[0] < top].max(initial=-np.inf), max)
     return [float(below)] if np.isfinite(below) else []
 
 
 def _count_levels(
-    sample: TrainingColumn, edges: list[float] | None, keeps_missing: bool, most: int
+    column: TrainingColumn, edges: list[float] | None, keeps_missing: bool, most: int
 ) -> tuple[LevelCounts, float]:
     """Return the levels, and the weight of the rows that miss one."""
     names = bin_names(edges) if edges is not None else []
 
     def of_batch(batch: Table) -> tuple[LevelCounts, float]:
         scope, counts, missing_weight = Scope(batch), LevelCounts(), 0.0
-        column: Column
+        values: Column
         if edges is None:
-            column = scope.column(sample.expression)
+            values = scope.column(column.expression)
         else:
-            column = binned(scope.numbers(sample.expression), edges, names)
-        weights = sample.weights(scope)
-        if keeps_missing and (missing := is_missing(column)).any():
+            values = binned(scope.numbers(column.expression), edges, names)
+        weights = column.weights(scope)
+        if keeps_missing and (missing := is_missing(values)).any():
             missing_weight = float(missing.sum() if weights is None else weights[missing].sum())
-            column, weights = column[~missing], None if weights is None else weights[~missing]
-        counts.add(column, weights)
+            values, weights = values[~missing], None if weights is None else weights[~missing]
+        counts.add(values, weights)
         return within_limit(counts), missing_weight
 
     def within_limit(counts: LevelCounts) -> LevelCounts:
         if len(counts.rows) > most:
-            raise _too_many(sample.name, list(counts.rows), most)
+            raise _too_many(column.name, list(counts.rows), most)
         return counts
 
-    return sample.batches.reduce(
+    return column.batches.reduce(
         of_batch, lambda a, b: (within_limit(merged(a[0], b[0])), a[1] + b[1])
     )
 
@@ -138,35 +138,32 @@ def _refuse_identifier(name: str, levels: list[str], n_rows: int) -> None:
 
 
 def learn_category(
-    sample: TrainingColumn, settings: EncodingSettings, cut: bool, fills: dict[str, float]
+    column: TrainingColumn, settings: EncodingSettings, cut: bool, fills: dict[str, float]
 ) -> Category:
     """Learn the levels of a category, or with `cut` the bins of a number."""
-    edges = (settings.edges or _quantile_edges(sample, settings.bins or 10)) if cut else None
-    keeps_missing, supervised = (
-        settings.missing in ("level", "indicator"),
-        settings.kind in SMOOTHING,
-    )
+    edges = (settings.edges or _quantile_edges(column, settings.bins or 10)) if cut else None
+    keeps_missing, supervised = settings.missing in ("level", "indicator"), settings.supervised
     most = MAX_DISTINCT if settings.min_count or supervised else MAX_LEVELS
-    counts, missing_weight = _count_levels(sample, edges, keeps_missing, most)
+    counts, missing_weight = _count_levels(column, edges, keeps_missing, most)
     seen, numbers = counts.sorted()
-    sizes = counts.weights if sample.repeated else counts.rows
+    sizes = counts.weights if column.repeated else counts.rows
     pooled = (
         [level for level in seen if sizes[level] < settings.min_count] if settings.min_count else []
     )
     if pooled and OTHER in seen and OTHER not in pooled:
         pooled.append(OTHER)
     if keeps_missing and MISSING in seen:
-        raise sample.fault(
-            f"{sample.name!r} has a level {MISSING!r} of its own. List it under `data.missing`."
+        raise column.fault(
+            f"{column.name!r} has a level {MISSING!r} of its own. List it under `data.missing`."
         )
     rare = set(pooled)
     weights: dict[str, float] = {
         level: counts.weights[level] for level in seen if level not in rare
     }
     if len(weights) > MAX_LEVELS and not supervised:
-        raise _too_many(sample.name, seen, MAX_LEVELS)
-    if not (supervised or sample.recipe.settings.model.shrunk):
-        _refuse_identifier(sample.name, list(weights), counts.rows.total())
+        raise _too_many(column.name, seen, MAX_LEVELS)
+    if not (settings.cross_fitted or column.recipe.settings.model.shrunk):
+        _refuse_identifier(column.name, list(weights), counts.rows.total())
     values = [counts.numbers[level] for level in (*weights, *pooled)] if numbers else None
     weights |= {OTHER: sum(counts.weights[level] for level in pooled)} if pooled else {}
     weights |= {MISSING: missing_weight} if missing_weight else {}
@@ -177,7 +174,7 @@ def learn_category(
         values=values,
         edges=edges,
         keeps_missing=keeps_missing,
-        reference=_reference(sample, settings.reference, list(weights), counts, rare),
+        reference=_reference(column, settings.reference, list(weights), counts, rare),
         weights=list(weights.values()),
         unseen=settings.unseen,
         fills=fills,
@@ -185,7 +182,7 @@ def learn_category(
 
 
 def _reference(
-    sample: TrainingColumn,
+    column: TrainingColumn,
     wanted: str | None,
     levels: list[str],
     counts: LevelCounts,
@@ -194,24 +191,24 @@ def _reference(
     if wanted is None:
         return 0
     if wanted in rare and wanted != OTHER:
-        raise sample.fault(
+        raise column.fault(
             f"{wanted!r} has fewer rows than `min_count`, so it is pooled. Choose another level.",
             "reference",
         )
     numbers = [counts.numbers.get(level, np.nan) for level in levels]
-    return find_level(wanted, levels, numbers, f"encodings.{sample.name}.reference")
+    return find_level(wanted, levels, numbers, f"encodings.{column.name}.reference")
 
 
-def _by_level(sample: TrainingColumn, factor: Factor, settings: EncodingSettings) -> bool:
+def _by_level(column: TrainingColumn, factor: Factor, settings: EncodingSettings) -> bool:
     """Say whether each distinct value of a factor is a level."""
-    if not (factor.categorical or settings.categorical or sample.is_text()):
+    if not (factor.categorical or settings.categorical or column.is_text()):
         return False
     if settings.binned or settings.kind in ("standardize", "spline"):
-        raise sample.fault(
+        raise column.fault(
             f"this encoding needs numbers, and {factor.name!r} is a category. Choose another."
         )
     if settings.missing in ("mean", "median"):
-        raise sample.fault(
+        raise column.fault(
             f"{factor.name!r} is a category, which has no {settings.missing}. Use `level`.",
             "missing",
         )
@@ -219,22 +216,22 @@ def _by_level(sample: TrainingColumn, factor: Factor, settings: EncodingSettings
 
 
 def _learn_number(
-    sample: TrainingColumn, settings: EncodingSettings, fills: dict[str, float]
+    column: TrainingColumn, settings: EncodingSettings, fills: dict[str, float]
 ) -> Encoding:
     if settings.missing == "level":
-        raise sample.fault(
-            f"{sample.name!r} is a number, which has no levels. Use `missing: indicator`, or "
+        raise column.fault(
+            f"{column.name!r} is a number, which has no levels. Use `missing: indicator`, or "
             "`kind: bins`.",
             "missing",
         )
     if settings.unseen:
-        raise sample.fault(
-            f"{sample.name!r} is a number, so no value is unseen. Remove it.", "unseen"
+        raise column.fault(
+            f"{column.name!r} is a number, so no value is unseen. Remove it.", "unseen"
         )
     if settings.kind == "spline":
-        return Spline(knots=_spline(sample, settings), fills=fills)
+        return Spline(knots=_spline(column, settings), fills=fills)
     if settings.kind == "standardize":
-        mean, deviation = sample.moments()
+        mean, deviation = column.moments()
         return Standardized(mean=mean, scale=deviation or 1.0, fills=fills)
     return Numeric(fills=fills)
 
@@ -253,7 +250,7 @@ def _indicators(
         term: Numeric()
         for term, name in recipe.indicators().items()
         if name in filled - marked
-        and TrainingColumn(recipe, batches, recipe.encoded(name), name).has_missing()
+        and TrainingColumn(recipe, batches, recipe.encoded(name), name).n_missing()
     }
 
 
@@ -270,23 +267,23 @@ def learn_encodings(
     encodings: dict[str, Encoding] = {}
     for name, factor in recipe.factors.items():
         settings = recipe.encoding_of(factor)
-        sample = TrainingColumn(
+        column = TrainingColumn(
             recipe, batches, factor.expression, factor.expression.column or name
         )
-        by_level = _by_level(sample, factor, settings)
+        by_level = _by_level(column, factor, settings)
         has_levels = by_level or settings.binned or settings.kind == "woe"
         # A category's own missing values are a level, and are not filled.
-        own = sample.name if has_levels and settings.missing == "indicator" else None
+        own = column.name if has_levels and settings.missing == "indicator" else None
         keys = recipe.fills_of(factor) if chosen else []
         if fills := {key: fill_of(key) for key in keys if key != own}:
-            sample = replace(sample, expression=recipe.filled(factor, fills).expression)
+            column = replace(column, expression=recipe.filled(factor, fills).expression)
         if not has_levels:
-            encodings[name] = _learn_number(sample, settings, fills)
+            encodings[name] = _learn_number(column, settings, fills)
             continue
-        encodings[name] = category = learn_category(sample, settings, not by_level, fills)
-        if settings.kind in SMOOTHING:
-            supervisor = supervisor or Supervisor(sample, classes, class_codes)
-            encodings[name] = supervisor.learn(name, sample, category, settings)
+        encodings[name] = category = learn_category(column, settings, not by_level, fills)
+        if settings.supervised:
+            supervisor = supervisor or Supervisor(column, classes, class_codes)
+            encodings[name] = supervisor.learn(name, column, category, settings)
     if chosen:
         encodings |= _indicators(recipe, batches, encodings)
-    return encodings, supervisor.cross_fitted if supervisor else None
+    return encodings, supervisor.cross_fitted() if supervisor else None

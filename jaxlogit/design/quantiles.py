@@ -67,19 +67,19 @@ def _by_digits(batches: Batches[Weighted], ranks: Array) -> Array:
 
 
 def quantiles(
-    batches: Batches[Weighted], shares: Array, repeated: bool = True, interpolate: bool = True
+    batches: Batches[Weighted], fractions: Array, repeated: bool = True, interpolate: bool = True
 ) -> Array:
     """Return R's default quantiles. There has to be a row.
 
     `repeated` says that a weight counts equal rows; other weights are scaled to a mean of one.
-    Without `interpolate`, each is the value that has that share of the weight before it.
+    Without `interpolate`, each is the value that has that fraction of the weight before it.
     """
     n_rows, weight = batches.sum(_rows_and_weight)
     select = _by_sorting if n_rows <= MOST_SORTED and not batches.distributed else _by_digits
     if not interpolate:
-        return select(batches, shares * weight + 1e-6)
+        return select(batches, fractions * weight + 1e-6)
     unit = 1.0 if repeated and weight > 1 else weight / n_rows
-    places = np.round((weight / unit - 1) * shares, 8)
+    places = np.round((weight / unit - 1) * fractions, 8)
     below = np.floor(places)
     low, high = select(batches, (np.r_[below, below + 1] + 1e-9) * unit).reshape(2, -1)
     return low + (places - below) * (high - low)

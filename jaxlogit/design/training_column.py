@@ -31,7 +31,8 @@ class TrainingColumn:
         return self.recipe.settings.model.weight_kind != "sampling"
 
     def fault(self, message: str, key: str = "") -> InputError:
-        return InputError(message, f"encodings.{self.name}{key and '.'}{key}")
+        section = f"encodings.{self.name}"
+        return InputError(message, f"{section}.{key}" if key else section)
 
     def weights(self, scope: Scope) -> Array | None:
         expression = self.recipe.roles.get("weights")
@@ -51,11 +52,11 @@ class TrainingColumn:
     def _first_row(self) -> Column:
         return Scope(next(self.batches[0].slices(1))).column(self.expression)
 
-    def has_missing(self) -> bool:
+    def n_missing(self) -> int:
         def count(batch: Table) -> int:
             return int(is_missing(Scope(batch).column(self.expression)).sum())
 
-        return self.batches.sum(count) > 0
+        return self.batches.sum(count)
 
     def numbers(self) -> Batches[Weighted]:
         """Return the values that are not missing, with their weights. There is at least one."""
@@ -71,8 +72,8 @@ class TrainingColumn:
             raise self.fault(f"{self.name!r} is missing in every training row. Leave it out.")
         return parts
 
-    def quantiles(self, shares: Any) -> Array:
-        return quantiles(self.numbers(), np.asarray(shares), self.repeated)
+    def quantiles(self, fractions: Any) -> Array:
+        return quantiles(self.numbers(), np.asarray(fractions), self.repeated)
 
     def moments(self) -> tuple[float, float]:
         """Return the mean, and the standard deviation as R's `sd` has it."""

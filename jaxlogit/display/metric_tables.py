@@ -61,7 +61,8 @@ def metric_grid(metrics: Metrics, every: bool = False) -> Grid:
 def class_grid(part: Part, confusion: bool = True) -> Grid:
     """Return a row for each true class: what it was called, if that fits, and its own metrics."""
     classes, keys = part["classes"], ["precision", "recall", "f1"]
-    keys += ["auc"] * (len(classes) > 2)
+    if len(classes) > 2:
+        keys.append("auc")
     called = classes if confusion and len(classes) <= _MOST_CLASSES_SHOWN else []
     rows = []
     for label, counts in zip(classes, part["confusion"], strict=True):

@@ -72,7 +72,17 @@ def row_grid(model: FitResult) -> Grid:
     n_read = model.statistics.dropped.n_read
     counts = {"read": n_read, **_rows_left_out(model), "fitted": model.statistics.n_rows}
     rows = [[why, f"{n:,}", f"{n / n_read:.1%}"] for why, n in counts.items()]
-    return Grid(["Rows", "number", "share"], rows)
+    return Grid(["Rows", "number", "percent"], rows)
+
+
+def _filled(model: FitResult) -> str:
+    """Return how many fitted rows missed each column, and what they got instead."""
+    instead = {"indicator": "marked as missing", "level": "a level of their own"}
+    phrases = []
+    for name, n_rows in model.statistics.filled.items():
+        policy = model.settings.encodings[name].missing
+        phrases.append(f"{name} in {counted(n_rows, 'row')} ({instead.get(policy, policy)})")
+    return "; ".join(phrases)
 
 
 def _standard_errors(model: FitResult) -> str:
@@ -118,6 +128,7 @@ def facts(model: FitResult) -> dict[str, str]:
         **_classes(model),
         "Reference levels": "; ".join(references),
         "Rows": "; ".join(rows),
+        "Filled values": _filled(model),
         "Weights": _weights(model),
         "Trials": settings.trials,
         "Offset": settings.offset,
@@ -163,7 +174,8 @@ def note_messages(notes: Sequence[Note]) -> list[str]:
     seen, messages = Counter[str](), []
     for note in notes:
         seen[note.kind] += 1
-        messages += [note.message] if seen[note.kind] <= _MOST_NOTES_OF_A_KIND else []
+        if seen[note.kind] <= _MOST_NOTES_OF_A_KIND:
+            messages.append(note.message)
     if hidden := len(notes) - len(messages):
         messages.append(f"{counted(hidden, 'more note')} like these: see `notes`, or summary.json.")
     return messages
@@ -178,7 +190,7 @@ def strongest(table: pd.DataFrame, most: int) -> pd.DataFrame:
 
 def coefficient_grid(table: pd.DataFrame, level: float) -> Grid:
     """Return rows of `coefficients.csv`, without the columns that are empty."""
-    low, high = (f"{share:.4g}%" for share in (50 - 50 * level, 50 + 50 * level))
+    low, high = (f"{percent:.4g}%" for percent in (50 - 50 * level, 50 + 50 * level))
     columns: dict[str, tuple[str, Callable[[float], str]]] = {
         "estimate": ("estimate", number),
         "std_error": ("std error", number),

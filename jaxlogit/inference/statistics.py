@@ -4,6 +4,7 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.design.recipe import Dropped
+from jaxlogit.design.training_column import TrainingColumn
 from jaxlogit.estimation.constraints import ConstrainedProblem
 from jaxlogit.estimation.null import null_indices, null_log_likelihood
 from jaxlogit.inference.wald import RATIO, HypothesisTest
@@ -26,6 +27,17 @@ def _constant_terms(training: Training) -> Array:
         return response.constant_terms(y, outcome_columns(recipe, scope), training.weights(scope))
 
     return training.batches.sum(of_batch)
+
+
+def _filled(training: Training) -> dict[str, int]:
+    """Count the fitted rows that a `missing:` policy kept, for each column that has any."""
+    recipe = training.recipe
+    counts = {
+        name: TrainingColumn(recipe, training.batches, recipe.encoded(name), name).n_missing()
+        for name, chosen in recipe.settings.encodings.items()
+        if chosen.missing not in ("drop", "error")
+    }
+    return {name: count for name, count in counts.items() if count}
 
 
 def fit_statistics(
@@ -64,6 +76,7 @@ def fit_statistics(
         lr_statistic=test.statistic if tested else None,
         lr_p_value=test.p_value if tested else None,
         df_denominator=df,
+        filled=_filled(training),
         groups=training.group_counts,
         finishing_steps=sum(line.solver != optimum.method for line in optimum.trace) or None,
         class_weights=dict(zip(outcome.classes, class_weights, strict=True)),

@@ -21,6 +21,11 @@ from jaxlogit.training.row_values import outcome_columns, row_weights
 Write = Callable[[pd.DataFrame], None]
 Curves = dict[str, dict[str, dict[str, Array]]]
 
+NONE_ESTIMABLE = (
+    "the training rows determine no prediction for the rows to evaluate, since some columns are "
+    "aliased in them. Leave out those terms, or train on more rows."
+)
+
 
 def prediction_frame(scorer: Scorer, probabilities: Array, predicted: Array) -> pd.DataFrame:
     """Return `prediction` and `p_<class>`, which are empty in a row that could not be scored."""
@@ -42,8 +47,9 @@ class Evaluation:
         self.tally = Tally(self.classes, bounded)
         self.n_rows, self.n_not_estimable, self.unseen = 0, 0, Counter[str]()
         self._counted = not scorer.recipe.settings.model.sampled
-        self._losses = np.zeros(2)
-        """Of an outcome that is a number: the loss, and the weight."""
+        self._weight = 0.0
+        self._loss = 0.0
+        """Of an outcome that is a number."""
 
     @classmethod
     def of(
@@ -67,11 +73,13 @@ class Evaluation:
         add = self._add_classes if self.classes else self._add_numbers
         predictions = add(scorer, rows) if len(rows) else None
         if write and len(informative):
-            write(_with_empty_rows(scorer, informative, rows, predictions and predictions()))
+            frame = predictions() if predictions else None
+            write(_with_empty_rows(scorer, informative, rows, frame))
 
     def _add_classes(self, scorer: Scorer, rows: Table) -> Callable[[], pd.DataFrame]:
         scored, unseen = scorer.scored(rows)
         self.unseen += unseen
+        self._weight += len(rows) if scored.weights is None else float(scored.weights.sum())
         columns = outcome_columns(scorer.recipe, Scope(rows))
         of_case, classes, counts = scorer.family.response.cases(scored.y, columns)
         cases = scored._replace(y=classes)
@@ -87,7 +95,8 @@ class Evaluation:
         losses = -scorer.log_probabilities(rows, "average")
         weights = row_weights(scorer.recipe, Scope(rows))
         weights = np.ones(len(losses)) if weights is None else weights
-        self._losses += weights @ losses, weights.sum()
+        self._loss += float(weights @ losses)
+        self._weight += float(weights.sum())
 
         return lambda: predictor_frame(scorer, scorer.linear_predictors(rows, "average").values)
 
@@ -96,11 +105,16 @@ class Evaluation:
         self.n_rows += other.n_rows
         self.n_not_estimable += other.n_not_estimable
         self.unseen += other.unseen
-        self._losses += other._losses
+        self._loss += other._loss
+        self._weight += other._weight
 
-    def results(self, repeats: int = 1, curves: bool = True) -> tuple[dict[str, Any], Curves]:
-        """Return the metrics and the curves of rows that were each scored `repeats` times."""
+    def results(
+        self, repeats: int = 1, curves: bool = True, as_fold: bool = False
+    ) -> tuple[dict[str, Any], Curves]:
+        """Return the metrics and the curves of rows that were each scored `repeats` times.
 
+        `as_fold` readies these rows for a merge with other folds, in which they stay apart.
+        """
         unseen = {name: -(-count // repeats) for name, count in self.unseen.items()}
         head = {"n_rows": self.n_rows // repeats, "classes": self.classes, "unseen_levels": unseen}
         head["n_not_estimable"] = -(-self.n_not_estimable // repeats)
@@ -108,17 +122,17 @@ class Evaluation:
             names = SCALAR_METRICS if self.classes else ("log_loss",)
             return head | dict.fromkeys(names, np.nan) | {"missing_classes": []}, {}
         if not self.n_rows and self.n_not_estimable:
-            raise InputError(
-                "the training rows determine no prediction for the rows to evaluate, since some "
-                "columns are aliased in them. Leave out those terms, or train on more rows."
-            )
+            raise InputError(NONE_ESTIMABLE)
         if not self.n_rows:
             raise InputError(
                 "every group among the rows to evaluate has a single outcome. Evaluate on more rows."
             )
         if not self.classes:
-            return head | {"log_loss": float(self._losses[0] / self._losses[1])}, {}
-        assessment = Assessment(self.tally, repeats, self._counted, curves)
+            return head | {"log_loss": self._loss / self._weight}, {}
+        scale = 1.0 if self._counted else self.n_rows / self._weight
+        assessment = Assessment(self.tally, repeats, self._counted, curves, scale, as_fold)
+        if as_fold:
+            self.tally.close_fold(assessment.fold_summaries)
         return head | assessment.metrics, assessment.curves
 
 

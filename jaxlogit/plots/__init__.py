@@ -1,6 +1,7 @@
 """The report's charts on matplotlib's axes. Each function draws on `ax`, or a new one, and returns it.
 
-Those that take `rows` evaluate the model on that table, and by default on its training rows.
+Those that take `rows` evaluate the model on that table, and by default on its training rows. Rows
+that miss a value, or whose prediction is not estimable, are left out.
 """
 
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxlogit.errors import InputError
-from jaxlogit.metrics.evaluation import curves, evaluate_batches
+from jaxlogit.metrics.evaluation import NONE_ESTIMABLE, curves, evaluate_batches
 from jaxlogit.model.model import Model, result_of
 from jaxlogit.model.new_rows import rows_to_evaluate
 from jaxlogit.plots import effect_charts, fit_charts, metric_charts, row_charts
@@ -61,7 +62,12 @@ def _curves(model: Model, rows: Any, vectors: dict[str, Any]) -> metric_charts.T
 
 
 def forest(model: Model, *, most: int = 40, ax: "Axes | None" = None) -> "Axes":
-    """Draw the `most` strongest slopes and their intervals: as odds ratios, for logit models."""
+    """Draw the `most` strongest slopes and their intervals: as odds ratios, for logit models.
+
+    `ax` is the matplotlib axes to draw on; without it a new figure is made. Returns the axes.
+
+    >>> plots.forest(model, most=10)
+    """
     return _drawn(
         fit_charts.forest_chart(result_of(model), most),
         ax,
@@ -72,50 +78,100 @@ def forest(model: Model, *, most: int = 40, ax: "Axes | None" = None) -> "Axes":
 def logistic_curve(
     model: Model, rows: Any = None, *, ax: "Axes | None" = None, **vectors: Any
 ) -> "Axes":
-    """Draw the probability against the only predictor, or else the log-odds, with the data."""
+    """Draw the probability against the only predictor, or else the log-odds, with the data.
+
+    `rows` is a table with the outcome, and by default the training rows. For a model of arrays it
+    is a matrix, and `vectors` are `y=` and any others that the fit had.
+    `ax` is the matplotlib axes to draw on; without it a new figure is made. Returns the axes.
+
+    >>> plots.logistic_curve(model, test_rows)
+    """
     batches = _batches(model, rows, vectors)
     n_rows, tables = sum(map(len, batches)), curves(result_of(model).scorer, batches)
     return _drawn(row_charts.logistic_chart(result_of(model).scorer, batches, n_rows, tables), ax)
 
 
 def roc(model: Model, rows: Any = None, *, ax: "Axes | None" = None, **vectors: Any) -> "Axes":
-    """Draw the ROC curve; of more than two classes, each against the rest."""
+    """Draw the ROC curve; of more than two classes, each against the rest.
+
+    `rows` is a table with the outcome, and by default the training rows. For a model of arrays it
+    is a matrix, and `vectors` are `y=` and any others that the fit had.
+    `ax` is the matplotlib axes to draw on; without it a new figure is made. Returns the axes.
+
+    >>> plots.roc(model, test_rows)
+    """
     return _drawn(metric_charts.roc_chart(_curves(model, rows, vectors)), ax)
 
 
 def precision_recall(
     model: Model, rows: Any = None, *, ax: "Axes | None" = None, **vectors: Any
 ) -> "Axes":
-    """Draw precision against recall."""
+    """Draw precision against recall.
+
+    `rows` is a table with the outcome, and by default the training rows. For a model of arrays it
+    is a matrix, and `vectors` are `y=` and any others that the fit had.
+    `ax` is the matplotlib axes to draw on; without it a new figure is made. Returns the axes.
+
+    >>> plots.precision_recall(model, test_rows)
+    """
     return _drawn(metric_charts.precision_recall_chart(_curves(model, rows, vectors)), ax)
 
 
 def calibration(
     model: Model, rows: Any = None, *, ax: "Axes | None" = None, **vectors: Any
 ) -> "Axes":
-    """Draw the observed share against the mean prediction, in groups of similar predictions."""
+    """Draw the observed proportion against the mean prediction, in groups of similar predictions.
+
+    `rows` is a table with the outcome, and by default the training rows. For a model of arrays it
+    is a matrix, and `vectors` are `y=` and any others that the fit had.
+    `ax` is the matplotlib axes to draw on; without it a new figure is made. Returns the axes.
+
+    >>> plots.calibration(model, test_rows)
+    """
     return _drawn(metric_charts.calibration_chart(_curves(model, rows, vectors)), ax)
 
 
 def lift(model: Model, rows: Any = None, *, ax: "Axes | None" = None, **vectors: Any) -> "Axes":
-    """Draw each decile's event rate as a multiple of the overall rate."""
+    """Draw each decile's event rate as a multiple of the overall rate.
+
+    `rows` is a table with the outcome, and by default the training rows. For a model of arrays it
+    is a matrix, and `vectors` are `y=` and any others that the fit had.
+    `ax` is the matplotlib axes to draw on; without it a new figure is made. Returns the axes.
+
+    >>> plots.lift(model, test_rows)
+    """
     return _drawn(metric_charts.lift_chart(_curves(model, rows, vectors)), ax)
 
 
 def confusion(
     model: Model, rows: Any = None, *, ax: "Axes | None" = None, **vectors: Any
 ) -> "Axes":
-    """Draw the confusion matrix, shaded by each cell's share of its true class."""
+    """Draw the confusion matrix, shaded by each cell's proportion of its true class.
+
+    `rows` is a table with the outcome, and by default the training rows. For a model of arrays it
+    is a matrix, and `vectors` are `y=` and any others that the fit had.
+    `ax` is the matplotlib axes to draw on; without it a new figure is made. Returns the axes.
+
+    >>> plots.confusion(model, test_rows)
+    """
     from jaxlogit.plots.axes import draw_confusion
 
     metrics = evaluate_batches(result_of(model).scorer, _batches(model, rows, vectors))
+    if not metrics["n_rows"]:
+        raise InputError(NONE_ESTIMABLE)
     return draw_confusion(
         result_of(model).scorer.outcome.classes, np.array(metrics["confusion"], float), ax
     )
 
 
 def effect(model: Model, variable: str, values: Any = None, *, ax: "Axes | None" = None) -> "Axes":
-    """Draw `model.effect_curve(variable, values)`."""
+    """Draw the average probability as `variable` takes each of `values` in every training row.
+
+    The usual `values` are a category's levels, or a grid over the bulk of a number.
+    `ax` is the matplotlib axes to draw on; without it a new figure is made. Returns the axes.
+
+    >>> plots.effect(model, "age", [20, 40, 60])
+    """
     curve = model.effect_curve(variable, values)
     return _drawn(
         effect_charts.effect_chart(curve, variable, result_of(model).scorer.outcome.name), ax
@@ -123,17 +179,34 @@ def effect(model: Model, variable: str, values: Any = None, *, ax: "Axes | None"
 
 
 def penalty_path(model: Model, *, ax: "Axes | None" = None) -> "Axes":
-    """Draw the cross-validated loss against the penalty's strength."""
+    """Draw the cross-validated loss against the penalty's strength.
+
+    `model` must have been fitted with a penalty whose strength is `"cv"`.
+    `ax` is the matplotlib axes to draw on; without it a new figure is made. Returns the axes.
+
+    >>> plots.penalty_path(model)
+    """
     return _drawn(fit_charts.path_chart(result_of(model)), ax, _NO_PATH)
 
 
 def coefficient_path(model: Model, *, ax: "Axes | None" = None) -> "Axes":
-    """Draw the slopes against the penalty's strength."""
+    """Draw the slopes against the penalty's strength.
+
+    `model` must have been fitted with a penalty whose strength is `"cv"`.
+    `ax` is the matplotlib axes to draw on; without it a new figure is made. Returns the axes.
+
+    >>> plots.coefficient_path(model)
+    """
     return _drawn(fit_charts.coefficient_path_chart(result_of(model)), ax, _NO_PATH)
 
 
 def convergence(model: Model, *, ax: "Axes | None" = None) -> "Axes":
-    """Draw the solver's objective at each iteration."""
+    """Draw the solver's objective at each iteration.
+
+    `ax` is the matplotlib axes to draw on; without it a new figure is made. Returns the axes.
+
+    >>> plots.convergence(model)
+    """
     return _drawn(
         fit_charts.convergence_chart(result_of(model)),
         ax,

@@ -59,16 +59,17 @@ def _chart(
     for rows, label, colour in curves_in(tables, name):
         across, up = (rows[column].to_numpy(float) for column, _ in (x, y))
         series.append(Series("line", across, up, label, colour))
-        series += (
-            [Series("points", across, up, "", colour)] if name != "roc" and colour != PALE else []
-        )
+        if name != "roc" and colour != PALE:
+            series.append(Series("points", across, up, "", colour))
     if not series:
         return None
     n_classes, caption = len(set(tables[name]["class"])), ""
     if n_classes > 1:
         caption = f"Each class against the rest, in {part_name(tables[name]['part'][-1])}."
-        caption += f" The {N_PICKED} with the lowest AUC are coloured." * (n_classes > len(COLOURS))
-        caption += f" {_MOST_CLASSES} of {n_classes} are drawn." * (n_classes > _MOST_CLASSES)
+    if n_classes > len(COLOURS):
+        caption += f" The {N_PICKED} with the lowest AUC are coloured."
+    if n_classes > _MOST_CLASSES:
+        caption += f" {_MOST_CLASSES} of {n_classes} are drawn."
     return Chart(title, x[1], y[1], [*more, *series], caption)
 
 
@@ -85,10 +86,10 @@ def precision_recall_chart(tables: Tables) -> Chart | None:
 
 def calibration_chart(tables: Tables) -> Chart | None:
     table = tables.get("calibration", {})
-    shares = np.array([0.01, *table.get("predicted", ()), *table.get("observed", ())], float)
-    limits = (0.0, float(np.nanmax(shares)))  # rare events would fill one corner of the unit square
+    proportions = np.array([0.01, *table.get("predicted", ()), *table.get("observed", ())], float)
+    limits = (0.0, float(np.nanmax(proportions)))  # rare events would fill one corner of the unit square
     x = "predicted", Axis("Mean predicted probability", limits)
-    y = "observed", Axis("Observed share", limits)
+    y = "observed", Axis("Observed proportion", limits)
     return _chart("Calibration", tables, "calibration", x, y, guide(limits, limits))
 
 

@@ -35,18 +35,18 @@ def sample_rows(batches: Sequence[Table], most: int, n_rows: int) -> list[Table]
     return sample
 
 
-def _shares(scorer: Scorer, rows: Table) -> Array:
-    """Return each row's observed share of each class."""
+def _proportions(scorer: Scorer, rows: Table) -> Array:
+    """Return each row's observed proportion of each class."""
     recipe, outcome = scorer.recipe, scorer.outcome
     y, columns = outcome.observed(recipe, rows), outcome_columns(recipe, Scope(rows))
     counts = scorer.family.response.class_counts(y, columns, len(outcome.classes))
     return (counts / counts.sum(axis=0))[np.argsort(outcome.order)].T
 
 
-def _dots(x: Array, shares: Array) -> Series:
+def _dots(x: Array, proportions: Array) -> Series:
     """Return rows as dots. Those at 0 or 1 are shaken a little, so that crowds show."""
     shake = np.random.default_rng(0).uniform(-0.025, 0.025, len(x))
-    return Series("dots", x, shares + shake * (shares % 1 == 0), "rows", GREY)
+    return Series("dots", x, proportions + shake * (proportions % 1 == 0), "rows", GREY)
 
 
 def _only_number(scorer: Scorer, sample: Sequence[Table]) -> str | None:
@@ -62,27 +62,27 @@ def _curves_of_number(scorer: Scorer, sample: Sequence[Table], name: str) -> lis
     x, classes = np.concatenate([rows[name] for rows in sample]), scorer.outcome.classes
     grid = np.linspace(np.nanmin(x), np.nanmax(x), 200)
     curves = scorer.probabilities(Table({name: grid}, len(grid)), "average")[0]
-    shares = np.concatenate([_shares(scorer, rows) for rows in sample])
-    return [_dots(x, shares[:, 1]), Series("line", grid, curves[:, 1], f"P({classes[1]})")]
+    proportions = np.concatenate([_proportions(scorer, rows) for rows in sample])
+    return [_dots(x, proportions[:, 1]), Series("line", grid, curves[:, 1], f"P({classes[1]})")]
 
 
 def _curves_of_log_odds(scorer: Scorer, sample: Sequence[Table], tables: Tables) -> list[Series]:
     series = []
     if sample:
         fitted = np.concatenate([scorer.probabilities(rows, "average")[0] for rows in sample])
-        shares = np.concatenate([_shares(scorer, rows) for rows in sample])
-        n, k = shares.shape
+        proportions = np.concatenate([_proportions(scorer, rows) for rows in sample])
+        n, k = proportions.shape
         # Of more than two classes, each row is drawn for one class, in turn.
         cells = np.arange(n), np.ones(n, int) if k == 2 else np.arange(n) % k
         series.append(
-            _dots(logit(fitted[cells].clip(0, 1)).clip(-_FURTHEST, _FURTHEST), shares[cells])
+            _dots(logit(fitted[cells].clip(0, 1)).clip(-_FURTHEST, _FURTHEST), proportions[cells])
         )
     groups = list(curves_in(tables, "calibration"))
     binary = len(scorer.outcome.classes) == 2
     for rows, label, colour in groups[-1:] if binary else groups:
         x = logit(rows["predicted"].to_numpy(float).clip(0, 1)).clip(-_FURTHEST, _FURTHEST)
         if binary:
-            label, colour = ", ".join(filter(None, ["observed share", label])), COLOURS[1]
+            label, colour = ", ".join(filter(None, ["observed proportion", label])), COLOURS[1]
         series.append(Series("points", x, rows["observed"].to_numpy(float), label, colour))
     reach = np.concatenate([[-3.0, 3.0], *(part.x for part in series)])
     grid = np.linspace(np.nanmin(reach), np.nanmax(reach), 200)

@@ -8,7 +8,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from jaxlogit.settings.base import Label, Section
 
 _OF_LEVELS = ("min_count", "unseen")
-_OF_SUPERVISED = (*_OF_LEVELS, "bins", "edges", "smoothing")
+_OF_SUPERVISED = (*_OF_LEVELS, "bins", "edges", "smoothing", "cross_fit")
 # The keys of each kind, besides `missing`. With no kind, a column is a number or a dummy.
 _KEYS: dict[str | None, tuple[str, ...]] = {
     None: ("reference", *_OF_LEVELS),
@@ -55,7 +55,14 @@ class EncodingSettings(Section):
         None, min_length=1, max_length=1000, description="Where to cut, in place of `bins`."
     )
     smoothing: float | None = Field(
-        None, gt=0, description="Rows of the overall rate added to each level (woe: 1, target: 20)."
+        None,
+        gt=0,
+        description="Rows of the overall rate added to each level (woe: none, target: 20).",
+    )
+    cross_fit: bool | None = Field(
+        None,
+        description="Fit each training row with values learned from other rows (woe: false, "
+        "target: true).",
     )
 
     @field_validator(*{key for keys in _KEYS.values() for key in keys})
@@ -77,9 +84,18 @@ class EncodingSettings(Section):
                 raise ValueError(f"give `{count}` or `{places}`, not both")
         if self.missing in ("mean", "median") and self.categorical:
             raise ValueError(f"a category has no {self.missing}. Use `missing: level`")
-        if self.unseen == "reference" and self.kind in ("woe", "target"):
+        if self.unseen == "reference" and self.supervised:
             raise ValueError(f"a {self.kind} encoding has no reference. Use `unseen: average`")
         return self
+
+    @property
+    def supervised(self) -> bool:
+        """Whether its values are learned from the outcome."""
+        return self.kind in ("woe", "target")
+
+    @property
+    def cross_fitted(self) -> bool:
+        return self.kind == "target" if self.cross_fit is None else self.cross_fit
 
     @property
     def binned(self) -> bool:

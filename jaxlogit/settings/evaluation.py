@@ -23,7 +23,7 @@ class SplitSettings(Section):
         description="How rows are assigned: `holdout`, `rule`, `kfold` or `time`."
     )
     test: float | str | None = Field(
-        None, description="The share of test rows (holdout; 0.3), or an expression (rule)."
+        None, description="The proportion of test rows (holdout; 0.3), or an expression (rule)."
     )
     folds: int | None = Field(
         None, ge=2, le=10_000, description="The number of folds (kfold: 10, time: 5)."
@@ -68,13 +68,13 @@ class SplitSettings(Section):
                 if 0 < float(value) < 1:
                     return float(value)
             raise ValueError(
-                f"a holdout takes a share between 0 and 1, not {value!r}. For a condition on the "
+                f"a holdout takes a proportion between 0 and 1, not {value!r}. For a condition on the "
                 "rows, use `kind: rule`"
             )
         with suppress(ValueError):
             value = float(value)
         if isinstance(value, float):
-            raise ValueError("a rule is a condition, as `year >= 2020`. For a share, use `holdout`")
+            raise ValueError("a rule is a condition, as `year >= 2020`. For a proportion, use `holdout`")
         return value
 
     @model_validator(mode="after")

@@ -45,24 +45,24 @@ def run_study(prepared: Prepared, write: Write | None) -> Study:
     """Fit and evaluate. `write` receives the rows of `predictions.parquet`, a batch at a time."""
     split = prepared.recipe.settings.split
     if split and split.folds:
-        model, pooled = cross_validated(prepared, write)
-        results = {"train": _assess(model.scorer, prepared.batches, None), "cv": pooled}
+        result, pooled = cross_validated(prepared, write)
+        results = {"train": _assess(result.scorer, prepared.batches, None), "cv": pooled}
     else:
         parts = _held_out(prepared) if split else {"train": prepared.batches}
         training_rows = replace(prepared, batches=parts["train"])
-        model = with_threshold(fit_rows(training_rows)[0], training_rows)
+        result = with_threshold(fit_rows(training_rows)[0], training_rows)
         results = {
-            name: _assess(model.scorer, batches, _labelling(write, split=name))
+            name: _assess(result.scorer, batches, _labelling(write, split=name))
             for name, batches in parts.items()
         }
         if split:
-            notes = _notes({"the test rows": results["test"][0]}, model.scorer.outcome.classes)
-            model = replace(model, notes=(*model.notes, *notes))
+            notes = _notes({"the test rows": results["test"][0]}, result.scorer.outcome.classes)
+            result = replace(result, notes=(*result.notes, *notes))
     metrics = {name: part | {"in_sample": name == "train"} for name, (part, _) in results.items()}
     tables = curve_tables({name: curves for name, (_, curves) in results.items()})
     if "cv" in metrics:
         tables["folds"] = fold_table(results["cv"][0]["folds"])
-    return Study(model, metrics, tables)
+    return Study(result, metrics, tables)
 
 
 def _assess(scorer: Scorer, batches: Batches[Table], write: Write | None) -> Results:
@@ -91,36 +91,36 @@ def _assignments(prepared: Prepared, outcome: Outcome) -> Iterator[FoldAssignmen
 
 def _held_out(prepared: Prepared) -> dict[str, Batches[Table]]:
     assignment = next(_assignments(prepared, learn_outcome(prepared.recipe, prepared.batches)[0]))
-    for test, side in enumerate(("training", "test")):
-        if not assignment.n_rows(0, bool(test)):
-            raise InputError(
-                f"this leaves no {side} rows among the {counted(assignment.n_rows(0, not test), 'row')}"
-                " in use. Change it.",
-                "split.test",
-            )
+    n_train, n_test = assignment.n_rows(0, test=False), assignment.n_rows(0, test=True)
+    if not (n_train and n_test):
+        side, n_rows = "test" if n_train else "training", counted(n_train + n_test, "row")
+        raise InputError(
+            f"this leaves no {side} rows among the {n_rows} in use. Change it.", "split.test"
+        )
     assignment.check_training(0)
     return {"train": assignment.rows(0, test=False), "test": assignment.rows(0, test=True)}
 
 
 def cross_validated(prepared: Prepared, write: Write | None) -> tuple[FitResult, Results]:
     """Return the fit of all rows, and the results of the folds' test rows."""
-    recipe, (model, solution) = prepared.recipe, fit_rows(prepared)
-    model, training = with_threshold(model, prepared), solution.training
-    warm_folds = WarmFolds.of(model, solution)
-    pooled = Evaluation(model.scorer, bounded=not prepared.batches.is_local_in_memory)
+    recipe, (result, solution) = prepared.recipe, fit_rows(prepared)
+    result, training = with_threshold(result, prepared), solution.training
+    warm_folds = WarmFolds.of(result, solution)
+    pooled = Evaluation(result.scorer, bounded=not prepared.batches.is_local_in_memory)
     del solution  # unless the folds start warm, its packed rows need not be held
     repeats = (recipe.settings.split and recipe.settings.split.repeats) or 1
     folds: dict[str, dict[str, Any]] = {}
     for repeat, assignment in enumerate(_assignments(prepared, training.outcome), 1):
-        run = _Repeat(assignment, repeat, repeats, model, write)
+        run = _Repeat(assignment, repeat, repeats, result, write)
         with one_thread(training.used.size < FASTER_ON_ONE_THREAD.stop):
             for name, metrics, evaluation in run.results(warm_folds):
                 folds[name] = metrics
                 pooled.merge(evaluation)
     metrics, curves = pooled.results(repeats)
-    model = replace(model, notes=(*model.notes, *_notes(folds, metrics["classes"])))
+    notes = [*_unranked_notes(pooled), *_notes(folds, metrics["classes"])]
+    result = replace(result, notes=(*result.notes, *notes))
     over_folds = _over_folds(list(folds.values()))
-    return model, (metrics | threshold_entry(model.scorer) | over_folds, curves)
+    return result, (metrics | threshold_entry(result.scorer) | over_folds, curves)
 
 
 class _Fold(NamedTuple):
@@ -191,7 +191,7 @@ class _Repeat:
             metrics = {
                 **labels,
                 "n_train": assignment.n_rows(fold, test=False),
-                **evaluation.results(curves=False)[0],
+                **evaluation.results(curves=False, as_fold=True)[0],
                 **threshold_entry(scorer),
                 "separated": scorer.direction is not None,
             }
@@ -211,15 +211,27 @@ def fold_table(folds: list[dict[str, Any]]) -> ResultTable:
     return {name: [fold[name] for fold in folds] for name in names if name in folds[0]}
 
 
+def _unranked_notes(pooled: Evaluation) -> list[Note]:
+    """Say why the metrics that rank rows are empty, where no fold can rank any class."""
+    folds = pooled.tally.folds
+    if not folds or any(of_class.has_both for of_class in folds):
+        return []
+    message = (
+        "No fold tests rows of two classes, and rows of different folds cannot be compared without "
+        "bias. So the cross-validated AUC, Gini, KS, average precision, calibration slope and curves "
+        "are empty. Use fewer folds to get them."
+    )
+    return [Note(kind="no_ranking", message=message)]
+
+
 def _notes(parts: dict[str, dict[str, Any]], classes: list[str]) -> list[Note]:
     """Name the classes that test rows lack."""
     notes = []
     for label in classes:
         if lacking := [name for name, part in parts.items() if label in part["missing_classes"]]:
-            more = len(lacking) - _MOST_FOLDS_NAMED
-            where = ", ".join(lacking[:_MOST_FOLDS_NAMED]) + (
-                f" and {more} more" if more > 0 else ""
-            )
+            where = ", ".join(lacking[:_MOST_FOLDS_NAMED])
+            if len(lacking) > _MOST_FOLDS_NAMED:
+                where += f" and {len(lacking) - _MOST_FOLDS_NAMED} more"
             message = f"The class {label!r} is missing from {where}, so it has no AUC there."
             notes.append(Note(kind="missing_class", message=message))
     return notes

@@ -44,7 +44,15 @@ def threshold_for(scorer: Scorer, rows: Prepared) -> float:
         with naming(f"inner fold {fold + 1} of `evaluation.threshold`"):
             return Evaluation.of(fit_fold(assignment, fold), assignment.rows(fold, test=True))
 
-    return best_threshold(reduce(merged, map(tested, range(folds.n_folds))).tally.ranking(), wanted)
+    # Unlike an AUC, a threshold compares no two rows: it is one probability for every fold's model.
+    pooled = reduce(merged, map(tested, range(folds.n_folds)))
+    if not pooled.n_rows:
+        raise InputError(
+            "the inner folds determine no prediction, so they cannot choose a threshold. Give a "
+            "number.",
+            "evaluation.threshold",
+        )
+    return best_threshold(pooled.tally.ranking(), wanted)
 
 
 def best_threshold(ranking: Ranking, rule: str | CostRatio) -> float:

@@ -194,7 +194,7 @@ def smoothed(frame, kind, smoothing):
 @pytest.mark.parametrize("kind", ["woe", "target"])
 def test_supervised_scores_and_their_cross_fitting(kind):
     frame = rows()
-    learned = training("y ~ g", frame, {"g": {"kind": kind, "smoothing": 3}})
+    learned = training("y ~ g", frame, {"g": {"kind": kind, "smoothing": 3, "cross_fit": True}})
     np.testing.assert_allclose(
         columns(learned)[f"g[{kind}]"], frame.g.map(smoothed(frame, kind, 3))
     )
@@ -206,7 +206,7 @@ def test_supervised_scores_and_their_cross_fitting(kind):
 
 
 def test_cross_fitting_uses_no_later_row_and_none_of_the_same_group():
-    frame, encodings = rows().assign(t=np.arange(400)), {"g": {"kind": "woe"}}
+    frame, encodings = rows().assign(t=np.arange(400)), {"g": {"kind": "woe", "cross_fit": True}}
     split = {"kind": "time", "column": "t"}
     before, after = (
         columns(training("y ~ g", f, encodings, split=split), fitting=True)
@@ -227,7 +227,10 @@ def test_an_identifier_gains_nothing_by_its_target_and_has_no_p_value():
 
 
 def test_supervised_scores_of_trials_and_of_several_classes():
-    frame, encodings = rows().assign(y=lambda f: f.y * (f.w - 1)), {"g": {"kind": "woe"}}
+    frame, encodings = (
+        rows().assign(y=lambda f: f.y * (f.w - 1)),
+        {"g": {"kind": "woe", "smoothing": 1}},
+    )
     single = frame.loc[frame.index.repeat(frame.w)]
     single = single.assign(y=(single.groupby(level=0).cumcount() < single.y) * 1)
     got = encoded("y ~ g", frame, encodings, trials="w")

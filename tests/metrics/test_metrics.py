@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from scipy.special import expit, logit, softmax
+from scipy.special import expit, log_softmax, logit, softmax
 from scipy.stats import ks_2samp
 from sklearn import metrics as sk
 
@@ -55,7 +55,7 @@ def test_two_classes_match_scikit_learn(digits, weighted):
 
 def test_several_classes_match_scikit_learn():
     random = np.random.default_rng(1)
-    eta = random.normal(size=(500, 4)).round(1)
+    eta = random.normal(size=(100, 4)).repeat(5, axis=0)  # ties that no rounding can break
     y, p, w = (eta + random.gumbel(size=eta.shape)).argmax(1), softmax(eta, 1), random.random(500)
     got, called = assess(y, p, w).metrics, p.argmax(1)
     assert got["auc"] == pytest.approx(sk.roc_auc_score(y, p, multi_class="ovr", sample_weight=w))
@@ -109,7 +109,9 @@ def test_curves():
     curves = {kind: tables["1"] for kind, tables in assess(y, p).curves.items()}
     false, true, thresholds = sk.roc_curve(y, p[:, 1], drop_intermediate=False)
     roc = curves["roc"]
-    places = np.searchsorted(-thresholds, -roc["threshold"])
+    places = np.abs(thresholds[1:, None] - roc["threshold"][1:]).argmin(axis=0)
+    places = np.append(0, places + 1)
+    np.testing.assert_allclose(roc["threshold"], thresholds[places], rtol=1e-13)
     assert 100 < len(places) <= 301
     assert (places[0], places[-1]) == (0, 2000)
     np.testing.assert_allclose(roc["false_positive_rate"], false[places])
@@ -163,6 +165,71 @@ def test_a_bounded_tally_keeps_no_rows_and_bounds_its_error(monkeypatch):
 )
 def test_no_threshold_beats_the_chosen_one(rule, merit):
     y, p, _ = draw(300, 1)
-    chosen = best_threshold(Ranking.of(y == 1, p[:, 1]), rule)
+    chosen = best_threshold(Ranking.of(y == 1, logit(p[:, 1])), rule)
     best = max(merit(y, p[:, 1] >= cut) for cut in np.unique(p[:, 1]))
     assert merit(y, p[:, 1] > chosen) == pytest.approx(best)
+
+
+def tally_of(y, eta, weights=None, bounded=False):
+    """Tally rows by each class's linear predictor, or by the log-odds of the second of two."""
+    eta = np.asarray(eta, float)
+    logs = log_softmax(np.column_stack([0 * eta, eta]) if eta.ndim == 1 else eta, axis=1)
+    tally, p = Tally([str(place) for place in range(logs.shape[1])], bounded), np.exp(logs)
+    tally.add(Scored(np.array(y), p, predicted_classes(p, 0.5), weights, log_probabilities=logs))
+    return tally
+
+
+@pytest.mark.parametrize("weights", [None, np.full(8, 2.0)], ids=["plain", "weighted"])
+@pytest.mark.parametrize("bounded", [False, True])
+def test_probabilities_that_round_to_0_or_1_keep_their_order(monkeypatch, weights, bounded):
+    monkeypatch.setattr(module, "MOST_KEPT", 1)
+    y, eta = np.array([0, 1, 0, 1, 0, 0, 1, 1]), np.array([-990, -900, -800, 1, 50, 51, 52, 900.0])
+    got = Assessment(tally_of(y, eta, weights, bounded)).metrics
+    assert got["auc"] == pytest.approx(sk.roc_auc_score(y, eta))
+    assert got["average_precision"] == pytest.approx(sk.average_precision_score(y, eta))
+    assert got["log_loss"] == pytest.approx(np.logaddexp(0, (1 - 2 * y) * eta).mean())
+    assert got["n_certain_and_wrong"] == 0
+    slope = sm.Logit(y, sm.add_constant(eta)).fit(disp=0).params[1]
+    assert got["calibration_slope"] == pytest.approx(slope, rel=1e-5)
+
+
+def test_one_of_several_classes_is_ranked_by_its_log_odds():
+    eta = np.column_stack([np.zeros(4), np.ones(4), [50, 51, 52, 53]])
+    assert Assessment(tally_of([0, 1, 2, 2], eta)).metrics["per_class"]["2"]["auc"] == 1
+
+
+@pytest.mark.parametrize("bounded", [False, True])
+def test_infinite_log_odds_rank_beyond_all_others(monkeypatch, bounded):
+    monkeypatch.setattr(module, "MOST_KEPT", 1)
+    p = np.array([0, 1e-300, 0.6, 1])
+    got = assess(np.array([0, 1, 0, 1]), np.column_stack([1 - p, p]), bounded=bounded).metrics
+    assert got["auc"] == 0.75
+
+
+def pooled(folds, repeats=1):
+    whole = Tally(["0", "1"])
+    for y, eta in folds:
+        tally = tally_of(y, eta)
+        tally.close_fold(Assessment(tally, as_fold=True).fold_summaries)
+        whole.merge(tally)
+    return Assessment(whole, repeats)
+
+
+@pytest.mark.parametrize("digits", [None, 0])
+def test_repeats_of_one_fold_have_its_own_metrics(digits):
+    y, p, _ = draw(500, digits)
+    got, expected = pooled([(y, logit(p[:, 1]))] * 2, repeats=2).metrics, assess(y, p).metrics
+    for name in ("auc", "auc_low", "auc_high", "calibration_slope", "calibration_intercept"):
+        assert got[name] == pytest.approx(expected[name], abs=1e-7), name
+    for name in ("ks", "average_precision"):  # read off a grid of depths
+        assert got[name] == pytest.approx(expected[name], abs=1e-3), name
+
+
+def test_the_level_of_a_fold_changes_no_metric_that_ranks():
+    folds = [(y, logit(p[:, 1])) for y, p, _ in (draw(200, seed=seed) for seed in range(3))]
+    plain = pooled(folds)
+    shifted = pooled([(y, eta + 3 * number) for number, (y, eta) in enumerate(folds)])
+    for name in ("auc", "auc_low", "gini", "ks", "average_precision", "calibration_slope"):
+        assert shifted.metrics[name] == pytest.approx(plain.metrics[name], rel=1e-6), name
+    for kind, column in (("roc", "precision"), ("lift", "lift"), ("calibration", "observed")):
+        np.testing.assert_allclose(*(a.curves[kind]["1"][column] for a in (plain, shifted)))

@@ -12,7 +12,9 @@ from sklearn import metrics as sk
 import jaxlogit as jl
 from jaxlogit.api.cross_validation import cross_validate
 from jaxlogit.api.fitting import prepare_frame, settings_from_keywords
+from jaxlogit.app.report import write_report
 from jaxlogit.core.objective import NegativeLogLikelihood
+from jaxlogit.display.metric_tables import write_metrics
 from jaxlogit.likelihoods import Likelihood
 from jaxlogit.tables.batches import Batches
 from jaxlogit.validation import study as study_module
@@ -100,7 +102,8 @@ def test_metrics_of_folds_and_of_repeats():
     np.testing.assert_allclose(result.folds.auc, aucs)
     assert result.mean.auc == pytest.approx(np.mean(aucs))
     assert result.std.auc == pytest.approx(np.std(aucs, ddof=1))
-    assert result.metrics["auc"] == pytest.approx(sk.roc_auc_score(table.outcome == "1", table.p_1))
+    pairs = [f.outcome.value_counts().prod() for _, f in table.groupby(["repeat", "fold"])]
+    assert result.metrics["auc"] == pytest.approx(np.average(aucs, weights=pairs))
     assert result.metrics["n_rows"] == np.sum(result.metrics["confusion"]) == 300
     assert list(table.row) == 2 * list(range(1, 301))
     assert "6 folds of 300 rows" in repr(result)
@@ -231,3 +234,54 @@ def test_a_numeric_outcome_has_only_a_log_loss():
     assert cv["log_loss"] == pytest.approx(((frame.z - predictions.eta) ** 2).mean() / 2)
     assert list(cv["mean"]) == ["log_loss"]
     assert "auc" not in cv
+
+
+def test_folds_leave_a_model_with_no_predictor_at_chance():
+    result = cross_validate("y ~ 1", rows(), 6, stratify=False)
+    assert result.metrics["auc"] == 0.5
+    assert result.metrics["ks"] == pytest.approx(0, abs=1e-12)
+    assert result.metrics["average_precision"] == pytest.approx(rows().y.mean())
+    assert np.isnan(result.metrics["calibration_slope"])
+    np.testing.assert_allclose(result.tables["lift"]["lift"], 1)
+
+
+def test_leaving_one_row_out_ranks_nothing_and_says_so(tmp_path):
+    result, _ = study(rows(20), {"kind": "kfold", "folds": 20}, "y ~ z")
+    cv = result.metrics["cv"]
+    assert np.isnan([cv[name] for name in ("auc", "ks", "calibration_slope")]).all()
+    assert np.isfinite([cv["log_loss"], cv["calibration_intercept"]]).all()
+    assert set(result.tables["roc"]["part"]) == {"train"}
+    write_report(result, tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert "No fold tests rows of two classes" in page
+    assert "The report lacks" not in page
+
+
+def test_a_fold_with_no_estimable_row_is_counted_and_left_empty(tmp_path):
+    frame = rows()
+    test = cross_validate("y ~ x + z", frame, 3).predictions.fold == 1
+    frame["z"] = frame.z.where(test, 2 * frame.x)
+    result, predictions = study(frame, {"kind": "kfold", "folds": 3}, "y ~ x + z")
+    cv = result.metrics["cv"]
+    assert (cv["n_rows"], cv["n_not_estimable"]) == (200, 100)
+    assert list(predictions.p_1.isna()) == list(test)
+    assert list(np.isnan(result.tables["folds"]["auc"])) == [True, False, False]
+    write_report(result, tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert "the metrics leave out 100 rows" in page
+    assert "The report lacks" not in page
+
+
+@pytest.mark.parametrize("split", [{"kind": "holdout"}, {"kind": "kfold", "folds": 3}], ids=str)
+def test_no_result_depends_on_the_scale_of_sampling_weights(split):
+    frame = rows().assign(g=lambda f: f.g.mask((f.y == 0) & (f.x < -1.5), "no events"))
+    keywords = {
+        "weights": {"column": "w", "kind": "sampling"},
+        "encodings": {"g": {"kind": "woe", "min_count": 3}, "z": {"kind": "target", "bins": 3}},
+    }
+    small, large = (study(frame.assign(w=frame.w * s), split, **keywords)[0] for s in (1e-3, 1e5))
+    assert write_metrics(small.metrics) == write_metrics(large.metrics)
+    for part in large.metrics.values():
+        assert np.sum(part["confusion"]) == pytest.approx(part["n_rows"])
+    for name in ("lift", "calibration"):
+        pd.testing.assert_frame_equal(*(pd.DataFrame(s.tables[name]) for s in (small, large)))

@@ -21,6 +21,8 @@ class Estimates(format_1.Estimates):
 
 class Statistics(format_1.Statistics):
     df_denominator: float | None
+    filled: dict[str, int]
+    """Empty in a model of format 1, which did not count them."""
 
 
 class Model(format_1.Model):

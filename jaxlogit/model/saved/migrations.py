@@ -11,6 +11,14 @@ FORMAT_VERSION = 2
 Content = dict[str, Any]
 
 
+def _whole_encoding_of_format_1(given: Content) -> Content:
+    """Format 1 always smoothed and cross-fitted an encoding that is learned from the outcome."""
+    encoding = format_1.DEFAULT_ENCODING | given | {"cross_fit": None}
+    if smoothing := {"woe": 1.0, "target": 20.0}.get(encoding["kind"]):
+        encoding |= {"cross_fit": True, "smoothing": encoding["smoothing"] or smoothing}
+    return encoding
+
+
 def _whole_settings_of_format_1(given: Content) -> Content:
     settings: Content = {"split": None, "report": True} | given
     for section, defaults in format_1.DEFAULT_SETTINGS.items():
@@ -19,7 +27,7 @@ def _whole_settings_of_format_1(given: Content) -> Content:
     if penalty := settings["model"]["penalty"]:
         settings["model"]["penalty"] = format_1.DEFAULT_PENALTY | penalty
     settings["encodings"] = {
-        name: format_1.DEFAULT_ENCODING | chosen
+        name: _whole_encoding_of_format_1(chosen)
         for name, chosen in given.get("encodings", {}).items()
     }
     return settings
@@ -44,7 +52,7 @@ def _from_format_1(content: Content) -> Content:
         "settings": _whole_settings_of_format_1(old.settings),
         "null_space": None,
         "estimates": content["estimates"] | added | {"covariance": covariance},
-        "statistics": content["statistics"] | {"df_denominator": None},
+        "statistics": content["statistics"] | {"df_denominator": None, "filled": {}},
     }
 
 
