@@ -60,7 +60,7 @@ class CrossValidation:
 
     def __repr__(self) -> str:
         table = pd.concat([self.mean, self.std], axis=1)
-        table.insert(0, "pooled", [self.metrics[name] for name in table.index])
+        table.insert(0, "pooled", pd.Series({n: self.metrics[n] for n in table.index}, dtype=float))
         head = f"{len(self.folds)} folds of {self.metrics['n_rows']:,} rows"
         notes = (note.message for note in self.model.notes)
         return "\n".join([head, table.to_string(float_format="{:.4f}".format), *notes])

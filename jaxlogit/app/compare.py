@@ -77,7 +77,9 @@ def _digests(path: Path) -> Counter[str]:
 def _estimates(path: Path) -> dict[tuple[str, str], str]:
     cells = {}
     for row in pd.read_csv(path, dtype=str, keep_default_na=False).to_dict("records"):
-        estimate, std_error = (number(float(row[key] or "nan"), 4) for key in ("estimate", "std_error"))
+        estimate, std_error = (
+            number(float(row[key] or "nan"), 4) for key in ("estimate", "std_error")
+        )
         remark = std_error if row["status"] == "ok" else row["status"]
         cells[row["class"], row["term"]] = f"{estimate} ({remark})".lstrip() if remark else estimate
     return cells

@@ -71,9 +71,9 @@ class _Gallery:
 
 
 def _figures(study: Study, gallery: _Gallery) -> dict[str, Any]:
-    model, tables = study.model, study.tables
+    result, tables = study.model, study.tables
     # In a distributed run, the charts of rows draw on this process's own.
-    batches = model.training.batches.local() if model.training else []
+    batches = result.training.batches.local() if result.training else []
     curves = (
         metric_charts.roc_chart,
         metric_charts.precision_recall_chart,
@@ -81,23 +81,23 @@ def _figures(study: Study, gallery: _Gallery) -> dict[str, Any]:
         metric_charts.lift_chart,
     )
     logistic = partial(
-        row_charts.logistic_chart, model.scorer, batches, model.statistics.n_rows, tables
+        row_charts.logistic_chart, result.scorer, batches, result.statistics.n_rows, tables
     )
     solver = (
         fit_charts.path_chart,
         fit_charts.coefficient_path_chart,
         fit_charts.convergence_chart,
     )
-    effects = gallery.attempt("effect curves", partial(effect_charts.main_effects, model))
+    effects = gallery.attempt("effect curves", partial(effect_charts.main_effects, result))
     effect_makers, effect_remark = effects or ([], "")
     return {
-        "forest": gallery.draw([partial(fit_charts.forest_chart, model)], _WIDE),
+        "forest": gallery.draw([partial(fit_charts.forest_chart, result)], _WIDE),
         "performance_figures": gallery.draw(
             [logistic, *(partial(make, tables) for make in curves)]
         ),
         "effect_figures": gallery.draw(effect_makers),
         "effect_remark": effect_remark,
-        "solver_figures": gallery.draw(partial(make, model) for make in solver),
+        "solver_figures": gallery.draw(partial(make, result) for make in solver),
     }
 
 
@@ -117,25 +117,25 @@ def _config_lines(settings: Settings) -> list[str]:
 
 
 def _contents(study: Study) -> dict[str, Any]:
-    model, gallery = study.model, _Gallery()
-    phrases = {label: shortened(text, _LONGEST_PHRASE) for label, text in facts(model).items()}
+    result, gallery = study.model, _Gallery()
+    phrases = {label: shortened(text, _LONGEST_PHRASE) for label, text in facts(result).items()}
     del phrases["Rows"]  # they have a table of their own
-    name = model.statistics.likelihood
+    name = result.statistics.likelihood
     return _figures(study, gallery) | {
-        "title": f"{name[:1].upper()}{name[1:]} model of {shortened(model.scorer.outcome.name, 80)}",
+        "title": f"{name[:1].upper()}{name[1:]} model of {shortened(result.scorer.outcome.name, 80)}",
         "verdict": report_tables.verdict(study),
-        "notes": [*note_messages(model.notes), *metric_notes(study.metrics), *gallery.failures],
+        "notes": [*note_messages(result.notes), *metric_notes(study.metrics), *gallery.failures],
         "tiles": report_tables.tiles(study),
         "facts": phrases,
-        "rows": row_grid(model),
-        "fit_figures": fit_figures(model),
+        "rows": row_grid(result),
+        "fit_figures": fit_figures(result),
         "coefficients": report_tables.coefficient_listing(study),
         "further": report_tables.further_listings(study),
         "titles": FURTHER_TABLES,
         "equations": _equations(study),
         "metrics": metric_grid(study.metrics, every=True),
         "confusion": report_tables.confusion(study),
-        "config": _config_lines(model.settings),
+        "config": _config_lines(result.settings),
         "version": __version__,
     }
 

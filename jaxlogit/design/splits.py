@@ -23,7 +23,7 @@ OfRows = Callable[[Table], Array]
 _GroupCounts = tuple[Array, Array]
 _EXACT_FLOATS = 2**53
 
-# This many groups are placed one by one. Any further ones are too small to upset the shares.
+# This many groups are placed one by one. Any further ones are too small to upset the proportions.
 _PLACED_SINGLY = 2000
 _CANDIDATE_TIMES = 512
 _BIN_BITS = 20
@@ -88,11 +88,13 @@ def _no_strata(rows: Table) -> Array:
     return np.zeros(len(rows), np.int8)
 
 
-def _quotas(first: int, count: int, shares: Array) -> Array:
+def _quotas(first: int, count: int, proportions: Array) -> Array:
     """Return each part's rows of a stratum. Remainders carry over from the `first` rows before."""
-    if (shares == shares[0]).all():
-        return count // len(shares) + np.roll(np.arange(len(shares)) < count % len(shares), first)
-    before, after = np.floor(np.array([first, first + count]) * shares[1] + 0.5)
+    if (proportions == proportions[0]).all():
+        return count // len(proportions) + np.roll(
+            np.arange(len(proportions)) < count % len(proportions), first
+        )
+    before, after = np.floor(np.array([first, first + count]) * proportions[1] + 0.5)
     return np.array([count - (after - before), after - before], int)
 
 
@@ -105,7 +107,7 @@ def _ranked(keys: Batches[Array], counts: Array, ranks: Array) -> Array:
     return kept[ranks - np.cumsum(counts * ~wanted)[bins]]
 
 
-def _by_rows(batches: Batches[Table], shares: Array, seed: int, strata: OfRows) -> OfRows:
+def _by_rows(batches: Batches[Table], proportions: Array, seed: int, strata: OfRows) -> OfRows:
     def keys_of(rows: Table) -> Array:
         return _draws(rows.row_numbers(), seed) + (strata(rows).astype(np.int64) << 32)
 
@@ -117,11 +119,13 @@ def _by_rows(batches: Batches[Table], shares: Array, seed: int, strata: OfRows) 
     counts = keys.reduce(lambda some: np.bincount(some >> _BIN_BITS), added)
     sizes = np.add.reduceat(counts, range(0, len(counts), 2 ** (32 - _BIN_BITS)))
     firsts = np.cumsum(sizes) - sizes
-    ends = np.cumsum([_quotas(*pair, shares) for pair in zip(firsts, sizes, strict=True)], axis=1)
+    ends = np.cumsum(
+        [_quotas(*pair, proportions) for pair in zip(firsts, sizes, strict=True)], axis=1
+    )
     inside = ends < sizes[:, None]
-    cuts = np.repeat((np.arange(len(sizes))[:, None] + 1) << 32, len(shares), axis=1)
+    cuts = np.repeat((np.arange(len(sizes))[:, None] + 1) << 32, len(proportions), axis=1)
     cuts[inside] = _ranked(keys, counts, (firsts[:, None] + ends)[inside])
-    part_after = np.tile(np.arange(len(shares), dtype=np.int16), len(cuts))
+    part_after = np.tile(np.arange(len(proportions), dtype=np.int16), len(cuts))
 
     def parts(rows: Table) -> Array:
         return part_after[np.searchsorted(cuts.ravel(), keys_of(rows), "right")]
@@ -158,29 +162,31 @@ def _added_up(parts: list[_GroupCounts]) -> _GroupCounts:
     return keys, counts
 
 
-def _place_groups(counts: Array, draws: Array, shares: Array) -> Array:
-    """Return a part for each group, so that each part gets about its share of each stratum."""
+def _place_groups(counts: Array, draws: Array, proportions: Array) -> Array:
+    """Return a part for each group, so that each part gets about its proportion of each stratum."""
     sizes = counts.sum(axis=1)
     loads = np.column_stack([counts, sizes]) / np.maximum([*counts.sum(axis=0), sizes.sum()], 1)
     # Bulky groups go first, while small ones are left to even things out. The seed blurs the order.
     order = np.argsort(-loads.max(axis=1) * (0.25 + draws / 2**32), kind="stable")
     parts, small = np.empty(len(counts), np.int16), order[_PLACED_SINGLY:]
-    filled = np.zeros((len(shares), loads.shape[1]))
+    filled = np.zeros((len(proportions), loads.shape[1]))
     for index in order[:_PLACED_SINGLY]:
         load = loads[index]
-        parts[index] = part = ((filled + load / 2) @ load / shares).argmin()
+        parts[index] = part = ((filled + load / 2) @ load / proportions).argmin()
         filled[part] += load
     small = small[np.argsort(draws[small], kind="stable")]
     main_stratum = loads[small, :-1].argmax(axis=1)
     for stratum in np.unique(main_stratum):
         members = small[main_stratum == stratum]
         middles = (np.cumsum(sizes[members]) - sizes[members] / 2) / sizes[members].sum()
-        parts[members] = np.searchsorted(np.cumsum(shares)[:-1], middles)
+        parts[members] = np.searchsorted(np.cumsum(proportions)[:-1], middles)
     return parts
 
 
-def _by_groups(keys: Array, counts: Array, group: Expression, shares: Array, seed: int) -> OfRows:
-    placed = _place_groups(counts, _draws(keys, seed), shares)
+def _by_groups(
+    keys: Array, counts: Array, group: Expression, proportions: Array, seed: int
+) -> OfRows:
+    placed = _place_groups(counts, _draws(keys, seed), proportions)
     return lambda rows: placed[np.searchsorted(keys, group_keys(rows, group))]
 
 
@@ -256,7 +262,7 @@ def _outer_folds(recipe: Recipe, batches: Batches[Table], strata: OfRows | None)
         raise InputError("these rows have no class to stratify by. Remove it.", "split.stratify")
     strata = _no_strata if strata is None or split.stratify is False else strata
     holdout, test = split.kind == "holdout", float(split.test or 0)
-    shares = np.array([1 - test, test]) if holdout else np.full(n_folds, 1 / n_folds)
+    proportions = np.array([1 - test, test]) if holdout else np.full(n_folds, 1 / n_folds)
     if group:
         keys, counts = _group_counts(batches, group, strata)
     if (count := len(keys) if group else batches.n_rows) < n_folds:
@@ -264,9 +270,11 @@ def _outer_folds(recipe: Recipe, batches: Batches[Table], strata: OfRows | None)
     for repeat in range(split.repeats or 1):
         seed = (split.seed or 0) + (repeat << 40)
         if group:
-            yield Folds(_by_groups(keys, counts, group, shares, seed), len(shares), holdout)
+            yield Folds(
+                _by_groups(keys, counts, group, proportions, seed), len(proportions), holdout
+            )
         else:
-            yield Folds(_by_rows(batches, shares, seed, strata), len(shares), holdout)
+            yield Folds(_by_rows(batches, proportions, seed, strata), len(proportions), holdout)
 
 
 def _check_whole(batches: Batches[Table], group: Expression, folds: Folds) -> None:
@@ -311,7 +319,7 @@ def inner_folds_of(
             "folds to choose a setting or cross-fit an encoding on. Train on more.",
             "split",
         )
-    shares = np.full(n_folds, 1 / n_folds)
+    proportions = np.full(n_folds, 1 / n_folds)
     if group:
-        return Folds(_by_groups(keys, counts, group, shares, seed), n_folds)
-    return Folds(_by_rows(batches, shares, seed, strata), n_folds)
+        return Folds(_by_groups(keys, counts, group, proportions, seed), n_folds)
+    return Folds(_by_rows(batches, proportions, seed, strata), n_folds)

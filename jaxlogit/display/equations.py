@@ -34,23 +34,23 @@ def _linear_predictor(
     return text[2:] if text[0] == "+" else f"-{text[2:]}"
 
 
-def equation_forms(model: FitResult, digits: int = 4, most_terms: int | None = None) -> Forms:
+def equation_forms(result: FitResult, digits: int = 4, most_terms: int | None = None) -> Forms:
     """Return the lines of each way to write the model.
 
     With `most_terms`, a long sum is cut to that many terms, and written once under a name.
     """
-    estimates, offset = model.estimates, model.settings.model.offset
-    predictors = model.scorer.layout.predictor[estimates.indices]
+    estimates, offset = result.estimates, result.settings.model.offset
+    predictors = result.scorer.layout.predictor[estimates.indices]
     sums = [
         _linear_predictor(
             estimates, np.flatnonzero(predictors == k), None if k else offset, digits, most_terms
         )
-        for k in range(model.scorer.family.n_predictors)
+        for k in range(result.scorer.family.n_predictors)
     ]
     if most_terms is None or max(map(len, sums)) <= _LONGEST_REPEATED:
-        return _forms(model, sums, digits)
+        return _forms(result, sums, digits)
     names = _names(sums)
-    return _forms(model, names, digits) | {"where": _definitions(names, sums)}
+    return _forms(result, names, digits) | {"where": _definitions(names, sums)}
 
 
 def _names(sums: list[str]) -> list[str]:
@@ -106,10 +106,10 @@ def _binary(chances: list[str], eta: str, link: str) -> Forms:
     }
 
 
-def _forms(model: FitResult, sums: list[str], digits: int) -> Forms:
-    family, outcome, estimates = model.scorer.family, model.scorer.outcome, model.estimates
+def _forms(result: FitResult, sums: list[str], digits: int) -> Forms:
+    family, outcome, estimates = result.scorer.family, result.scorer.outcome, result.estimates
     likelihood = family.likelihood
-    ancillary = np.flatnonzero(model.scorer.layout.is_ancillary[estimates.indices])
+    ancillary = np.flatnonzero(result.scorer.layout.is_ancillary[estimates.indices])
     values = [f"{value:.{digits}g}" for value in estimates.values[ancillary]]
     # A user's likelihood may share a built-in's name or its flags, and still be another function.
     match likelihood.name if is_built_in(likelihood) else None:
@@ -131,8 +131,8 @@ def _forms(model: FitResult, sums: list[str], digits: int) -> Forms:
     return {"Likelihood": lines}
 
 
-def write_equations(model: FitResult, digits: int) -> str:
+def write_equations(result: FitResult, digits: int) -> str:
     return "\n\n".join(
         "\n".join([title, *(f"  {printable(line)}" for line in lines)])
-        for title, lines in equation_forms(model, digits).items()
+        for title, lines in equation_forms(result, digits).items()
     )

@@ -46,12 +46,12 @@ def phrases_html(phrases: Mapping[str, str]) -> str:
     return f"<dl>{''.join(pairs)}</dl>"
 
 
-def notebook_html(model: FitResult) -> str:
-    level = model.settings.inference.level
-    table = model.estimates.table(level)
-    parts = [_element("p", note, ' class="note"') for note in note_messages(model.notes)]
+def notebook_html(result: FitResult) -> str:
+    level = result.settings.inference.level
+    table = result.estimates.table(level)
+    parts = [_element("p", note, ' class="note"') for note in note_messages(result.notes)]
     parts += [
-        phrases_html(facts(model)),
+        phrases_html(facts(result)),
         grid_html(coefficient_grid(strongest(table, _MOST_ROWS), level)),
     ]
     if len(table) > _MOST_ROWS:
@@ -59,5 +59,5 @@ def notebook_html(model: FitResult) -> str:
             f"The {_MOST_ROWS} strongest of {len(table):,} estimates. All are in `coefficients`."
         )
         parts.append(_element("p", shown))
-    parts.append(phrases_html(fit_figures(model)))
+    parts.append(phrases_html(fit_figures(result)))
     return f'<div class="jaxlogit {_NO_MATHEMATICS}">{_STYLE}{"".join(parts)}</div>'

@@ -31,29 +31,29 @@ FURTHER_TABLES = {
 }
 
 
-def _penalty(model: FitResult) -> str:
-    penalty, statistics = model.settings.model.penalty, model.statistics
+def _penalty(result: FitResult) -> str:
+    penalty, statistics = result.settings.model.penalty, result.statistics
     if penalty is None:
         return ""
     parts = [penalty.kind.replace("_", " ")]
     if penalty.kind == "elastic_net":
         parts.append(f"l1_ratio {number(penalty.l1_share)}")
     if statistics.strength is not None:
-        how = " (chosen by cross-validation)" if "path" in model.tables else ""
+        how = " (chosen by cross-validation)" if "path" in result.tables else ""
         parts.append(f"strength {number(statistics.strength)}{how}")
     if statistics.n_nonzero is not None and penalty.kind != "ridge":
         parts.append(f"{counted(statistics.n_nonzero, 'slope')} not zero")
     return ", ".join(parts)
 
 
-def _classes(model: FitResult) -> dict[str, str]:
-    outcome, weights = model.scorer.outcome, np.array([*model.statistics.class_weights.values()])
-    return model.scorer.family.response.describe(outcome.classes, outcome.baseline, weights)
+def _classes(result: FitResult) -> dict[str, str]:
+    outcome, weights = result.scorer.outcome, np.array([*result.statistics.class_weights.values()])
+    return result.scorer.family.response.describe(outcome.classes, outcome.baseline, weights)
 
 
-def _rows_left_out(model: FitResult) -> dict[str, int]:
+def _rows_left_out(result: FitResult) -> dict[str, int]:
     """Return how many of the rows that were read were not fitted, by cause."""
-    statistics, dropped = model.statistics, model.statistics.dropped
+    statistics, dropped = result.statistics, result.statistics.dropped
     causes = ", ".join(f"{name} {n:,}" for name, n in dropped.by_column.items())
     left_out = {
         "filtered out": dropped.filtered,
@@ -67,36 +67,36 @@ def _rows_left_out(model: FitResult) -> dict[str, int]:
     return {why: n for why, n in left_out.items() if n > 0}
 
 
-def row_grid(model: FitResult) -> Grid:
+def row_grid(result: FitResult) -> Grid:
     """Return what became of the rows that were read."""
-    n_read = model.statistics.dropped.n_read
-    counts = {"read": n_read, **_rows_left_out(model), "fitted": model.statistics.n_rows}
+    n_read = result.statistics.dropped.n_read
+    counts = {"read": n_read, **_rows_left_out(result), "fitted": result.statistics.n_rows}
     rows = [[why, f"{n:,}", f"{n / n_read:.1%}"] for why, n in counts.items()]
     return Grid(["Rows", "number", "percent"], rows)
 
 
-def _filled(model: FitResult) -> str:
+def _filled(result: FitResult) -> str:
     """Return how many fitted rows missed each column, and what they got instead."""
     instead = {"indicator": "marked as missing", "level": "a level of their own"}
     phrases = []
-    for name, n_rows in model.statistics.filled.items():
-        policy = model.settings.encodings[name].missing
+    for name, n_rows in result.statistics.filled.items():
+        policy = result.settings.encodings[name].missing
         phrases.append(f"{name} in {counted(n_rows, 'row')} ({instead.get(policy, policy)})")
     return "; ".join(phrases)
 
 
-def _standard_errors(model: FitResult) -> str:
-    cluster, estimates = model.settings.inference.cluster, model.estimates
+def _standard_errors(result: FitResult) -> str:
+    cluster, estimates = result.settings.inference.cluster, result.estimates
     if estimates.covariance is None:
         return "not computed"
-    source = estimator_of(model.settings).label + (f" by {cluster}" if cluster else "")
+    source = estimator_of(result.settings).label + (f" by {cluster}" if cluster else "")
     intervals = "Wald intervals" if estimates.intervals is None else "profile intervals"
     reference = "" if estimates.df is None else f"; t with {estimates.df:g} degrees of freedom"
     return f"{source}; {intervals}{reference}"
 
 
-def _weights(model: FitResult) -> str:
-    weights, statistics = model.settings.model.weights, model.statistics
+def _weights(result: FitResult) -> str:
+    weights, statistics = result.settings.model.weights, result.statistics
     if weights is None:
         return ""
     if weights.kind == "sampling":  # their total says nothing, since their scale is arbitrary
@@ -114,36 +114,36 @@ def _solver(statistics: Statistics) -> str:
     return f"{statistics.method} {verdict} in {steps} on {statistics.device}{streamed}"
 
 
-def facts(model: FitResult) -> dict[str, str]:
+def facts(result: FitResult) -> dict[str, str]:
     """Return what was fitted to what, as labelled phrases."""
-    statistics, settings, scorer = model.statistics, model.settings.model, model.scorer
+    statistics, settings, scorer = result.statistics, result.settings.model, result.scorer
     categories = scorer.encoder.categories.items()
     references = [f"{n} = {c.levels[c.reference]}" for n, c in categories if c.kind == "dummy"]
     rows = [f"{statistics.n_rows:,} fitted of {statistics.dropped.n_read:,}"]
-    rows += [f"{n:,} {why}" for why, n in _rows_left_out(model).items()]
+    rows += [f"{n:,} {why}" for why, n in _rows_left_out(result).items()]
     groups = statistics.groups
     phrases = {
         "Model": f"{statistics.likelihood} of {scorer.outcome.name}",
         "Formula": " ".join(settings.formula.split()) if scorer.recipe.factors else "",
-        **_classes(model),
+        **_classes(result),
         "Reference levels": "; ".join(references),
         "Rows": "; ".join(rows),
-        "Filled values": _filled(model),
-        "Weights": _weights(model),
+        "Filled values": _filled(result),
+        "Weights": _weights(result),
         "Trials": settings.trials,
         "Offset": settings.offset,
         "Group": groups
         and f"{settings.group} ({groups.fitted:,} fitted, {groups.dropped:,} dropped)",
-        "Penalty": _penalty(model),
-        "Standard errors": _standard_errors(model),
+        "Penalty": _penalty(result),
+        "Standard errors": _standard_errors(result),
         "Solver": _solver(statistics),
     }
     return {label: text for label, text in phrases.items() if text}
 
 
-def fit_figures(model: FitResult) -> dict[str, str]:
+def fit_figures(result: FitResult) -> dict[str, str]:
     """Return the statistics of the whole fit, as labelled phrases."""
-    s = model.statistics
+    s = result.statistics
 
     def deviance(value: float | None, df: float) -> str:
         return "" if value is None else f"{value:.3f} on {number(df, 10)} degrees of freedom"
@@ -214,15 +214,15 @@ def coefficient_grid(table: pd.DataFrame, level: float) -> Grid:
     return Grid.of_columns(cells, len(labels))
 
 
-def write_summary(model: FitResult) -> str:
-    level = model.settings.inference.level
+def write_summary(result: FitResult) -> str:
+    level = result.settings.inference.level
     parts = [
-        note_lines(note_messages(model.notes)),
-        labelled(facts(model)),
-        coefficient_grid(model.estimates.table(level), level).lines(),
-        labelled(fit_figures(model)),
+        note_lines(note_messages(result.notes)),
+        labelled(facts(result)),
+        coefficient_grid(result.estimates.table(level), level).lines(),
+        labelled(fit_figures(result)),
     ]
     for name, title in FURTHER_TABLES.items():
-        if name in model.tables:
-            parts.append([title, *Grid.of_results(model.tables[name]).lines()])
+        if name in result.tables:
+            parts.append([title, *Grid.of_results(result.tables[name]).lines()])
     return paragraphs(parts)

@@ -109,11 +109,12 @@ class Evaluation:
         self._weight += other._weight
 
     def results(
-        self, repeats: int = 1, curves: bool = True, as_fold: bool = False
+        self, repeats: int = 1, curves: bool = True, as_fold: bool = False, n_slopes: int = 0
     ) -> tuple[dict[str, Any], Curves]:
         """Return the metrics and the curves of rows that were each scored `repeats` times.
 
         `as_fold` readies these rows for a merge with other folds, in which they stay apart.
+        `n_slopes` is how many each of those folds learned from the rows that the others test.
         """
         unseen = {name: -(-count // repeats) for name, count in self.unseen.items()}
         head = {"n_rows": self.n_rows // repeats, "classes": self.classes, "unseen_levels": unseen}
@@ -130,7 +131,9 @@ class Evaluation:
         if not self.classes:
             return head | {"log_loss": self._loss / self._weight}, {}
         scale = 1.0 if self._counted else self.n_rows / self._weight
-        assessment = Assessment(self.tally, repeats, self._counted, curves, scale, as_fold)
+        assessment = Assessment(
+            self.tally, repeats, self._counted, curves, scale, as_fold, n_slopes
+        )
         if as_fold:
             self.tally.close_fold(assessment.fold_summaries)
         return head | assessment.metrics, assessment.curves

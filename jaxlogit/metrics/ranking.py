@@ -26,10 +26,10 @@ def log_odds(logs: Array, probabilities: Array) -> Array:
     if logs.shape[1] == 2:
         return (logs[:, 1] - logs[:, 0])[None]
     with np.errstate(divide="ignore"):
-        rest = np.log1p(-np.minimum(probabilities, 1))
+        rest = np.log(np.abs(1 - probabilities))
         # Near 1 a probability has lost the digits of its complement, which the other classes keep.
-        rows, classes = np.nonzero(probabilities > 0.999)
-        if len(rows):
+        if probabilities.max() > 0.999:
+            rows, classes = np.nonzero(probabilities > 0.999)
             others = logs[rows]
             others[np.arange(len(rows)), classes] = -np.inf
             rest[rows, classes] = logsumexp(others, axis=1)
@@ -78,10 +78,10 @@ class Pairs:
 
 
 def discrimination(
-    pairs: Pairs, weight_per_count: float, ks: float, average_precision: float
+    pairs: Pairs, standard_error: float, ks: float, average_precision: float
 ) -> dict[str, float]:
     """Return the entries `DISCRIMINATION` of the metrics."""
-    auc, margin = pairs.auc, NormalDist().inv_cdf(0.975) * pairs.standard_error(weight_per_count)
+    auc, margin = pairs.auc, NormalDist().inv_cdf(0.975) * standard_error
     interval = np.clip([auc - margin, auc + margin], 0, 1)
     error_bound = pairs.unresolved / (2 * pairs.total)
     values = (auc, *interval, error_bound, 2 * auc - 1, ks, average_precision)
@@ -160,7 +160,7 @@ class Ranking:
             moments(self.events, others_below, n_events, n_others),
             moments(self.others, events_above, n_others, n_events),
         ]
-        unresolved = self.events @ self.others if self.binned else 0.0
+        unresolved = float(self.events @ self.others) if self.binned else 0.0
         return Pairs(float(n_events * n_others), float(concordant), unresolved, np.array(sides))
 
     def metrics(self, weight_per_count: float) -> dict[str, float]:
@@ -170,7 +170,9 @@ class Ranking:
         n_events, n_others = self.hits[-1], self.alarms[-1]
         ks = np.abs(self.hits / n_events - self.alarms / n_others).max()
         precision = np.einsum("i,i", self.events, self.hits[1:] / self.called[1:]) / n_events
-        return discrimination(self.pairs, weight_per_count, ks, precision)
+        return discrimination(
+            self.pairs, self.pairs.standard_error(weight_per_count), ks, precision
+        )
 
     def curve(self) -> dict[str, Array]:
         """Return points of the ROC and precision-recall curves, evenly spread along the former."""

@@ -139,6 +139,7 @@ class Assessment:
 
     `repeats` is how often it holds each row. `counted` says that its weights count rows. Where they
     do not, they are reported times `scale`. With `as_fold`, it also fills `fold_summaries`.
+    `n_slopes` is for the AUC's interval over folds, as in `WithinFolds.metrics`.
     """
 
     def __init__(
@@ -149,6 +150,7 @@ class Assessment:
         curves: bool = True,
         scale: float = 1.0,
         as_fold: bool = False,
+        n_slopes: int = 0,
     ) -> None:
         self.classes, self._repeats, self._counted = tally.classes, repeats, counted
         self._confusion, self._sums = tally.confusion, tally.sums
@@ -161,7 +163,7 @@ class Assessment:
         for number, place in enumerate(tally.ranked):
             if tally.folds:
                 folds = tally.folds[number]
-                line, measures = folds.calibration_line(), folds.metrics(weight_per_count)
+                line, measures = folds.calibration_line(), folds.metrics(weight_per_count, n_slopes)
                 ranking, has_both = folds.ranking(), folds.has_both
             else:
                 ranking = tally.ranking(number)

@@ -49,14 +49,21 @@ class WithinFolds:
         weight = np.maximum(events + others, np.finfo(np.float64).tiny)
         return Ranking(logit(np.minimum(expected / weight, 1)), events, others)
 
-    def metrics(self, weight_per_count: float) -> dict[str, float]:
-        """Return what `Ranking.metrics` does, from comparisons inside folds."""
+    def metrics(self, weight_per_count: float, n_slopes: int) -> dict[str, float]:
+        """Return what `Ranking.metrics` does, from comparisons inside folds.
+
+        `n_slopes` is how many each fold learned from the rows that the others test.
+        """
         if not self.has_both:
             return dict.fromkeys(DISCRIMINATION, np.nan)
         hits, alarms, _ = self._running
         precision = self._reached @ (hits[1:] / (hits + alarms)[1:]) / hits[-1]
         ks = np.abs(hits / hits[-1] - alarms / alarms[-1]).max()
-        return discrimination(self._pairs, weight_per_count, ks, precision)
+        standard_error = self._pairs.standard_error(weight_per_count)
+        if n_slopes and standard_error > 0:
+            z = (self._pairs.auc - 0.5) / standard_error
+            standard_error *= np.sqrt(variance_factor(z, n_slopes))
+        return discrimination(self._pairs, standard_error, ks, precision)
 
     def calibration_line(self) -> dict[str, float]:
         """Return the slope on log-odds that are centred in each fold, and the plain intercept."""
@@ -64,6 +71,19 @@ class WithinFolds:
         if self.has_both:
             line["calibration_slope"] = fitted_line(*_pooled(self._centred))["calibration_slope"]
         return line
+
+
+def variance_factor(z: float, n_slopes: int) -> float:
+    """Return what the dependence between folds multiplies the AUC's variance by: from 1 to 2.
+
+    Each fold trains on the rows that the others test, so their AUCs err together. To first order
+    that adds the proportion of the fitted slopes' squared length that is noise. In standard errors,
+    the noise has the squared length `n_slopes`, and slopes of length `r` put the AUC
+    `z = r - n_slopes / r` standard errors above a half.
+    """
+    z = max(z, 0.0)
+    length = (z + np.sqrt(z**2 + 4 * n_slopes)) / 2
+    return float(1 + n_slopes / length**2)
 
 
 def _centred(others: Points, events: Points) -> tuple[Points, Points]:

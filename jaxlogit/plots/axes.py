@@ -70,13 +70,13 @@ def draw(chart: Chart, ax: Axes | None) -> Axes:
 
 def draw_confusion(classes: list[str], counts: Array, ax: Axes | None) -> Axes:
     ax = ax or _new_axes(len(classes))
-    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300)
-    ax.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    proportions = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300)
+    ax.imshow(proportions, cmap="Blues", vmin=0, vmax=1)
     names = [shortened(name, 24) for name in classes]
     ax.set_xticks(range(len(names)), names, rotation=90 * (len("".join(names)) > 40), **_PLAIN)
     ax.set_yticks(range(len(names)), names, **_PLAIN)
     _label(ax, "Confusion matrix", "Predicted class", "True class")
     for cell, value in np.ndenumerate(counts) if len(names) <= _MOST_CLASSES_WITH_COUNTS else ():
-        colour = "white" if shares[cell] > 0.6 else "black"
+        colour = "white" if proportions[cell] > 0.6 else "black"
         ax.text(cell[1], cell[0], count(value), ha="center", va="center", color=colour)
     return ax

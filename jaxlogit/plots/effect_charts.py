@@ -40,9 +40,9 @@ def effect_chart(curve: pd.DataFrame, variable: str, outcome: str, n_levels: int
     return Chart(variable, Axis(label), Axis("", names=list(map(str, values))), series, caption)
 
 
-def _by_importance(model: FitResult, effects: Effects) -> list[str]:
+def _by_importance(result: FitResult, effects: Effects) -> list[str]:
     """Return the variables, by how far their terms move the linear predictors from row to row."""
-    slopes = model.scorer.layout.coefficients(model.scorer.estimates).T
+    slopes = result.scorer.layout.coefficients(result.scorer.estimates).T
 
     def spread(name: str) -> float:
         parts = [effects.variables[name].design(rows).times(slopes) for rows in effects.batches]
@@ -51,22 +51,22 @@ def _by_importance(model: FitResult, effects: Effects) -> list[str]:
     return sorted(effects.variables, key=spread, reverse=True)
 
 
-def main_effects(model: FitResult) -> tuple[list[Callable[[], Chart | None]], str]:
+def main_effects(result: FitResult) -> tuple[list[Callable[[], Chart | None]], str]:
     """Return what draws the curves of the strongest variables over a sample, and words on that."""
-    n_rows = model.statistics.n_rows
+    n_rows = result.statistics.n_rows
     try:
-        model.scorer.family.require_row_probabilities("effects")
-        training = model.training_rows()
+        result.scorer.family.require_row_probabilities("effects")
+        training = result.training_rows()
     except InputError:
         return [], ""
-    few = model.scorer.family.n_classes <= len(COLOURS)
+    few = result.scorer.family.n_classes <= len(COLOURS)
     most_rows = _MOST_ROWS if few else _MOST_ROWS // 8  # the work grows as the classes' square
     sample = sample_rows(training.batches, most_rows, n_rows)
     effects, n_used = (
-        Effects(training, sample, model.scorer, model.estimates),
+        Effects(training, sample, result.scorer, result.estimates),
         sum(map(len, sample)),
     )
-    names = _by_importance(model, effects)
+    names = _by_importance(result, effects)
 
     def chart(name: str) -> Chart | None:
         levels = effects.variables[name].levels
@@ -74,14 +74,14 @@ def main_effects(model: FitResult) -> tuple[list[Callable[[], Chart | None]], st
         curve = pd.DataFrame(effects.curve(name, labels[:_MOST_LEVELS] or None))
         if curve["estimate"].isna().all():  # as for an aliased column
             return None
-        return effect_chart(curve, name, model.scorer.outcome.name, len(labels))
+        return effect_chart(curve, name, result.scorer.outcome.name, len(labels))
 
     rows = "all fitted rows" if n_used == n_rows else f"a sample of {n_used:,} fitted rows"
     remark = (
         f"Each curve is the average probability over {rows}, with one variable set to each value."
     )
-    if model.estimates.covariance is not None and few:
-        remark += f" Bands and lines are {100 * model.settings.inference.level:g}% intervals."
+    if result.estimates.covariance is not None and few:
+        remark += f" Bands and lines are {100 * result.settings.inference.level:g}% intervals."
     if len(names) > _MOST_VARIABLES:
         remark += f" Of {len(names):,} variables, these {_MOST_VARIABLES} move the prediction most."
     return [partial(chart, name) for name in names[:_MOST_VARIABLES]], remark

@@ -15,10 +15,10 @@ _WIDEST = np.log(1e6)
 _MOST_PATHS = 40
 
 
-def forest_chart(model: FitResult, most: int = 40) -> Chart | None:
+def forest_chart(result: FitResult, most: int = 40) -> Chart | None:
     """Return the slopes with their intervals, as odds ratios where the model has those."""
-    estimates, level = model.estimates, model.settings.inference.level
-    layout, ratios = model.scorer.layout, bool(estimates.has_odds_ratio.any())
+    estimates, level = result.estimates, result.settings.inference.level
+    layout, ratios = result.scorer.layout, bool(estimates.has_odds_ratio.any())
     slopes = layout.is_slope[estimates.indices]
     table = estimates.table(level).assign(column=layout.column[estimates.indices])
     table = table[estimates.has_odds_ratio if ratios else slopes]
@@ -55,8 +55,8 @@ def forest_chart(model: FitResult, most: int = 40) -> Chart | None:
     )
 
 
-def _chosen_strength(model: FitResult, values: pd.Series) -> list[Series]:
-    path = pd.DataFrame(model.tables.get("path", {"strength": [], "chosen": []}))
+def _chosen_strength(result: FitResult, values: pd.Series) -> list[Series]:
+    path = pd.DataFrame(result.tables.get("path", {"strength": [], "chosen": []}))
     chosen = path["strength"][path["chosen"].astype(bool)]
     return [guide([value] * 2, [values.min(), values.max()], "chosen") for value in chosen]
 
@@ -64,21 +64,21 @@ def _chosen_strength(model: FitResult, values: pd.Series) -> list[Series]:
 _STRENGTH = Axis("Penalty strength (log scale)", log=True)
 
 
-def path_chart(model: FitResult) -> Chart | None:
+def path_chart(result: FitResult) -> Chart | None:
     """Return the cross-validated loss at each strength of the penalty."""
-    if "path" not in model.tables:
+    if "path" not in result.tables:
         return None
-    path = pd.DataFrame(model.tables["path"], dtype=float)
-    loss, error = path["cv_loss"].to_numpy(), path["cv_se"].to_numpy()
-    line = Series("line", path["strength"].to_numpy(), loss, interval=(loss - error, loss + error))
-    series = [line, *_chosen_strength(model, pd.Series(np.r_[loss - error, loss + error]))]
+    path = pd.DataFrame(result.tables["path"], dtype=float)
+    loss, se = path["cv_loss"].to_numpy(), path["cv_se"].to_numpy()
+    line = Series("line", path["strength"].to_numpy(), loss, interval=(loss - se, loss + se))
+    series = [line, *_chosen_strength(result, pd.Series(np.r_[loss - se, loss + se]))]
     caption = "The band is one standard error on either side."
     return Chart("Penalty path", _STRENGTH, Axis("Cross-validated loss"), series, caption)
 
 
-def coefficient_path_chart(model: FitResult) -> Chart | None:
+def coefficient_path_chart(result: FitResult) -> Chart | None:
     """Return each slope at each strength of the penalty."""
-    table = pd.DataFrame(model.tables.get("path_coefficients", {}))
+    table = pd.DataFrame(result.tables.get("path_coefficients", {}))
     if table.empty:
         return None
     if table["class"].nunique() > 1:
@@ -88,14 +88,14 @@ def coefficient_path_chart(model: FitResult) -> Chart | None:
     lines = [Series("line", paths.index.to_numpy(), paths[n].to_numpy(), "", GREY) for n in largest]
     for place, (name, colour) in enumerate(zip(largest, COLOURS, strict=False)):
         lines[place] = replace(lines[place], label=name, colour=colour)
-    series = [*reversed(lines), *_chosen_strength(model, table["estimate"])]
+    series = [*reversed(lines), *_chosen_strength(result, table["estimate"])]
     caption = f"The {len(largest)} largest slopes." if len(largest) < paths.shape[1] else ""
     return Chart("Slopes along the path", _STRENGTH, Axis("Estimate"), series, caption)
 
 
-def convergence_chart(model: FitResult) -> Chart | None:
+def convergence_chart(result: FitResult) -> Chart | None:
     """Return the solver's objective at each iteration on all rows."""
-    trace = model.tables.get("trace", {})
+    trace = result.tables.get("trace", {})
     steps, objective = (np.array(trace.get(name, ()), float) for name in ("iteration", "objective"))
     if len(objective) < 2:
         return None

@@ -87,7 +87,10 @@ def precision_recall_chart(tables: Tables) -> Chart | None:
 def calibration_chart(tables: Tables) -> Chart | None:
     table = tables.get("calibration", {})
     proportions = np.array([0.01, *table.get("predicted", ()), *table.get("observed", ())], float)
-    limits = (0.0, float(np.nanmax(proportions)))  # rare events would fill one corner of the unit square
+    limits = (
+        0.0,
+        float(np.nanmax(proportions)),
+    )  # rare events would fill one corner of the unit square
     x = "predicted", Axis("Mean predicted probability", limits)
     y = "observed", Axis("Observed proportion", limits)
     return _chart("Calibration", tables, "calibration", x, y, guide(limits, limits))

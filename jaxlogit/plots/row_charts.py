@@ -87,7 +87,7 @@ def _curves_of_log_odds(scorer: Scorer, sample: Sequence[Table], tables: Tables)
     reach = np.concatenate([[-3.0, 3.0], *(part.x for part in series)])
     grid = np.linspace(np.nanmin(reach), np.nanmax(reach), 200)
     series.insert(
-        bool(sample), Series("line", grid, expit(grid), "model", COLOURS[0 if binary else -1])
+        1 if sample else 0, Series("line", grid, expit(grid), "model", COLOURS[0 if binary else -1])
     )
     return series
 

@@ -74,7 +74,9 @@ class SplitSettings(Section):
         with suppress(ValueError):
             value = float(value)
         if isinstance(value, float):
-            raise ValueError("a rule is a condition, as `year >= 2020`. For a proportion, use `holdout`")
+            raise ValueError(
+                "a rule is a condition, as `year >= 2020`. For a proportion, use `holdout`"
+            )
         return value
 
     @model_validator(mode="after")

@@ -13,6 +13,7 @@ from jaxlogit.design.splits import outer_folds
 from jaxlogit.errors import InputError, counted
 from jaxlogit.inference.result import FitResult
 from jaxlogit.metrics.evaluation import Curves, Evaluation, Write, curve_tables, threshold_entry
+from jaxlogit.metrics.ranking import DISCRIMINATION
 from jaxlogit.metrics.tally import SCALAR_METRICS
 from jaxlogit.model.fit import fit_rows
 from jaxlogit.records import Note, ResultTable
@@ -30,6 +31,12 @@ from jaxlogit.validation.warm_folds import WarmFolds
 
 Results = tuple[dict[str, Any], Curves]
 _MOST_FOLDS_NAMED = 8
+_NO_RANKING = Note(
+    kind="no_ranking",
+    message="No fold tests rows of two classes, and rows of different folds cannot be compared "
+    "without bias. So the cross-validated AUC, Gini, KS, average precision, calibration slope and "
+    "curves are empty. Use fewer folds to get them.",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,8 +123,14 @@ def cross_validated(prepared: Prepared, write: Write | None) -> tuple[FitResult,
             for name, metrics, evaluation in run.results(warm_folds):
                 folds[name] = metrics
                 pooled.merge(evaluation)
-    metrics, curves = pooled.results(repeats)
-    notes = [*_unranked_notes(pooled), *_notes(folds, metrics["classes"])]
+    # In time order no two folds train on each other's rows, so their AUCs do not err together.
+    in_time_order = recipe.settings.split and recipe.settings.split.kind == "time"
+    n_slopes = 0 if in_time_order else len(training.encoder.names) - 1
+    metrics, curves = pooled.results(repeats, n_slopes=n_slopes)
+    notes = _notes(folds, metrics["classes"])
+    if pooled.tally.folds and not any(of_class.has_both for of_class in pooled.tally.folds):
+        notes.insert(0, _NO_RANKING)
+        metrics |= dict.fromkeys((*DISCRIMINATION, "calibration_slope"))
     result = replace(result, notes=(*result.notes, *notes))
     over_folds = _over_folds(list(folds.values()))
     return result, (metrics | threshold_entry(result.scorer) | over_folds, curves)
@@ -209,19 +222,6 @@ def _over_folds(folds: list[dict[str, Any]]) -> dict[str, Any]:
 def fold_table(folds: list[dict[str, Any]]) -> ResultTable:
     names = ("repeat", "fold", "n_train", "n_rows", *SCALAR_METRICS, "threshold")
     return {name: [fold[name] for fold in folds] for name in names if name in folds[0]}
-
-
-def _unranked_notes(pooled: Evaluation) -> list[Note]:
-    """Say why the metrics that rank rows are empty, where no fold can rank any class."""
-    folds = pooled.tally.folds
-    if not folds or any(of_class.has_both for of_class in folds):
-        return []
-    message = (
-        "No fold tests rows of two classes, and rows of different folds cannot be compared without "
-        "bias. So the cross-validated AUC, Gini, KS, average precision, calibration slope and curves "
-        "are empty. Use fewer folds to get them."
-    )
-    return [Note(kind="no_ranking", message=message)]
 
 
 def _notes(parts: dict[str, dict[str, Any]], classes: list[str]) -> list[Note]:

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from scipy.special import expit, log_softmax, logit, softmax
-from scipy.stats import ks_2samp
+from scipy.stats import ks_2samp, norm
 from sklearn import metrics as sk
 
 from jaxlogit.metrics import tally as module
 from jaxlogit.metrics.ranking import Ranking
 from jaxlogit.metrics.tally import Assessment, Tally
+from jaxlogit.metrics.within_folds import WithinFolds
 from jaxlogit.scoring.scorer import Scored, predicted_classes
 from jaxlogit.settings.evaluation import CostRatio
 from jaxlogit.validation.threshold import best_threshold
@@ -233,3 +234,25 @@ def test_the_level_of_a_fold_changes_no_metric_that_ranks():
         assert shifted.metrics[name] == pytest.approx(plain.metrics[name], rel=1e-6), name
     for kind, column in (("roc", "precision"), ("lift", "lift"), ("calibration", "observed")):
         np.testing.assert_allclose(*(a.curves[kind]["1"][column] for a in (plain, shifted)))
+
+
+@pytest.mark.parametrize("shift", [0, 0.8])
+def test_the_interval_over_folds_covers_the_true_auc(shift):
+    """Normal classes and a linear discriminant, whose AUC on new rows has a closed form."""
+    random, y, fold, covered = (
+        np.random.default_rng(0),
+        np.arange(300) < 150,
+        np.arange(300) % 5,
+        [],
+    )
+    for _ in range(300):
+        X, folds, truths = random.normal(size=(300, 4)) + np.outer(y, [shift, 0, 0, 0]), [], []
+        for test in fold == np.arange(5)[:, None]:
+            slopes = X[~test & y].mean(axis=0) - X[~test & ~y].mean(axis=0)
+            folds.append(WithinFolds(Ranking.of(y[test], X[test] @ slopes)))
+            truths.append(norm.cdf(shift * slopes[0] / np.linalg.norm(slopes) / np.sqrt(2)))
+        for other in folds[1:]:
+            folds[0].merge(other)
+        got = folds[0].metrics(1, n_slopes=4)
+        covered.append(got["auc_low"] < np.mean(truths) < got["auc_high"])
+    assert np.mean(covered) == pytest.approx(0.95, abs=0.035)

@@ -248,7 +248,7 @@ def test_folds_leave_a_model_with_no_predictor_at_chance():
 def test_leaving_one_row_out_ranks_nothing_and_says_so(tmp_path):
     result, _ = study(rows(20), {"kind": "kfold", "folds": 20}, "y ~ z")
     cv = result.metrics["cv"]
-    assert np.isnan([cv[name] for name in ("auc", "ks", "calibration_slope")]).all()
+    assert [cv[name] for name in ("auc", "ks", "calibration_slope")] == [None] * 3
     assert np.isfinite([cv["log_loss"], cv["calibration_intercept"]]).all()
     assert set(result.tables["roc"]["part"]) == {"train"}
     write_report(result, tmp_path)

@@ -13,7 +13,7 @@ Content = dict[str, Any]
 
 def _whole_encoding_of_format_1(given: Content) -> Content:
     """Format 1 always smoothed and cross-fitted an encoding that is learned from the outcome."""
-    encoding = format_1.DEFAULT_ENCODING | given | {"cross_fit": None}
+    encoding: Content = format_1.DEFAULT_ENCODING | given | {"cross_fit": None}
     if smoothing := {"woe": 1.0, "target": 20.0}.get(encoding["kind"]):
         encoding |= {"cross_fit": True, "smoothing": encoding["smoothing"] or smoothing}
     return encoding
