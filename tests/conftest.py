@@ -21,7 +21,6 @@ def command(*arguments):
     out, err, status = io.StringIO(), io.StringIO(), 0
     with (
         mock.patch.object(sys, "argv", ["jaxlogit", *map(str, arguments)]),
-        mock.patch("jaxlogit.app.cli.use_compile_cache"),
         contextlib.redirect_stdout(out),
         contextlib.redirect_stderr(err),
     ):

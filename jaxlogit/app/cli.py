@@ -10,7 +10,6 @@ from typing import Annotated, Any
 
 import typer
 
-from jaxlogit.app.compile_cache import use_compile_cache
 from jaxlogit.app.streams import guarded_streams
 from jaxlogit.errors import JaxlogitError, ProcessLostError, printable
 from jaxlogit.version import __version__
@@ -60,7 +59,6 @@ def run(
     """Fit and evaluate a model, and write a run folder."""
     from jaxlogit.app.run import run
 
-    use_compile_cache()
     finished = run(config, *(overrides or ()), out=out, overwrite=overwrite)
     if not finished.written_here:
         return
@@ -86,7 +84,6 @@ def predict(
     ] = False,
 ) -> None:
     """Score new rows."""
-    use_compile_cache()
     from jaxlogit.app.predict import predict_file
 
     _stdout_is_a_document()

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from jaxlogit.errors import InputError
+from jaxlogit.forks import claim_jax
 from jaxlogit.threads import n_cores, parallel_map
 
 T = TypeVar("T")
@@ -50,6 +51,7 @@ class Placement:
 
 def place(choice: str, work: float, data: Any = None) -> Placement:
     """Choose devices for `work` multiply-adds a Hessian. Data on a GPU are fitted where they are."""
+    claim_jax()
     # JAX otherwise takes 75% of a card that may be shared. It reads this when it first starts.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if choice != "cpu" and on_accelerator(data):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.core.chunks import LARGEST_CPU_BLOCK, Chunk
+from jaxlogit.core.compiling import jitted
 from jaxlogit.core.devices import Placement, on_accelerator
 from jaxlogit.core.sparse_rows import as_slots, padded_lengths, usual_lengths
 from jaxlogit.design.matrix import Design, Observations
@@ -73,14 +74,14 @@ class PackedChunk:
         return jax.device_put(self.chunk, device) if on_host else self.chunk
 
 
-@partial(jax.jit, static_argnums=2)
-def _last_rows(matrix: jax.Array, start: Any, capacity: int) -> jax.Array:
+@jitted(0)
+def _last_rows(capacity: int, matrix: jax.Array, start: Any) -> jax.Array:
     """Return the rows from `start` on, with the last repeated up to `capacity`."""
     return matrix.at[start + jnp.arange(capacity)].get(mode="clip")
 
 
-@partial(jax.jit, static_argnums=1)
-def _stack(arrays: list[jax.Array], dtype: Any) -> jax.Array:
+@jitted(0)
+def _stack(dtype: Any, arrays: list[jax.Array]) -> jax.Array:
     return jnp.stack([array.astype(dtype) for array in arrays])
 
 
@@ -259,7 +260,7 @@ class Packer:
         if on_accelerator(matrix) and isinstance(rows, slice):
             if pad.direct:
                 return matrix, rows.start
-            return _last_rows(matrix, rows.start, pad.capacity), 0
+            return _last_rows(pad.capacity, matrix, np.int64(rows.start)), 0
         if isinstance(rows, slice) and self._can_share(matrix):
             return self._window(matrix, rows.start)
         return self._row_major_copy(np.asarray(matrix[rows]), pad), 0
@@ -304,7 +305,7 @@ class _Padder:
         if not len(arrays):
             return None
         if self.direct and self.device and isinstance(arrays, list) and len(arrays) <= 64:
-            return _stack(jax.device_put(arrays, self.device), dtype)
+            return _stack(dtype, jax.device_put(arrays, self.device))
         result, n_rows = _aligned((len(arrays), self.capacity), dtype), self.n_rows
         if isinstance(arrays, np.ndarray):
             result[:, :n_rows] = arrays

@@ -1,5 +1,7 @@
 """The training rows, with what was learned from them, as the engine's observations."""
 
+from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -12,9 +14,11 @@ from jaxlogit.design.encodings import LevelCounts, match_levels
 from jaxlogit.design.matrix import Observations
 from jaxlogit.design.recipe import Recipe
 from jaxlogit.estimation.problem import Problem, Totals, build_problem
+from jaxlogit.forks import claim_jax
 from jaxlogit.likelihoods import check_likelihood
 from jaxlogit.likelihoods.builtin import is_built_in
 from jaxlogit.likelihoods.family import Family
+from jaxlogit.likelihoods.freezing import frozen
 from jaxlogit.likelihoods.layout import ParameterLayout, layout_of
 from jaxlogit.records import GroupCounts
 from jaxlogit.settings import Settings
@@ -28,7 +32,7 @@ from jaxlogit.training.outcome import Outcome, count_totals, learn_outcome
 from jaxlogit.training.prepared import Prepared
 from jaxlogit.training.row_values import outcome_columns, row_columns, row_offsets, row_weights
 
-_conforming: set[Family] = set()
+_conforming: deque[Family] = deque(maxlen=100)
 
 
 class Numbering(NamedTuple):
@@ -145,8 +149,8 @@ def learn_training(prepared: Prepared) -> Training:
     """Learn the outcome, the encodings and the groups."""
     recipe, batches = prepared.recipe, prepared.batches
     outcome, family, totals = learn_outcome(recipe, batches)
-    if not is_built_in(family.likelihood) and family not in _conforming:
-        _check_conformance(recipe, batches[0], outcome, family)
+    if not is_built_in(family.likelihood):
+        family = _checked_and_frozen(recipe, batches[0], outcome, family)
     encoder, group_counts = _learn_encoder(prepared, outcome, family.likelihood.intercept), None
     if "group" in recipe.roles:
         # The encodings know the levels of dropped groups too, so that those rows can be scored.
@@ -190,12 +194,17 @@ def _numbering(batches: Batches[Table], expression: Expression) -> Numbering:
     return Numbering({level: place for place, level in enumerate(levels)}, values)
 
 
-def _check_conformance(recipe: Recipe, batch: Table, outcome: Outcome, family: Family) -> None:
+def _checked_and_frozen(recipe: Recipe, batch: Table, outcome: Outcome, family: Family) -> Family:
     """Try a user's likelihood on the first row, which is all that is known of its domain."""
+    claim_jax()
+    with suppress(Exception):  # whatever is wrong with it, the check says it better
+        if (now := frozen(family)) in _conforming:
+            return now
     row = next(batch.slices(1))
     columns = {name: cell[0] for name, cell in row_columns(recipe, family, Scope(row)).items()}
     outcomes = outcome.observed(recipe, row).tolist()
     check_likelihood(
         family.likelihood, n_classes=family.n_classes, outcomes=outcomes, columns=columns
     )
-    _conforming.add(family)
+    _conforming.append(family := frozen(family))
+    return family

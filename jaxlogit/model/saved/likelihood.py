@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from jaxlogit.errors import InputError
+from jaxlogit.forks import claim_jax
 from jaxlogit.likelihoods import Likelihood
 from jaxlogit.likelihoods.builtin import BUILT_IN, is_built_in
 from jaxlogit.likelihoods.conformance import fingerprint
 from jaxlogit.likelihoods.family import Family
+from jaxlogit.likelihoods.freezing import thawed
 from jaxlogit.likelihoods.loading import as_likelihood, digest, load_likelihood, source_file
 from jaxlogit.model.saved.format_1 import Likelihood as SavedLikelihood
 
@@ -28,6 +30,7 @@ def save_likelihood(source: str | None, family: Family) -> SavedLikelihood:
         file = None if place == _SCRIPT else source_file(place)
         source = f"{file}:{name}" if place.endswith(".py") else source
         sha256 = digest(file) if file and file.is_file() else None
+    claim_jax()
     values = fingerprint(Family(likelihood, family.n_classes))
     return SavedLikelihood(name=likelihood.name, source=source, sha256=sha256, fingerprint=values)
 
@@ -38,6 +41,7 @@ def source_of(choice: Any, likelihood: Likelihood) -> str | None:
         return None
     if isinstance(choice, str):
         return choice
+    likelihood = thawed(likelihood)
     names = getattr(inspect.unwrap(likelihood.log_prob), "__globals__", {})
     for name, value in names.items():
         if value is likelihood or (
@@ -61,6 +65,7 @@ def restore_likelihood(
         likelihood = _named_code(saved, model_path, trust_code)
     else:
         likelihood = load_likelihood(given) if isinstance(given, str) else as_likelihood(given)
+    claim_jax()
     values = fingerprint(Family(likelihood, n_classes))
     if len(values) != len(saved.fingerprint) or not np.allclose(values, saved.fingerprint, 1e-9):
         raise InputError(

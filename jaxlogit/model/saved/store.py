@@ -21,6 +21,7 @@ from jaxlogit.inference.result import FitResult
 from jaxlogit.likelihoods.builtin import is_built_in
 from jaxlogit.likelihoods.choice import as_penalised
 from jaxlogit.likelihoods.family import Family
+from jaxlogit.likelihoods.freezing import frozen
 from jaxlogit.likelihoods.layout import layout_of
 from jaxlogit.model.saved import format_1, format_2
 from jaxlogit.model.saved.checks import checked
@@ -178,7 +179,7 @@ def _restored(saved: format_2.Model, path: Path, trust_code: bool, given: Any) -
     values = saved.settings | {"model": saved.settings["model"] | {"likelihood": named}}
     recipe = Recipe(Settings.model_validate(values), saved.table_columns)
     model = recipe.settings.model
-    family = Family(as_penalised(likelihood, model), n_classes, model.trials is not None)
+    family = frozen(Family(as_penalised(likelihood, model), n_classes, model.trials is not None))
     encoder: Encoder
     if saved.encodings is None:
         encoder = MatrixEncoder(
