@@ -29,10 +29,25 @@ def _model_of(prepared: Prepared) -> Model:
 
 @progress.showing()
 def fit(formula: str, frame: Any, **keywords: Any) -> Model:
-    """Fit `formula` to a table of named columns.
+    """Fit a model to a table of named columns.
 
-    Keywords are the keys under a config's `model:`, its sections `encodings`, `solver`, `inference`
-    and `evaluation`, and `derive`, `filter` and `missing` from its `data:`.
+    Parameters
+    ----------
+    formula : the outcome and the terms, as in "y ~ x + log(z) + g"
+    frame : a pandas, polars or Arrow table, or a dict of columns
+    likelihood : "probit", "cloglog", "ordinal", "conditional", or your own. By default it is the
+        logit for two classes, and the multinomial for more
+    event, baseline, order : the class that is modelled, the one compared with, or all from low to high
+    trials, offset, group : the names of the columns with those roles
+    weights : {"column": name, "kind": "frequency" or "sampling"}
+    penalty : "firth", "ridge", "lasso", "elastic_net", or a dict with the keys of `model.penalty`
+    bounds, start : limits on coefficients, and starting values for them, by term
+    predictors, columns : the further formulas and columns of a likelihood of your own
+    encodings, solver, inference, evaluation : dicts with the keys of those sections of a config
+    derive, filter, missing, percentages, letter_case : as under a config's `data`
+
+    >>> model = jl.fit("default ~ income + region", loans, inference={"covariance": "HC1"})
+    >>> print(model.summary())
     """
     return _model_of(prepare_frame(settings_from_keywords(formula, keywords), frame))
 
@@ -41,9 +56,17 @@ def fit(formula: str, frame: Any, **keywords: Any) -> Model:
 def fit_arrays(
     X: Any, y: Any, *, names: Sequence[str] | None = None, intercept: bool = True, **keywords: Any
 ) -> Model:
-    """Fit `y` to the columns of a NumPy, JAX or scipy.sparse matrix, and an intercept.
+    """Fit a model to a matrix, which is read where it lies.
 
-    The keywords are those of `fit`, with an array wherever that takes a column's name. Columns are
-    called `names`, or as in a DataFrame, or x1, x2 and so on.
+    Parameters
+    ----------
+    X : a NumPy, JAX or scipy.sparse matrix, or a table of numbers, with no column of ones
+    y : the outcome of each row
+    names : the columns' names. By default those of a table, or x1, x2 and so on
+    intercept : whether the model has one
+    **keywords : those of `fit`, with an array wherever that takes a column's name
+
+    >>> model = jl.fit_arrays(X, y, weights={"column": w, "kind": "frequency"})
+    >>> model.predict_proba(X)
     """
     return on_arrays(_model_of, X, y, names, intercept, keywords)

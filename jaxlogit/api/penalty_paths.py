@@ -31,7 +31,14 @@ def penalty_path(
 ) -> pd.DataFrame:
     """Return the estimates, a column each, at each strength of a penalty, the strongest first.
 
-    It takes a formula and a frame as `fit` does, or X and y as `fit_arrays` does.
+    Parameters
+    ----------
+    terms, rows : a formula and a frame as `fit` takes them, or X and y as `fit_arrays` does
+    penalty : "lasso", "ridge", "elastic_net", or a dict with the keys of `model.penalty`
+    strengths : by default 100, falling from the least that keeps every slope at zero
+    **keywords : those of `fit` or `fit_arrays`
+
+    >>> jl.penalty_path("y ~ x + g", frame, penalty="lasso").plot(logx=True)
     """
     penalty = {"kind": penalty} if isinstance(penalty, str) else dict(penalty)
     unused = {"strength", "rule", "folds", *(() if strengths is None else ("steps", "min_ratio"))}

@@ -32,7 +32,18 @@ def run(
     out: str | PathLike[str] | None = None,
     overwrite: bool = False,
 ) -> Run:
-    """Fit and evaluate the model in a config, and write a run folder. Overrides are "KEY=VALUE"."""
+    """Fit and evaluate the model in a config, and write a run folder, as `jaxlogit run` does.
+
+    Parameters
+    ----------
+    config : the path of a YAML file
+    *overrides : changes to it, each as "KEY=VALUE"
+    out : the run folder. By default a new one under `runs/`
+    overwrite : whether `out` may replace an earlier run
+
+    >>> done = jl.run("configs/loans.yaml", "report=false")
+    >>> done.folder, done.model, done.metrics
+    """
     flat = [item for o in overrides for item in ([o] if isinstance(o, str) else o)]
     loaded = load_config(Path(config), flat)
     folder = new_folder_name(loaded.path) if out is None else Path(out)
