@@ -165,8 +165,10 @@ def learn_category(
     if not (settings.cross_fitted or column.recipe.settings.model.shrunk):
         _refuse_identifier(column.name, list(weights), counts.rows.total())
     values = [counts.numbers[level] for level in (*weights, *pooled)] if numbers else None
-    weights |= {OTHER: sum(counts.weights[level] for level in pooled)} if pooled else {}
-    weights |= {MISSING: missing_weight} if missing_weight else {}
+    if pooled:
+        weights[OTHER] = sum(counts.weights[level] for level in pooled)
+    if missing_weight:
+        weights[MISSING] = missing_weight
     return Category(
         kind="onehot" if settings.kind == "onehot" else "dummy",
         levels=list(weights),

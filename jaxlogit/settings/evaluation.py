@@ -68,7 +68,7 @@ class SplitSettings(Section):
                 if 0 < float(value) < 1:
                     return float(value)
             raise ValueError(
-                f"a holdout takes a proportion between 0 and 1, not {value!r}. For a condition on the "
+                f"a holdout takes a share between 0 and 1, not {value!r}. For a condition on the "
                 "rows, use `kind: rule`"
             )
         with suppress(ValueError):

@@ -62,8 +62,10 @@ def prepare(
 
 def no_rows_error(source: str, dropped: Dropped) -> InputError:
     causes = [f"{count:,} miss {name!r}" for name, count in dropped.by_column.most_common(3)]
-    causes += [f"{dropped.filtered:,} fail `data.filter`"] if dropped.filtered else []
-    causes += [f"{dropped.zero_weight:,} have no weight"] if dropped.zero_weight else []
+    if dropped.filtered:
+        causes.append(f"{dropped.filtered:,} fail `data.filter`")
+    if dropped.zero_weight:
+        causes.append(f"{dropped.zero_weight:,} have no weight")
     if not causes:
         return InputError(f"{source} has no rows. Check that it is the right one.")
     return InputError(

@@ -3,9 +3,11 @@
 import json
 from dataclasses import replace
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from jax.nn import log_sigmoid, logsumexp
 from scipy.special import expit
 from sklearn import metrics as sk
 
@@ -285,3 +287,16 @@ def test_no_result_depends_on_the_scale_of_sampling_weights(split):
         assert np.sum(part["confusion"]) == pytest.approx(part["n_rows"])
     for name in ("lift", "calibration"):
         pd.testing.assert_frame_equal(*(pd.DataFrame(s.tables[name]) for s in (small, large)))
+
+
+def test_a_grouped_likelihood_with_classes_has_the_log_loss_of_its_single_rows():
+    def two_intercepts(eta, y, present):
+        lead = jnp.where(y == 1, 1.0, -1.0) * (eta[:, 0] + jnp.array([[-1.0], [1.0]]))
+        return logsumexp(jnp.where(present, log_sigmoid(lead), 0.0).sum(1)) - jnp.log(2)
+
+    frame, likelihood = choices(), Likelihood(two_intercepts, grouped=True)
+    model = jl.fit("y ~ x", frame, likelihood=likelihood, group="choice")
+    intercept, slope = model.coefficients.estimate
+    eta = intercept + slope * frame.x
+    expected = sk.log_loss(frame.y, (expit(eta - 1) + expit(eta + 1)) / 2)
+    assert model.evaluate(frame)["log_loss"] == pytest.approx(expected)
