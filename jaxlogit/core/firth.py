@@ -67,8 +67,9 @@ class Firth:
         if np.isnan(pivots).all():  # a line search often overshoots, and needs no gradient there
             return [Point(np.inf, np.zeros(size), hessian) for hessian in hessians]
         arguments = inner.arguments(theta, inverses.reshape(sums.matrix.shape))
-        pull = inner.total(terms.jeffreys, arguments, Order.GRADIENT).vector
-        gradients, penalties = -(sums.vector + pull).reshape(count, size), -np.log(pivots).sum(1)
+        penalty_gradient = inner.total(terms.jeffreys, arguments, Order.GRADIENT).vector
+        gradients = -(sums.vector + penalty_gradient).reshape(count, size)
+        penalties = -np.log(pivots).sum(1)
         values = penalties - sums.value
         values[~(np.isfinite(values) & np.isfinite(gradients).all(axis=1))] = np.inf
         return [

@@ -34,12 +34,12 @@ class Order(IntEnum):
 
     GRADIENT = 1
     ROUGH = 2
-    """With a Hessian whose products are in float32: good for a step, never for an error."""
+    """With a Hessian whose products are in float32: good for a step, not for standard errors."""
     EXACT = 3
 
 
 class Sums(NamedTuple):
-    """Totals over the coefficients, by predictor and then column, followed by the extras."""
+    """Totals over the coefficients, by predictor and then column, then ancillary parameters."""
 
     value: Any
     vector: np.ndarray
@@ -81,7 +81,7 @@ class _Job(NamedTuple):
     def shapes(self) -> dict[str, Any]:
         family, shape = self.family, self.shape
         curved = self.order > Order.GRADIENT and not self.direct
-        n_vectors = family.size * (1 + curved * family.n_ancillary)
+        n_vectors = family.size * (1 + family.n_ancillary) if curved else family.size
         shapes: dict[str, Any] = {"value": (), "product": shape.product_shapes(n_vectors)}
         if curved:
             shapes["gram"] = shape.gram_shapes(self.n_pairs, self.by_pairs)
@@ -96,8 +96,8 @@ class _Job(NamedTuple):
         n_slots = 0 if chunk.index is None else len(chunk.index)
         cells = self.shape.n_dense + n_slots + 4 * self.family.size
         if self.direct:
-            cells *= self.family.most_events + 1
-            cells += self.shape.width * (self.family.most_events + 1)
+            most_events = self.family.most_events_among(chunk.group_size)
+            cells = (cells + self.shape.width) * (most_events + 1)
         elif self.order > Order.GRADIENT or self.terms is not terms.log_likelihood:
             per_pair = min(self.shape.n_dense, 64) * (1 + n_slots) + n_slots**2 // 2
             cells = max(cells, self.n_pairs * per_pair // 4)
@@ -131,7 +131,8 @@ def _job(
     *points: int,
 ) -> _Job:
     shape = DesignShape(width, len(frame.positions), rows.n_slots, rows.diagonal_block)
-    if spelt_out := bool(points and rows.n_slots):
+    spelt_out = bool(points and rows.n_slots)
+    if spelt_out:
         shape = DesignShape(width, width, 0, range(0))
     return _Job(of, family, order, shape, rows.placement.on_cpu, points, spelt_out)
 
@@ -298,7 +299,7 @@ def power_sums(rows: Rows, frame: ColumnTransform, width: int) -> list[np.ndarra
 
 
 def _flatten(products: np.ndarray, k: int) -> np.ndarray:
-    """Return (..., size, width) as flat vectors. An extra acts on the constant column alone."""
+    """Return (..., size, width) as flat vectors. Ancillary parameters go with the constant."""
     slopes = products[..., :k, :].reshape(*products.shape[:-2], -1)
     return np.concatenate([slopes, products[..., k:, 0]], axis=-1)
 
@@ -353,13 +354,15 @@ def cluster_scores(
 
 @kernel()
 def _chunk_terms(job: _Job, frame: ColumnTransform, arguments: Arguments, chunk: Chunk) -> RowTerms:
-    def write(outputs: RowTerms, rows: Rowset, first: Any) -> RowTerms:
-        values = job.terms(job.family, rows, arguments, chunk.group_size)
-        update = partial(jax.lax.dynamic_update_slice_in_dim, start_index=first, axis=-1)
-        return jax.tree.map(update, outputs, values)
+    def of_block(rows: Rowset) -> RowTerms:
+        return job.terms(job.family, rows, arguments, chunk.group_size)
 
-    size = job.family.size
-    outputs = RowTerms(*(jnp.zeros((*(size,) * rank, chunk.capacity)) for rank in range(3)))
+    def write(outputs: RowTerms, rows: Rowset, first: Any) -> RowTerms:
+        update = partial(jax.lax.dynamic_update_slice_in_dim, start_index=first, axis=-1)
+        return jax.tree.map(update, outputs, of_block(rows))
+
+    shapes = jax.eval_shape(lambda: of_block(_block(job, chunk, frame, 0)))
+    outputs = jax.tree.map(lambda part: jnp.zeros((*part.shape[:-1], chunk.capacity)), shapes)
     return _over_blocks(job, chunk, frame, write, outputs)
 
 
@@ -368,8 +371,10 @@ def row_terms(
 ) -> RowTerms:
     """Return the terms that `of` gives each row, in the rows' own order."""
     job = _job(rows, frame, len(arguments.coefficients), of, family, Order.EXACT)
-    result = [np.empty((*(family.size,) * rank, rows.n_rows)) for rank in range(3)]
+    result: Any = None
     for positions, values in rows.map(partial(_chunk_terms, job, frame, arguments)):
-        for target, value in zip(result, values, strict=True):
-            target[..., positions] = value
-    return RowTerms(*result)  # type: ignore[arg-type]
+        if result is None:
+            result = jax.tree.map(lambda part: np.empty((*part.shape[:-1], rows.n_rows)), values)
+        for target, part in zip(jax.tree.leaves(result), jax.tree.leaves(values), strict=True):
+            target[..., positions] = part
+    return result

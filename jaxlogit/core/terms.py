@@ -1,7 +1,7 @@
 """What each row adds to a sum, all by automatic differentiation of the likelihood.
 
-A row's `z` is its linear predictors and the extras, so these are derivatives with respect to `z`.
-The kernels carry them over to the coefficients.
+A row's `z` is its linear predictors and the ancillary parameters, so these are derivatives with
+respect to `z`. The kernels carry them over to the coefficients.
 """
 
 from collections.abc import Callable
@@ -14,9 +14,13 @@ import numpy as np
 from jax import Array
 
 from jaxlogit.core.chunks import Rowset
+from jaxlogit.core.elimination import solve_each
 from jaxlogit.core.matrix import pair_numbers
 from jaxlogit.likelihoods.family import Family
 from jaxlogit.likelihoods.units import Group
+
+# Up to this size, a product of each row's matrices is quicker when written out over the rows.
+_LARGEST_WRITTEN_OUT = 8
 
 
 class Arguments(NamedTuple):
@@ -25,7 +29,7 @@ class Arguments(NamedTuple):
     coefficients: Any
     ancillary: Any
     covariance: Any = None
-    """For leverage: the inverse information, over the coefficients by predictor, then extras."""
+    """For leverage: the inverse information, over coefficients and then ancillary parameters."""
     sampling: Any = None
     """For the sandwich: 1 if weights are sampling weights, and 0 if they are frequencies."""
 
@@ -115,7 +119,7 @@ def input_covariance(family: Family, rows: Rowset, arguments: Arguments) -> Arra
 
 
 def jeffreys(family: Family, rows: Rowset, arguments: Arguments, group_size: int) -> RowTerms:
-    """Return the rows' shares in the gradient of half the log determinant of the information.
+    """Return the rows' contributions to the gradient of half the log determinant of the information.
 
     That gradient is half the trace of (inverse information x its derivative), which is a sum over
     rows of the row's covariance against the derivative of its own information.
@@ -137,8 +141,20 @@ def leverage(family: Family, rows: Rowset, arguments: Arguments, group_size: int
     _, score, information = _derivatives(family, rows, row_inputs(rows, arguments))
     covariance = input_covariance(family, rows, arguments)
     own_weight = rows.weights**arguments.sampling
-    hat = own_weight * (information[:, :, None] * covariance[None]).sum(1)
+    if family.size <= _LARGEST_WRITTEN_OUT:
+        hat = own_weight * (information[:, :, None] * covariance[None]).sum(1)
+    else:
+        hat = own_weight * jnp.einsum("abn,bcn->acn", information, covariance)
     return RowTerms(jnp.trace(hat), score, hat)
+
+
+def deleted_scores(score: Array, hat: Array | None) -> tuple[Array, Array]:
+    """Return each row's score at the fit without that row, to first order, and det(I - hat).
+
+    The determinant is the part of the information's own that is left without the row.
+    """
+    assert hat is not None
+    return solve_each(jnp.eye(len(score))[:, :, None] - hat, score)
 
 
 def score_squares(family: Family, rows: Rowset, arguments: Arguments, group_size: int) -> RowTerms:
@@ -147,11 +163,6 @@ def score_squares(family: Family, rows: Rowset, arguments: Arguments, group_size
         _, score, _ = _derivatives(family, rows, row_inputs(rows, arguments))
     else:
         _, score, hat = leverage(family, rows, arguments, group_size)
-        assert hat is not None
-        remainder = jnp.eye(family.size)[:, :, None] - hat
-        if family.size == 1:
-            score = score / remainder[0]
-        else:
-            score = jnp.linalg.solve(remainder.transpose(2, 0, 1), score.T[:, :, None])[:, :, 0].T
+        score, _ = deleted_scores(score, hat)
     squares = _weighted(rows.weights ** (1 + arguments.sampling), score[:, None] * score)
     return RowTerms(jnp.zeros(()), jnp.zeros_like(score), squares)

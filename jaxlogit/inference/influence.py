@@ -1,7 +1,5 @@
 """How much single rows weigh in a fit: leverage and Cook's distance."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +14,8 @@ from jaxlogit.likelihoods.family import Family
 
 # With no row above this leverage, each direction rests on at least 20 rows.
 _NOTABLE_LEVERAGE = 0.05
+# A row is indispensable if less than this part of the information's determinant is left without it.
+_NOTHING_LEFT = 1e-8
 
 
 def leverage_arguments(optimum: Optimum, sampling: bool) -> Arguments:
@@ -25,22 +25,20 @@ def leverage_arguments(optimum: Optimum, sampling: bool) -> Arguments:
     return arguments._replace(sampling=np.float64(sampling))
 
 
-def _remainder(family: Family, hat: Any) -> jax.Array:
-    """Return the identity less each row's hat matrix, with rows along the first axis."""
-    return jnp.eye(family.size) - hat.transpose(2, 0, 1)
+def _counted(rows: Rowset, chosen: jax.Array, score: jax.Array) -> RowTerms:
+    """Return terms whose values sum to the number of chosen rows."""
+    return RowTerms(jnp.where(chosen & (rows.weights > 0), 1.0, 0.0), jnp.zeros_like(score))
 
 
 def _notable(family: Family, rows: Rowset, arguments: Arguments, group_size: int) -> RowTerms:
     leverage, score, _ = terms.leverage(family, rows, arguments, group_size)
-    return RowTerms(
-        (leverage > _NOTABLE_LEVERAGE) * (rows.weights > 0) * 1.0, jnp.zeros_like(score)
-    )
+    return _counted(rows, leverage > _NOTABLE_LEVERAGE, score)
 
 
 def _indispensable(family: Family, rows: Rowset, arguments: Arguments, group_size: int) -> RowTerms:
-    leverage, score, hat = terms.leverage(family, rows, arguments, group_size)
-    left = 1 - leverage if family.size == 1 else jnp.linalg.det(_remainder(family, hat))
-    return RowTerms((left < 1e-8) * (rows.weights > 0) * 1.0, jnp.zeros_like(score))
+    _, score, hat = terms.leverage(family, rows, arguments, group_size)
+    _, left = terms.deleted_scores(score, hat)
+    return _counted(rows, left < _NOTHING_LEFT, score)
 
 
 def _count(optimum: Optimum, sampling: bool, of: TermsOfRows) -> int:
@@ -59,22 +57,21 @@ def count_indispensable_rows(optimum: Optimum, sampling: bool) -> int:
 
 
 def _influence(family: Family, rows: Rowset, arguments: Arguments, group_size: int) -> RowTerms:
-    """Return the squared one-step change from deleting each row, and its hat matrix."""
-    _, score, hat = terms.leverage(family, rows, arguments, group_size)
-    assert hat is not None
-    remainder = _remainder(family, hat)
-    pull = jnp.linalg.solve(remainder, score.T[:, :, None])[:, :, 0].T
-    pull *= rows.weights**arguments.sampling
-    change = jnp.einsum("an,abn,bn->n", pull, terms.input_covariance(family, rows, arguments), pull)
-    change = jnp.where(jnp.linalg.det(remainder) < 1e-8, jnp.nan, change)
+    """Return the squared one-step change from deleting each row, and its leverage as a vector."""
+    leverage, score, hat = terms.leverage(family, rows, arguments, group_size)
+    deleted, left = terms.deleted_scores(score, hat)
+    deleted *= rows.weights**arguments.sampling
+    covariance = terms.input_covariance(family, rows, arguments)
+    change = jnp.einsum("an,abn,bn->n", deleted, covariance, deleted)
+    change = jnp.where(left < _NOTHING_LEFT, jnp.nan, change)
     counted = rows.weights > 0
-    return RowTerms(jnp.where(counted, change, 0.0), score, jnp.where(counted, hat, 0.0))
+    return RowTerms(jnp.where(counted, change, 0.0), jnp.where(counted, leverage, 0.0)[None])
 
 
 def row_influence(optimum: Optimum, sampling: bool) -> tuple[Array, Array]:
     """Return each row's leverage and Cook's distance. Both are 0 in a separated row."""
     problem, arguments = optimum.problem, leverage_arguments(optimum, sampling)
-    change, _, hat = row_terms(
+    change, leverage, _ = row_terms(
         problem.rows, _influence, problem.family, problem.basis.frame, arguments
     )
-    return np.trace(np.asarray(hat)), np.asarray(change) / max(len(optimum.free), 1)
+    return np.asarray(leverage)[0], np.asarray(change) / max(len(optimum.free), 1)

@@ -7,30 +7,28 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlogit.likelihoods.matched_sets import log_probability_of_events
 from jaxlogit.likelihoods.record import Likelihood, Parameter
-
-# Stands in for log(0) where a true infinity would make a derivative NaN.
-_IMPOSSIBLE = -1e30
 
 
 def _toward_outcome(eta: Array, y: Array) -> Array:
     return jnp.where(y == 1, eta, -eta)
 
 
-def _log_odds(shares: np.ndarray) -> np.ndarray:
-    return np.log(shares[1:] / shares[0])
+def _log_odds(proportions: np.ndarray) -> np.ndarray:
+    return np.log(proportions[1:] / proportions[0])
 
 
-def _log_shares(shares: np.ndarray) -> np.ndarray:
-    return np.log(shares / shares[0])
+def _log_proportions(proportions: np.ndarray) -> np.ndarray:
+    return np.log(proportions / proportions[0])
 
 
-def _normal_quantile(shares: np.ndarray) -> float:
-    return NormalDist().inv_cdf(shares[1])
+def _normal_quantile(proportions: np.ndarray) -> float:
+    return NormalDist().inv_cdf(proportions[1])
 
 
-def _log_hazard(shares: np.ndarray) -> float:
-    return np.log(-np.log(shares[0]))
+def _log_hazard(proportions: np.ndarray) -> float:
+    return np.log(-np.log(proportions[0]))
 
 
 def _logit(eta: Array, y: Array) -> Array:
@@ -89,23 +87,7 @@ def _ordinal(eta: Array, y: Array, cutpoints: Array) -> Array:
 
 def _conditional(eta: Array, y: Array, present: Array, most_events: int = 1) -> Array:
     """Return the log-probability of the group's events, given how many there are."""
-    scores = jnp.where(present, eta[:, 0], _IMPOSSIBLE)
-    events = present & (y == 1)
-
-    def add_member(log_sums: Array, score: Array) -> tuple[Array, None]:
-        # log_sums[k] sums exp(total score) over the ways to choose k of the members so far.
-        # Not logaddexp: inside a scan, its second derivative is wrong where the two terms tie.
-        without, within = log_sums[1:], log_sums[:-1] + score
-        top = jax.lax.stop_gradient(jnp.maximum(without, within))
-        either = top + jnp.log(jnp.exp(without - top) + jnp.exp(within - top))
-        return log_sums.at[1:].set(either), None
-
-    if most_events == 1:
-        log_sums = jnp.stack([0.0, jax.nn.logsumexp(scores)])
-    else:
-        nobody = jnp.full(most_events + 1, _IMPOSSIBLE, scores.dtype).at[0].set(0.0)
-        log_sums, _ = jax.lax.scan(add_member, nobody, scores)
-    return jnp.where(events, scores, 0.0).sum() - log_sums[events.sum()]
+    return log_probability_of_events(eta[:, 0], present & (y == 1), present, most_events)
 
 
 # Every function here has a name, so that a record that is unpickled equals the one here.
@@ -132,7 +114,7 @@ symmetric_multinomial = Likelihood(
     outcomes="classes",
     per_class=True,
     symmetric=True,
-    start=_log_shares,
+    start=_log_proportions,
     log_odds=True,
     margins=_softmax_margins,
 )

@@ -1,6 +1,7 @@
 """A likelihood bound to an outcome, as a function of one flat vector for each row.
 
-That vector, `z`, is the linear predictors followed by the parameters that are not coefficients.
+That vector, `z`, is the linear predictors followed by the ancillary parameters, which are those
+that are not coefficients.
 """
 
 import inspect
@@ -29,6 +30,7 @@ class Family:
     """0 where the outcome is a number."""
     trials: bool = False
     most_events: int = 1
+    """An upper bound on the events of any group."""
 
     @cached_property
     def response(self) -> Response:
@@ -40,12 +42,14 @@ class Family:
 
     @cached_property
     def n_predictors(self) -> int:
-        own = self.n_classes - (not self.likelihood.symmetric) if self.likelihood.per_class else 1
+        own = 1
+        if self.likelihood.per_class:
+            own = self.n_classes if self.likelihood.symmetric else self.n_classes - 1
         return own + len(self.likelihood.predictors)
 
     @cached_property
     def parameter_slices(self) -> dict[Parameter, slice]:
-        """Where each parameter lies among the extras."""
+        """Where each parameter lies among the ancillary ones."""
         slices, start = {}, 0
         for parameter in self.likelihood.parameters:
             cutpoints = parameter.constraint == "cutpoints"
@@ -64,7 +68,7 @@ class Family:
 
     @cached_property
     def cutpoints(self) -> slice | None:
-        """The extras that stand in for the intercept."""
+        """The ancillary parameters that stand in for the intercept."""
         parts = (s for p, s in self.parameter_slices.items() if p.constraint == "cutpoints")
         return next(parts, None)
 
@@ -84,7 +88,7 @@ class Family:
 
     @cached_property
     def limits(self) -> np.ndarray:
-        """The least and the greatest value of each extra, of shape (2, extras)."""
+        """The least and the greatest value of each ancillary parameter, as two rows."""
         limits = np.empty((2, self.n_ancillary))
         for parameter, part in self.parameter_slices.items():
             limits[:, part] = np.array(parameter.limits)[:, None]
@@ -101,33 +105,33 @@ class Family:
         return value
 
     def parameters(self, ancillary: Any) -> dict[str, Any]:
-        """Return the extras as keyword arguments."""
+        """Return the ancillary parameters as keyword arguments."""
         return {
             p.name: ancillary[part] if p.is_vector else ancillary[part][0]
             for p, part in self.parameter_slices.items()
         }
 
-    def start(self, shares: np.ndarray) -> np.ndarray:
-        """Return the starting `z`, given the share of each class."""
+    def start(self, proportions: np.ndarray) -> np.ndarray:
+        """Return the starting `z`, given the proportion of each class."""
         z = np.zeros(self.size)
         if self.likelihood.start is not None:
-            values = np.ravel(self.likelihood.start(shares))
+            values = np.ravel(self.likelihood.start(proportions))
             own = self.n_predictors - len(self.likelihood.predictors)
             z[: self.n_predictors if len(values) > own else own] = values
         for parameter, part in self.parameter_slices.items():
-            below = np.cumsum(shares)[:-1]
+            below = np.cumsum(proportions)[:-1]
             value = np.log(below / (1 - below)) if part == self.cutpoints else parameter.start
             z[self.n_predictors :][part] = value
         return z
 
-    def start_information(self, shares: np.ndarray) -> np.ndarray:
+    def start_information(self, proportions: np.ndarray) -> np.ndarray:
         """Return about what a row tells of the predictors at the start, as it would in a logit."""
         k = self.n_predictors
-        if not len(shares):
+        if not len(proportions):
             return np.eye(k) / 4
-        information = np.eye(k) * (shares * (1 - shares)).mean()
+        information = np.eye(k) * (proportions * (1 - proportions)).mean()
         if self.likelihood.per_class:
-            own = shares[len(shares) - (k - len(self.likelihood.predictors)) :]
+            own = proportions[len(proportions) - (k - len(self.likelihood.predictors)) :]
             information[: len(own), : len(own)] = np.diag(own) - np.outer(own, own)
         return information
 
@@ -148,13 +152,17 @@ class Family:
         eta, ancillary = z[:, : self.n_predictors], z[0, self.n_predictors :]
         keywords = self.parameters(ancillary) | {n: columns[n] for n in self.likelihood.columns}
         if self.counts_events:
-            keywords["most_events"] = self.most_events
+            keywords["most_events"] = self.most_events_among(len(y))
         return self._in_order(self.likelihood(eta, y, present, **keywords), ancillary)
 
     def require_row_probabilities(self, wanted: str, key: str | None = None) -> None:
         """Refuse a result that is made of single rows' class probabilities, if there are none."""
         self.unit.require_row_probabilities(wanted, key)
         self.response.require_classes(wanted, key)
+
+    def most_events_among(self, n_members: int) -> int:
+        """Return a bound on a group's events, which keeps small groups cheap beside a large one."""
+        return min(self.most_events, n_members)
 
     def with_most_events(self, count: int) -> "Family":
         """Return the family for groups of up to `count` events. Few sizes are ever compiled."""

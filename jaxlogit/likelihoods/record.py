@@ -18,15 +18,25 @@ _LIMITS = {"positive": (_INSIDE, np.inf), "unit": (_INSIDE, 1 - _INSIDE)}
 
 @dataclass(frozen=True)
 class Parameter:
-    """A parameter that is not a coefficient. `log_prob` receives it as a keyword argument."""
+    """An ancillary parameter: one that is not a coefficient, such as a dispersion or a cutpoint.
+
+    Parameters
+    ----------
+    name : the keyword by which `log_prob` receives it, and its name among the estimates.
+    start : the starting value: by default 0, or 1 if `positive`, or 0.1 if `unit`. A tuple
+        makes the parameter a vector.
+    constraint : `positive`, `unit` for between 0 and 1, `ordered` for a rising vector, or
+        `cutpoints`. Cutpoints are ordered, lie between adjacent classes, start from the
+        classes' proportions, and take the place of the intercept.
+
+    Examples
+    --------
+    >>> dispersion = Parameter("dispersion", start=2.0, constraint="positive")
+    """
 
     name: str
     start: float | tuple[float, ...] | None = None
-    """The starting value: by default 0, or 1 if `positive`, or 0.1 if `unit`. A tuple makes the
-    parameter a vector."""
     constraint: Literal["positive", "unit", "ordered", "cutpoints"] | None = None
-    """`unit` lies between 0 and 1, and `ordered` rises. `cutpoints` are ordered, lie between
-    adjacent classes, start from the classes' shares, and take the place of the intercept."""
 
     def __post_init__(self) -> None:
         if self.constraint not in (None, "positive", "unit", "ordered", "cutpoints"):
@@ -39,10 +49,9 @@ class Parameter:
         start = np.asarray(usual if self.start is None else self.start, float)
         object.__setattr__(self, "start", tuple(start.tolist()) if start.ndim else float(start))
         values, (low, high) = start.ravel(), self.limits
-        rising = start.ndim and all(a < b for a, b in pairwise(values))
-        if ((values < low) | (values > high)).any() or (
-            self.constraint == "ordered" and not rising
-        ):
+        outside = ((values < low) | (values > high)).any()
+        rising = start.ndim > 0 and all(a < b for a, b in pairwise(values))
+        if outside or (self.constraint == "ordered" and not rising):
             raise InputError(
                 f"the start of {self.name!r}, {self.start}, is not strictly within its constraint "
                 f"{self.constraint!r}. Give one that is.",
@@ -60,37 +69,57 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Likelihood:
-    """A log-probability `log_prob(eta, y, **parameters, **columns)` and what it needs."""
+    """A model of the outcome, given as the log-probability of one row or of one group.
+
+    Parameters
+    ----------
+    log_prob : a JAX function `log_prob(eta, y, **parameters, **columns)`, where `eta` is the
+        vector of a row's linear predictors. It returns one number.
+    name : what summaries call the model. The default is the function's name.
+    outcomes : what `y` is: 0 or 1 if `binary`; a class's number, with the baseline 0, if
+        `classes`; a rank from 0 if `ordered`; the number in the data if None.
+    per_class : `eta` has one entry for each class but the baseline, all with the model's formula.
+    symmetric : with `per_class`, the first class has an entry too. Only a penalty identifies
+        such a model.
+    predictors : the names of further entries of `eta`, each with a formula of its own.
+    parameters : the `Parameter`s that are not coefficients.
+    columns : the keywords by which `log_prob` receives further row data.
+    intercept : whether the model's own formula has one.
+    start : a function from the classes' proportions to the starting intercepts, which are
+        otherwise zero.
+    grouped : the call is `log_prob(eta, y, present, ...)` for a whole group. Its arguments have
+        a leading axis of members, and `present` is false for padding. It may take
+        `most_events`, a Python integer that no group's number of events exceeds.
+    relative : only the differences of `eta` within a group matter.
+    log_odds : slopes are log odds ratios, so odds ratios are reported.
+    margins : linear functions of `eta` and the parameters, such that the probability rises with
+        each and tends to 1 as all grow. Giving them declares the likelihood concave, and lets
+        separation be decided exactly.
+    domain : the least and the greatest value of `eta`. The conformance check stays inside them.
+
+    Examples
+    --------
+    >>> def poisson(eta, y):
+    ...     return y * eta[0] - jnp.exp(eta[0]) - jax.scipy.special.gammaln(y + 1)
+    >>> counts = Likelihood(poisson, outcomes=None)
+    >>> model = jl.fit("claims ~ age", frame, likelihood=counts)
+    """
 
     log_prob: Callable[..., Array]
     name: str = ""
     outcomes: Literal["binary", "classes", "ordered"] | None = "binary"
-    """`y` is 0 or 1; or a class's number, the baseline 0; or a rank from 0; or any number."""
     per_class: bool = False
-    """`eta` has one entry for each class but the baseline, all with the model's formula."""
     symmetric: bool = False
-    """With `per_class`, the first class has an entry too. Only a penalty identifies such a model."""
     predictors: tuple[str, ...] = ()
-    """Further entries of `eta`, each with a formula of its own."""
     parameters: tuple[Parameter, ...] = ()
     columns: tuple[str, ...] = ()
-    """Keywords for further row data, filled in order from the model's `columns`."""
     intercept: bool = True
     start: Callable[[Any], Any] | None = None
-    """Gives the starting intercepts from the classes' shares. They are zero without it."""
     grouped: bool = False
-    """`log_prob(eta, y, present, ...)` is of a whole group: its arguments have a leading axis of
-    members, and `present` is false for padding. It may take `most_events`, a Python integer."""
     relative: bool = False
-    """Only the differences of `eta` within a group matter."""
     log_odds: bool = False
-    """Slopes are log odds ratios."""
     margins: Callable[..., Array] | None = None
-    """Linear functions of `eta` and the parameters, such that the probability rises with each and
-    tends to 1 as all grow. Giving them declares the likelihood concave, and lets separation be
-    decided exactly."""
     domain: tuple[float, float] = (-30.0, 30.0)
-    """The values of the model's own predictors at which the conformance check tries it."""
 
     def __post_init__(self) -> None:
         # The record is a key of the compile cache, so it has to be hashable.
@@ -103,6 +132,11 @@ class Likelihood:
         if self.outcomes not in ("binary", "classes", "ordered", None):
             raise InputError(
                 f"`outcomes` is 'binary', 'classes', 'ordered' or None, not {self.outcomes!r}.", KEY
+            )
+        if len(self.domain) != 2 or not self.domain[0] < self.domain[1]:
+            raise InputError(
+                f"`domain` is the least and then the greatest value of `eta`, not {self.domain}.",
+                KEY,
             )
         cutpoints = any(parameter.constraint == "cutpoints" for parameter in self.parameters)
         if self.outcomes is None and (self.per_class or cutpoints):

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jax.custom_batching import custom_vmap
 
+from jaxlogit.core.elimination import solve_each_definite
 from jaxlogit.core.matrix import pair_numbers
 
 EXACT = jax.lax.Precision.HIGHEST  # a GPU's default for float32 keeps three digits
@@ -51,6 +52,24 @@ def in_blocks(function: Callable[[], Any], cells: int) -> Any:
     return jax.tree.unflatten(
         jax.tree.structure(shapes), blocked(jax.lax.stop_gradient(traced.consts))
     )
+
+
+@custom_vmap
+def solve_definite(matrix: Array, right: Array) -> Array:
+    """Solve a positive definite system, and give NaN for any other."""
+    return jax.scipy.linalg.cho_solve((jnp.linalg.cholesky(matrix), True), right)
+
+
+@solve_definite.def_vmap
+def _solve_many(size: int, batched: list[bool], matrix: Array, right: Array) -> tuple[Array, bool]:
+    """Make no batched LAPACK call, since two of those at once can hang a CPU."""
+    matrices, rights = (
+        array if varies else jnp.broadcast_to(array, (size, *array.shape))
+        for array, varies in zip((matrix, right), batched, strict=True)
+    )
+    columns = rights.reshape(size, matrices.shape[1], -1)
+    solved = solve_each_definite(jnp.moveaxis(matrices, 0, -1), jnp.moveaxis(columns, 0, -1))
+    return jnp.moveaxis(solved, -1, 0).reshape(rights.shape), True
 
 
 def _plain_grams(X: Array, weights: Array) -> Array:

@@ -30,7 +30,7 @@ class GroupScorer(Scorer):
         return codes_of(self.recipe, table)
 
     def log_probabilities(self, table: Table, unseen: Unseen = "error") -> Array:
-        """Return each row's equal share of the log-probability of its group's outcomes."""
+        """Return each row's equal part of the log-probability of its group's outcomes."""
         inputs = self.row_inputs(table, unseen)
         y = self.outcome.observed(self.recipe, inputs.scope.table)
         return self._by_group(within_groups.shared_log_probability, inputs, y)

@@ -14,9 +14,11 @@ from jaxlogit.core.devices import on_host, place
 from jaxlogit.core.packing import Packer
 from jaxlogit.design.matrix import Design, Observations
 from jaxlogit.estimation.separation.margins import FAR
+from jaxlogit.likelihoods.builtin import is_built_in
 from jaxlogit.likelihoods.family import Family
 
 _ROWS_AT_ONCE = 2048
+_EVENTS_AT_ONCE = 64
 
 OfGroup = Callable[[Family, jax.Array, jax.Array, jax.Array, Any], jax.Array]
 """Gives a value for each member, from the arguments of `Family.group`."""
@@ -26,15 +28,48 @@ def event_chances(
     family: Family, z: jax.Array, y: jax.Array, present: jax.Array, columns: Any
 ) -> jax.Array:
     """Return each member's probability of being an event, given that there are as many as in `y`."""
-    if family.counts_events:  # a conditional logit's score is the outcome less its expectation
+    if is_built_in(family.likelihood):  # its score is the outcome less its expectation
         return y - jax.grad(family.group)(z, y, present, columns)[:, 0]
-    alone = jnp.eye(len(y), dtype=y.dtype)
-    return jnp.exp(jax.vmap(family.group, (None, 0, None, None))(z, alone, present, columns))
+    if family.most_events > 1:
+        return _chances_from_scores(family, z, y, present, columns)
+    members = jnp.arange(len(y))
+
+    def as_only_event(member: jax.Array) -> jax.Array:
+        return family.group(z, (members == member).astype(y.dtype), present, columns)
+
+    return jnp.exp(jax.lax.map(as_only_event, members, batch_size=min(len(y), _EVENTS_AT_ONCE)))
+
+
+def _chances_from_scores(
+    family: Family, z: jax.Array, y: jax.Array, present: jax.Array, columns: Any
+) -> jax.Array:
+    """Return the chances of several events, without listing every way to choose them.
+
+    Where a choice is as likely as the product of its members' odds, a member's score is some
+    multiple of its outcome less its chance. Its scores under both outcomes then give the chance.
+    Under any other model the results do not add up to the number of events, and are left empty.
+    """
+    n_members, n_events = present.sum(), y.sum()
+    # Turning the events round the group by this many places shows every member both outcomes.
+    stride = jnp.maximum(jnp.minimum(n_events, n_members - n_events), 1)
+    places = jnp.cumsum(present) - 1
+
+    def turn(number: jax.Array, scores: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        events = present & ((places + number * stride) % n_members < n_events)
+        score = jax.grad(family.group)(z, events.astype(y.dtype), present, columns)[:, 0]
+        return jnp.where(events, score, scores[0]), jnp.where(events, scores[1], score)
+
+    zeros = jnp.zeros(len(y))
+    as_event, as_other = jax.lax.fori_loop(0, n_members // stride + 1, turn, (zeros, zeros))
+    is_certain = ~present | (n_events == 0) | (n_events == n_members)
+    chances = jnp.where(is_certain, y, as_other / (as_other - as_event))
+    return jnp.where(jnp.abs(chances.sum() - n_events) < 1e-6, chances, jnp.nan)
 
 
 def shared_log_probability(
     family: Family, z: jax.Array, y: jax.Array, present: jax.Array, columns: Any
 ) -> jax.Array:
+    """Give each member an equal part of the log-probability of its group."""
     return jnp.full(len(y), family.group(z, y, present, columns) / present.sum())
 
 
