@@ -20,8 +20,14 @@ def stopping_cleanly() -> Iterator[None]:
     in_main = threading.current_thread() is threading.main_thread()
     requests = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
     unclaimed = [r for r in requests if in_main and signal.getsignal(r) == signal.SIG_DFL]
+
+    def stop(number: int, frame: object) -> None:
+        for request in unclaimed:  # a launcher may ask again, which must not cut the cleaning short
+            signal.signal(request, signal.SIG_IGN)
+        sys.exit(128 + number)
+
     for request in unclaimed:
-        signal.signal(request, lambda number, _: sys.exit(128 + number))
+        signal.signal(request, stop)
     try:
         yield
     finally:

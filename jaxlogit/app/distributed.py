@@ -17,7 +17,8 @@ def run_together(settings: Settings, folder: Path, overwrite: bool) -> tuple[Pat
     with hosts.together():
         process = Process(hosts.index(), hosts.count())
         with drafting(folder, overwrite) if process.is_first else nullcontext(folder) as own:
-            folder, draft = map(Path, hosts.gathered((str(folder), str(own)))[0])
+            paths_of_first = hosts.gathered((str(folder), str(own)))[0]
+            folder, draft = map(Path, paths_of_first)
             if not draft.is_dir():
                 raise InputError(
                     f"process {process.number} cannot see {folder.parent}. Give an --out on a file "

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -42,6 +43,12 @@ ENCODINGS = {
     "v": {"kind": "bins", "bins": 3},
     "site": {"kind": "woe"},
 }
+OWN_LIKELIHOOD = """
+import jax
+
+def log_prob(eta, y):
+    return jax.nn.log_sigmoid((2 * y - 1) * eta[0])
+"""
 CASES = {
     "clusters": {
         "model": {"weights": {"column": "w", "kind": "frequency"}},
@@ -57,6 +64,8 @@ CASES = {
     "folds": {"split": {"kind": "kfold", "folds": 2, "group": "site"}},
     "encodings": {"model": {"formula": "y ~ x + z + v + site"}, "encodings": ENCODINGS},
     "groups": {"model": {"likelihood": "conditional", "group": "set"}},
+    "no_intercept": {"model": {"formula": "y ~ 0 + x + z"}},
+    "own_likelihood": {"model": {"likelihood": "own.py:log_prob"}},
     "streamed": {"solver": {"memory_limit": "1MB"}, "inference": {"intervals": "profile"}},
     "lasso": {"model": {"penalty": {"kind": "lasso", "strength": "cv", "folds": 2, "steps": 8}}},
 }
@@ -92,6 +101,7 @@ def runs(tmp_path_factory):
     frame.loc[n_rows - 300 :, "g"] = "e"
     frame.loc[::101, "x"] = np.nan
     write_parts(folder, frame)
+    (folder / "own.py").write_text(OWN_LIKELIHOOD)
     configs = [write_config(folder, name, config) for name, config in CASES.items()]
     script = "import sys, jaxlogit\nfor c in sys.argv[1:]: jaxlogit.run(c, out=c + '.run')"
     for _, errors, status in in_two_processes("-c", script, *configs):
@@ -153,6 +163,33 @@ jaxlogit.app.cli.main()
     )
     assert (status, killed[2]) == (1, -9)
     assert "another process was lost" in errors
+    assert {path.suffix for path in tmp_path.iterdir()} == {".csv", ".yaml"}
+
+
+@needs_namespace
+@pytest.mark.parametrize(("stopped", "waiting"), [("0", "0"), ("1", "0"), ("01", "1"), ("1", "")])
+def test_a_request_to_terminate_ends_every_process(tmp_path, stopped, waiting):
+    """When the request comes, a process either waits in an exchange or is busy on its own."""
+    write_parts(tmp_path, simulate.frame(400))
+    script = f"""
+import os, signal, threading, time, jaxlogit.hosts, jaxlogit.validation.study, jaxlogit.app.cli
+own = os.environ["JAX_PROCESS_ID"]
+def study(*_):
+    jaxlogit.hosts.gathered(None)
+    if own in {stopped!r}:
+        threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGTERM)).start()
+    if own == {waiting!r}:
+        jaxlogit.hosts.gathered(None)
+    time.sleep(1000)
+jaxlogit.validation.study.run_study = study
+jaxlogit.app.cli.main()
+"""
+    config = write_config(tmp_path, "config", {})
+    ends = in_two_processes("-c", script, "run", config, "--out", tmp_path / "run")
+    statuses = [status for _, _, status in ends]
+    assert 128 + signal.SIGTERM in statuses
+    assert 0 not in statuses
+    assert not any("Traceback" in errors for _, errors, _ in ends)
     assert {path.suffix for path in tmp_path.iterdir()} == {".csv", ".yaml"}
 
 
