@@ -88,11 +88,12 @@ def variance_factor(z: float, n_slopes: int) -> float:
 
 def _centred(others: Points, events: Points) -> tuple[Points, Points]:
     x: Array = np.r_[others.log_odds, events.log_odds]
-    # Taken about one of the values, the mean of equal values is exactly theirs.
-    mean = x[0] + np.average(x - x[0], weights=np.r_[others.weights, events.weights])
+    # A mean would follow the few rows that a separated model is certain of.
+    weights = np.r_[others.weights, events.weights]
+    median = np.quantile(x, 0.5 - 1e-9, weights=weights, method="inverted_cdf")  # clear of a tie
     return (
-        Points(others.log_odds - mean, others.weights),
-        Points(events.log_odds - mean, events.weights),
+        Points(others.log_odds - median, others.weights),
+        Points(events.log_odds - median, events.weights),
     )
 
 
