@@ -205,15 +205,17 @@ def _add_fourth_powers(total: dict[str, Array], block: Block, weights: Array) ->
 
 
 def _information(job: _Job, rows: Rowset, arguments: Arguments, chunk: Chunk) -> Array:
-    family, split = job.family, arguments.coefficients.size
+    split = arguments.coefficients.size
 
-    def value(flat: Array) -> Array:
+    def value(flat: Array, family: Family) -> Array:
         coefficients = flat[:split].reshape(family.n_predictors, -1).T
         z = terms.row_inputs(rows, Arguments(coefficients, flat[split:]))
         return terms.grouped_value(family, rows, z, chunk.group_size)
 
     ancillary = jnp.zeros(0) if arguments.ancillary is None else arguments.ancillary
-    return -jax.hessian(value)(jnp.concatenate([arguments.coefficients.T.ravel(), ancillary]))
+    flat = jnp.concatenate([arguments.coefficients.T.ravel(), ancillary])
+    hessian = partial(jax.hessian(value), flat)
+    return -terms.sparing_single_events(hessian, job.family, rows, chunk.group_size)
 
 
 def _zeros(job: _Job, zeros: Callable[[Any], Any]) -> Any:

@@ -5,6 +5,7 @@ respect to `z`. The kernels carry them over to the coefficients.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,6 +22,8 @@ from jaxlogit.likelihoods.units import Group
 
 # Up to this size, a product of each row's matrices is quicker when written out over the rows.
 _LARGEST_WRITTEN_OUT = 8
+# Up to this many events in a group, a second form of a kernel saves less than it takes to compile.
+_FEW_EVENTS = 16
 
 
 class Arguments(NamedTuple):
@@ -73,6 +76,20 @@ def grouped_value(family: Family, rows: Rowset, z: Array, group_size: int) -> Ar
     return _weighted(weights.max(1), values).sum()
 
 
+def sparing_single_events(
+    compute: Callable[[Family], Any], family: Family, rows: Rowset, group_size: int
+) -> Any:
+    """Return `compute(family)`, in the cheaper form for one event a group if the block allows it.
+
+    One group of many events would otherwise make every matched pair of the same data costly.
+    """
+    if family.most_events <= _FEW_EVENTS:
+        return compute(family)
+    events = ((rows.y == 1) & (rows.weights > 0)).reshape(-1, group_size).sum(axis=1)
+    single = replace(family, most_events=1)
+    return jax.lax.cond(events.max() <= 1, lambda: compute(single), lambda: compute(family))
+
+
 def log_likelihood(family: Family, rows: Rowset, arguments: Arguments, group_size: int) -> RowTerms:
     """Return the log-likelihood, the score and the observed information.
 
@@ -80,7 +97,11 @@ def log_likelihood(family: Family, rows: Rowset, arguments: Arguments, group_siz
     """
     z = row_inputs(rows, arguments)
     if isinstance(family.unit, Group):
-        return RowTerms(*jax.value_and_grad(grouped_value, 2)(family, rows, z, group_size))
+
+        def of_groups(family: Family) -> RowTerms:
+            return RowTerms(*jax.value_and_grad(grouped_value, 2)(family, rows, z, group_size))
+
+        return sparing_single_events(of_groups, family, rows, group_size)
     return RowTerms(*(_weighted(rows.weights, part) for part in _derivatives(family, rows, z)))
 
 

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
 from scipy.stats import nchypergeom_fisher
 from scipy.stats.contingency import odds_ratio
 
@@ -102,3 +103,15 @@ def test_chances_under_a_likelihood_of_ones_own(most_events):
         by_group(event_chances, Family(conditional), 2 * z, y, {}, codes),
         rtol=1e-9,
     )
+
+
+def test_pairs_beside_a_large_set_add_their_own_likelihood():
+    """Pairs in which only the case, or only the control, is exposed give McNemar's likelihood."""
+    large = pd.DataFrame({"y": [1, 0] * 50, "x": [1.0, 0.0] * 30 + [0.0, 1.0] * 20, "set": -1})
+    pairs = large.assign(set=np.arange(100) // 2)
+    model = jl.fit("y ~ x", pd.concat([pairs, large]), likelihood="conditional", group="set")
+    slope, standard_error = model.coefficients.loc[0, ["estimate", "std_error"]]
+    exposed_events, chance = nchypergeom_fisher(100, 50, 50, np.exp(slope)), expit(slope)
+    assert exposed_events.mean() + 50 * chance == pytest.approx(60, rel=1e-8)
+    information = exposed_events.var() + 50 * chance * (1 - chance)
+    assert standard_error == pytest.approx(information**-0.5, rel=1e-6)
