@@ -84,12 +84,16 @@ class FormulaEncoder:
         self.encodings = dict(encodings)
         self.recipe = recipe = recipe.as_learned({n: e.fills for n, e in encodings.items()})
         self.names, self.terms = [INTERCEPT], list[Term]()
-        self.intercepts = {name: formula.intercept for name, formula in recipe.formulas.items()}
-        self.intercepts[""] &= intercept
+        # These predictors have no intercept, though their categories keep a reference level.
+        implied = {*recipe.settings.model.without_intercept, *([] if intercept else [""])}
+        self.intercepts = {
+            name: formula.intercept and name not in implied
+            for name, formula in recipe.formulas.items()
+        }
         self._products: list[_Product] = []
         with_reference = frozenset(name for name, e in encodings.items() if e.kind == "dummy")
         for predictor, formula in recipe.formulas.items():
-            spanned = formula.intercept or not (intercept or predictor)
+            spanned = formula.intercept or predictor in implied
             codings = code_terms(formula.terms, spanned, with_reference)
             for factors, parts in zip(formula.terms, codings, strict=True):
                 first = len(self.names)
@@ -131,7 +135,8 @@ class FormulaEncoder:
                 places = [
                     p for p in range(len(encoding.levels)) if not reduced or p != encoding.reference
                 ]
-                labels.append([f"{name}[{'T.' * reduced}{encoding.levels[p]}]" for p in places])
+                prefix = "T." if reduced else ""
+                labels.append([f"{name}[{prefix}{encoding.levels[p]}]" for p in places])
             else:
                 places = list(range(len(encoding.suffixes)))
                 labels.append([name + suffix for suffix in encoding.suffixes])
@@ -192,7 +197,7 @@ class FormulaEncoder:
     def _numeric(
         self, scope: Scope, codes: Mapping[str, Array], cross_fitted: CrossFitted | None = None
     ) -> dict[str, list[Any]]:
-        numeric, parts = {}, cross_fitted and cross_fitted.parts(scope.table)
+        numeric, parts = {}, cross_fitted.parts(scope.table) if cross_fitted else None
         for name, encoding in self.encodings.items():
             if not isinstance(encoding, Category):
                 numeric[name] = encoding.columns(self._input(scope, name), scope.xp)

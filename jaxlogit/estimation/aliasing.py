@@ -12,12 +12,14 @@ from jaxlogit.core.kernels import power_sums
 from jaxlogit.core.rows import Rows
 from jaxlogit.estimation.rank import residual_vectors, unexplained_shares
 
-# A column with less than this share of its square unexplained would cost the errors their digits.
+# A column with less than this share of its square unexplained would cost standard errors their digits.
 _WEAK = 1e-7
 # R's rule in glm(): what is left of an aliased column is under 1e-11 of its length.
 _ALIASED = 1e-22
 # Among indicators the Gram matrix holds counts, so a share is either rounding or well above this.
 _ROUNDING = 1e-12
+UNREPAIRED = 10 * _ROUNDING
+"""A column that is not repaired is aliased if less than this of its square is unexplained."""
 _ROUNDS = 5
 _WIDEST_KEPT = 2000
 
@@ -88,7 +90,7 @@ def examine_columns(
         lengths = _lengths(gram, basis) if lengths is None else lengths
         unexplained = np.ones(basis.width)
         last = round_ == _ROUNDS - 1 or not repair
-        threshold = 10 * _ROUNDING if last else _WEAK
+        threshold = UNREPAIRED if last else _WEAK
         weak_columns, weak_vectors = [], []
         for members in sets:
             members = members[[column not in aliased for column in members]] if aliased else members
@@ -111,7 +113,7 @@ def examine_columns(
             settled = last | (gram.diagonal()[weak] <= 0)
             settled |= indicator & (shares[shares < threshold] < _ROUNDING)
             for column, vector in zip(weak[settled], vectors.T[settled], strict=True):
-                aliased[int(column)] = _dependence(basis, column, vector, lengths / weight)
+                aliased[int(column)] = dependence_of(basis, column, vector, lengths / weight)
             weak_columns.append(weak[~settled])
             weak_vectors.append(vectors[:, ~settled])
         if not sum(map(len, weak_columns)):
@@ -155,7 +157,7 @@ def _shares(
     return unexplained_shares(part, threshold) if len(members) else np.zeros(0)
 
 
-def _dependence(basis: Basis, column: int, null_vector: Array, mean_squares: Array) -> Dependence:
+def dependence_of(basis: Basis, column: int, null_vector: Array, mean_squares: Array) -> Dependence:
     """Solve a combination of the basis's columns that is zero for one of the user's."""
     weights = basis.on_user_columns(null_vector[None, :, None])[0, :, 0]
     parts = np.abs(weights) * np.sqrt(np.abs(mean_squares))

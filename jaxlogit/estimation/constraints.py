@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.estimation.problem import Problem
-from jaxlogit.solvers.proximal import ProximalStepper, Regulariser
+from jaxlogit.solvers.proximal import Regulariser
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -22,18 +22,23 @@ class ConstrainedProblem(Problem):
     """The rows' total, since the penalty is added to their mean loss."""
     strength: float = 0.0
     l1_share: float = 0.0
-    matrix_free: bool = False
-    """No Hessian may be formed."""
+
+    @cached_property
+    def limits(self) -> tuple[Array, Array]:
+        return self.lower, self.upper
+
+    @property
+    def penalisable(self) -> Array:
+        return self.sizes > 0
 
     @cached_property
     def regulariser(self) -> Regulariser:
-        """The penalty and the limits on a solver's whole vector."""
         units, total = self.basis.units, self.weight * self.strength
         sizes = self.sizes / units
         l1, l2 = total * self.l1_share * sizes, total * (1 - self.l1_share) * sizes**2
         return Regulariser(l1, l2, self.lower * units, self.upper * units)
 
-    @cached_property
+    @property
     def moving(self) -> Array:
         """The free entries, less a first class's wherever all classes could shift alike at no cost."""
         free = self.free
@@ -53,7 +58,7 @@ class ConstrainedProblem(Problem):
             shift, ordered = by_class.mean(axis=0), np.sort(by_class, axis=0)
             # The lasso is indifferent between the two middle classes. A vanishing ridge would not be.
             middles = ordered[(len(ordered) - 1) // 2], ordered[len(ordered) // 2]
-            lasso = np.clip(shift, *middles) * (self.l1_share == 1)
+            lasso = np.clip(shift, *middles) if self.l1_share == 1 else 0.0
             fixed = np.isfinite(self.lower) | np.isfinite(self.upper)
             fixed = fixed if infinite is None else fixed | infinite
             movable = ~self.layout.coefficients(fixed).any(axis=0)
@@ -61,24 +66,5 @@ class ConstrainedProblem(Problem):
         return estimates + 0.0  # no -0
 
 
-def feasible(problem: Problem, theta: Array) -> Array:
-    """Return a copy of a whole vector, brought within the problem's limits."""
-    if isinstance(problem, ConstrainedProblem):
-        return np.clip(theta, problem.regulariser.lower, problem.regulariser.upper)
-    return theta.copy()
-
-
 def regulariser_of(problem: Problem, free: Array) -> Regulariser:
-    return (
-        problem.regulariser.take(free)
-        if isinstance(problem, ConstrainedProblem)
-        else Regulariser.none(len(free))
-    )
-
-
-def is_matrix_free(problem: Problem) -> bool:
-    return isinstance(problem, ConstrainedProblem) and problem.matrix_free
-
-
-def proximal_stepper(problem: Problem, free: Array) -> ProximalStepper:
-    return ProximalStepper(regulariser_of(problem, free), problem.family.concave)
+    return problem.regulariser.take(free)

@@ -12,7 +12,6 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.design.matrix import Design, Observations, Slot
-from jaxlogit.estimation.constraints import ConstrainedProblem
 from jaxlogit.estimation.problem import Problem
 from jaxlogit.likelihoods.layout import ParameterLayout
 
@@ -64,16 +63,20 @@ def _cancels(sums: Array, sizes: Array) -> Array:
 
 def null_space_of(problem: Problem) -> NullSpace | None:
     """Return None if all is estimable. A penalty determines the coefficients that it acts on."""
-    layout, aliased = problem.layout, problem.aliased
-    if isinstance(problem, ConstrainedProblem):
-        penalised = layout.coefficients(problem.sizes).max(axis=0) > 0
-        aliased = {column: of for column, of in aliased.items() if not penalised[column]}
+    layout = problem.layout
+    penalised = set(layout.column[problem.penalisable].tolist())
+    aliased = {column: of for column, of in problem.aliased.items() if column not in penalised}
     if not aliased:
         return None
     column_sets, random = layout.column_sets(problem.used), np.random.default_rng(0)
     directions = np.zeros((layout.width, len(column_sets), _DIRECTIONS))
+    formula_of = np.zeros(layout.width, int)
+    for formula in reversed(
+        range(len(column_sets))
+    ):  # the constant goes with the first that has it
+        formula_of[column_sets[formula]] = formula
     for column, dependence in sorted(aliased.items()):
-        formula = next(place for place, columns in enumerate(column_sets) if column in columns)
+        formula = formula_of[column]
         amounts = random.uniform(1, 2, _DIRECTIONS) / (_CANCELLED * max(dependence.size, _TINY))
         directions[column, formula] += amounts
         directions[dependence.columns, formula] -= np.outer(dependence.coefficients, amounts)

@@ -1,5 +1,6 @@
 """Runs the solver that the settings choose on a problem."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,12 +13,6 @@ from jaxlogit.core.gram import gram_of
 from jaxlogit.core.kernels import Order
 from jaxlogit.core.objective import NegativeLogLikelihood, Objective
 from jaxlogit.core.packing import Packer
-from jaxlogit.estimation.constraints import (
-    ConstrainedProblem,
-    is_matrix_free,
-    proximal_stepper,
-    regulariser_of,
-)
 from jaxlogit.estimation.problem import Problem
 from jaxlogit.estimation.separation.limit import Attempt
 from jaxlogit.likelihoods.shortcuts import classes_share_columns
@@ -27,23 +22,13 @@ from jaxlogit.solvers.newton import newton
 from jaxlogit.solvers.proximal import Regulariser
 from jaxlogit.solvers.result import Result, Status
 from jaxlogit.solvers.scaling import ClassScaling, Preconditioner, Scaling
-from jaxlogit.solvers.steps import Stepper
 from jaxlogit.tables.batches import Batches
 
-# Under Firth's penalty steps shrink by a constant factor, so the last one bounds the error.
+# Under Firth's penalty steps shrink by a constant factor, so the last one bounds what is left.
 _FIRTH_TOLERANCE = 1e-9
 # A first-order method has converged within about a hundredth of a standard error.
 _NEAR = 1e-4
 _WIDEST_GRAM = 2_500
-
-
-def stepper_for(problem: Problem, free: Array) -> Stepper | None:
-    """Return the stepper that Newton's method needs on this problem, unless the plain one will do."""
-    if not isinstance(problem, ConstrainedProblem):
-        return None
-    regulariser = problem.regulariser.take(free)
-    plain = not (regulariser.nonsmooth | regulariser.penalised).any()
-    return None if plain else proximal_stepper(problem, free)
 
 
 def diagonal_scaling(problem: Problem, free: Array, regulariser: Regulariser) -> Scaling:
@@ -61,7 +46,7 @@ def preconditioner(problem: Problem, free: Array, regulariser: Regulariser) -> P
     if wide or not classes_share_columns(family) or regulariser.nonsmooth.any():
         return diagonal_scaling(problem, free, regulariser)
     gram = gram_of(problem.rows, basis).matrix / basis.scale / basis.scale[:, None]
-    ridge = regulariser_of(problem, np.arange(basis.width)).l2
+    ridge = problem.layout.coefficients(problem.regulariser.l2)[0]
     return ClassScaling(family.start_information(problem.totals.class_shares), gram, ridge, free)
 
 
@@ -91,13 +76,13 @@ class Method:
             max_iterations=solver.max_iterations if solver.name in ("auto", "newton") else None,
             hessian=hessian,
             independence=problem.independence,
-            stepper=stepper_for(problem, free),
+            stepper=problem.stepper(free),
             optimum_exists=optimum_exists,
         )
         return Attempt(problem, free, likelihood.whole(result.theta), result)
 
     def matrix_free(self, problem: Problem, free: Array, theta: Array, most: int | None) -> Attempt:
-        likelihood, regulariser = problem.objective(free, theta), regulariser_of(problem, free)
+        likelihood, regulariser = problem.objective(free, theta), problem.regulariser.take(free)
         scaling, tolerance = preconditioner(problem, free, regulariser), self.solver.tolerance
         result = lbfgs(
             likelihood, theta[free], scaling, regulariser, tolerance=tolerance, max_iterations=most
@@ -106,16 +91,10 @@ class Method:
 
     def approach(self, problem: Problem, free: Array, theta: Array) -> Attempt:
         """Come near the optimum with L-BFGS or an optax optimiser."""
-        likelihood, regulariser, solver = (
-            problem.objective(free, theta),
-            regulariser_of(problem, free),
-            self.solver,
-        )
-        objective, scaling = (
-            self._objective(likelihood),
-            diagonal_scaling(problem, free, regulariser),
-        )
-        if not is_matrix_free(problem):
+        likelihood, solver = problem.objective(free, theta), self.solver
+        objective, regulariser = self._objective(likelihood), problem.regulariser.take(free)
+        scaling = diagonal_scaling(problem, free, regulariser)
+        if not problem.matrix_free:
             point = likelihood(theta[free], Order.EXACT)
             assert point.hessian is not None
             if not np.isfinite(point.value + point.hessian.trace()):
@@ -160,9 +139,8 @@ def _minibatches(
         units = np.arange(len(batch))
         units = units if batch.groups is None else np.unique(batch.groups, return_inverse=True)[1]
         n_units = units.max() + 1
-        sets = random.permutation(n_units)[units] % min(
-            n_units, -(-len(batch) // solver.batch_size)
-        )
+        n_sets = min(n_units, math.ceil(len(batch) / solver.batch_size))
+        sets = random.permutation(n_units)[units] % n_sets
         order = np.argsort(sets, kind="stable")
         for members in np.split(order, np.flatnonzero(np.diff(sets[order])) + 1):
             part, factor = batch.take(members), np.full(len(members), rows.n_rows / len(members))

@@ -4,7 +4,6 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.design.matrix import Design, Observations
-from jaxlogit.estimation.constraints import feasible, proximal_stepper
 from jaxlogit.estimation.problem import Problem, Totals, build_problem
 from jaxlogit.likelihoods.family import Family
 from jaxlogit.likelihoods.shortcuts import depends_on_class_alone
@@ -14,16 +13,16 @@ from jaxlogit.tables.batches import Batches
 
 
 def null_indices(problem: Problem) -> Array:
-    """Return the entries that the null model keeps: the intercepts and the extras."""
+    """Return the entries that the null model keeps: the intercepts and the ancillary parameters."""
     return problem.free[~problem.layout.is_slope[problem.free]]
 
 
 def null_log_likelihood(problem: Problem) -> float | None:
     family, weights, entries = problem.family, problem.totals.class_weights, null_indices(problem)
     alike = depends_on_class_alone(family) and not problem.rows.has_offset
-    if alike and family.concave and problem.has_constant:
+    if alike and problem.start_fits_null_model and problem.has_constant:
         return float(weights @ np.log(weights / weights.sum()))  # it gives each class its share
-    start, stepper = feasible(problem, problem.start)[entries], proximal_stepper(problem, entries)
+    start, stepper = problem.feasible(problem.start)[entries], problem.proximal_stepper(entries)
     if alike:
         problem = _one_row_a_class(problem)
         entries = problem.free

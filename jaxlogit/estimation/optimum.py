@@ -2,33 +2,29 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.core.kernels import Order
 from jaxlogit.core.objective import NegativeLogLikelihood, Point, Ridged
-from jaxlogit.estimation.constraints import (
-    ConstrainedProblem,
-    feasible,
-    is_matrix_free,
-    regulariser_of,
-)
-from jaxlogit.estimation.methods import Method, stepper_for
+from jaxlogit.estimation.identification import unidentified_parameters
+from jaxlogit.estimation.methods import Method
 from jaxlogit.estimation.problem import Problem
 from jaxlogit.estimation.separation.limit import Attempt, Limit, resolve_separation
 from jaxlogit.likelihoods.shortcuts import information_with_no_slopes, is_single_link
 from jaxlogit.settings import SolverSettings
-from jaxlogit.solvers.curvature import Curvature, curvature_of
+from jaxlogit.solvers.curvature import Curvature, DenseCurvature, curvature_of
 from jaxlogit.solvers.newton import newton
 from jaxlogit.solvers.result import Iteration, Result, Status
 
 # Precisions of the priors that keep a column which is rare in the sample from running off.
 _NUMBER_PRIOR = 0.05
 _LEVEL_PRIOR = 2.0
-# Where a Hessian costs this many gradients and no errors need it, L-BFGS is usually done sooner.
+# Where a Hessian costs this many gradients and nothing else needs it, L-BFGS is usually done sooner.
 _DEAR_HESSIAN = 40
-# A step this long, once the value is level, shows estimates that have not stopped.
+# A step this long, once the value is flat, shows estimates that have not stopped.
 _STILL_MOVING = 1e-3
 
 
@@ -51,6 +47,8 @@ class Optimum:
     firth: bool = False
     at_bound: Array = field(default_factory=lambda: np.zeros(0, int))
     """The entries that a bound or a constraint holds. They are not among the free ones."""
+    unidentified: Array = field(default_factory=lambda: np.zeros(0, int))
+    """The parameters along a ridge of equal maxima. If there are any, the fit has not converged."""
 
     @property
     def objective(self) -> NegativeLogLikelihood:
@@ -63,6 +61,12 @@ class Optimum:
         return curvature_of(self.hessian)
 
     @cached_property
+    def pivots(self) -> Array:
+        """The information that each free parameter has beyond those before it."""
+        assert self.hessian is not None
+        return DenseCurvature(self.hessian).lower.diagonal() ** 2
+
+    @cached_property
     def inverse_information(self) -> Array:
         return self.curvature.inverse() if len(self.free) else np.zeros((0, 0))
 
@@ -71,9 +75,7 @@ class Optimum:
         """On the user's columns; under separation, the finite part."""
         problem, limit = self.problem, self.limit
         estimates = limit.finite_part if limit else problem.basis.to_user(self.theta)
-        if isinstance(problem, ConstrainedProblem):
-            return problem.tidied(estimates, limit.infinite if limit else None)
-        return estimates
+        return problem.tidied(estimates, limit.infinite if limit else None)
 
     def to_user(self, covariance: Array) -> Array:
         """Return a covariance of the free entries as that of the user's coefficients."""
@@ -97,62 +99,78 @@ def find_optimum(
 
     The caller checks the status.
     """
-    method, free, theta = Method(solver, firth), problem.free, feasible(problem, problem.start)
-    name, earlier = "lbfgs" if is_matrix_free(problem) else "newton", list[Iteration]()
+    method = Method(solver, firth)
+    search = _search(problem, method, problem.given_start if start is None else start, hessian)
+    optimum = _optimum(search, firth)
+    if optimum.status != Status.CONVERGED:
+        return optimum
+    unidentified = unidentified_parameters(search.attempt, method)
+    if len(unidentified):
+        return replace(optimum, status=Status.DIVERGING, unidentified=unidentified)
+    return optimum
+
+
+class _Search(NamedTuple):
+    """The last attempt at a problem, and what led up to it."""
+
+    attempt: Attempt
+    limit: Limit | None
+    method: str
+    earlier: list[Iteration]
+
+
+def _search(
+    problem: Problem, method: Method, start: Array | None, hessian: Array | None
+) -> _Search:
+    solver, free, theta = method.solver, problem.moving, problem.feasible(problem.start)
+    name, earlier = "lbfgs" if problem.matrix_free else "newton", list[Iteration]()
     if start is not None:
-        theta[free] = feasible(problem, start)[free]
-    if isinstance(problem, ConstrainedProblem):
-        free = problem.moving
+        theta[problem.free] = problem.feasible(start)[problem.free]
     if len(free) and solver.name not in ("auto", name):
         attempt, name = method.approach(problem, free, theta), solver.name
         if attempt.result.status != Status.CONVERGED:
-            return _optimum(attempt, None, name, [], firth)
+            return _Search(attempt, None, name, [])
         theta, earlier, hessian = attempt.theta, attempt.result.trace, None
     elif start is None and problem.sample is not None:
         theta[free], hessian = _from_sample(problem, free, theta)
     elif start is None and hessian is None and problem.objective(free, theta).hessian_cost > 2:
         hessian = _hessian_at_start(problem, free, np.zeros(len(free)))
 
-    if is_matrix_free(problem):
-        attempt = method.matrix_free(
-            problem, free, theta, None if earlier else solver.max_iterations
-        )
-        return _optimum(attempt, None, name, earlier, firth)
-    held = isinstance(problem, ConstrainedProblem) and _penalty_holds(problem)
-    if held and solver.name == "auto" and not solver.max_iterations:
+    if problem.matrix_free:
+        most = None if earlier else solver.max_iterations
+        return _Search(method.matrix_free(problem, free, theta, most), None, name, earlier)
+    if problem.penalty_ensures_optimum and solver.name == "auto" and not solver.max_iterations:
         cost = problem.objective(free, theta).hessian_cost
         if cost > _DEAR_HESSIAN:
             attempt = method.matrix_free(problem, free, theta, int(5 * cost))
             if attempt.result.status == Status.CONVERGED:
-                return _optimum(attempt, None, "lbfgs", [], firth)
+                return _Search(attempt, None, "lbfgs", [])
             theta, earlier, name = attempt.theta, attempt.result.trace, "lbfgs"
-    if not firth and (evident := _evidently_diverging(problem, theta)):
-        settled = resolve_separation(evident, free, method.newton)
-        if settled[0].result.status == Status.CONVERGED:
-            return _optimum(*settled, name, earlier, firth)
-    attempt = method.newton(problem, free, theta, firth or held, hessian)
-    if attempt.result.status == Status.UNDEFINED and (theta != problem.start).any():
-        attempt = method.newton(problem, free, feasible(problem, problem.start), firth or held)
-    if attempt.result.status == Status.CONVERGED or firth or held:
-        return _optimum(attempt, None, name, earlier, firth)
-    return _optimum(*_settled(attempt, method), name, earlier, firth)
+    if not method.firth and (evident := _evidently_diverging(problem, theta)):
+        attempt, limit = resolve_separation(evident, free, method.newton)
+        if attempt.result.status == Status.CONVERGED:
+            return _Search(attempt, limit, name, earlier)
+    optimum_exists = method.firth or problem.penalty_ensures_optimum
+    attempt = method.newton(problem, free, theta, optimum_exists, hessian)
+    # A warm start may fail where the usual one would not. The user's own is reported instead.
+    can_start_again = start is not problem.given_start or start is None
+    undefined = attempt.result.status == Status.UNDEFINED
+    if undefined and can_start_again and (theta != problem.start).any():
+        attempt = method.newton(problem, free, problem.feasible(problem.start), optimum_exists)
+    if attempt.result.status == Status.CONVERGED or optimum_exists:
+        return _Search(attempt, None, name, earlier)
+    return _Search(*_settled(attempt, method), name, earlier)
 
 
 def _evidently_diverging(problem: Problem, theta: Array) -> Attempt | None:
     """Return the step along which levels of one outcome run off, as Newton would find it at length."""
-    family, free = problem.family, problem.free
-    binary = family.concave and is_single_link(family)
-    plain = problem.multiplicity is None and not isinstance(problem, ConstrainedProblem)
-    if not (binary and plain) or problem.one_sided is None or not problem.one_sided[free].any():
+    free, binary = problem.free, problem.is_convex and is_single_link(problem.family)
+    if not binary or problem.one_sided is None or not problem.one_sided[free].any():
+        return None
+    if problem.multiplicity is not None or problem.stepper(free) is not None:
         return None
     step, unknown = problem.one_sided[free], Point(np.inf, np.zeros(len(free)), None)
     return Attempt(problem, free, theta, Result(Status.DIVERGING, theta[free], unknown, step, []))
-
-
-def _penalty_holds(problem: ConstrainedProblem) -> bool:
-    """Say whether a penalty on every slope of a concave likelihood ensures a finite optimum."""
-    slopes = problem.free[problem.layout.is_slope[problem.free]]
-    return bool(problem.strength and problem.family.concave and problem.sizes[slopes].all())
 
 
 def _continued(attempt: Attempt, method: Method, theta: Array, optimum_exists: bool) -> Attempt:
@@ -164,9 +182,9 @@ def _continued(attempt: Attempt, method: Method, theta: Array, optimum_exists: b
 def _settled(attempt: Attempt, method: Method) -> tuple[Attempt, Limit | None]:
     """Finish an attempt that did not converge: at a bound, in a limit, or not at all."""
     problem, free = attempt.problem, attempt.free
-    if not problem.family.concave:
+    if not problem.is_convex:
         return _past_a_flat_stretch(attempt, method), None
-    regulariser = regulariser_of(problem, free)
+    regulariser = problem.regulariser.take(free)
     for _ in np.flatnonzero(np.isfinite(regulariser.lower) | np.isfinite(regulariser.upper)):
         # Estimates that run off towards a bound end at it.
         step, theta = attempt.result.step, attempt.theta.copy()
@@ -176,7 +194,7 @@ def _settled(attempt: Attempt, method: Method) -> tuple[Attempt, Limit | None]:
         if attempt.result.status != Status.DIVERGING or np.isinf(reach):
             break
         theta[free] += reach * step
-        attempt = _continued(attempt, method, feasible(problem, theta), optimum_exists=False)
+        attempt = _continued(attempt, method, problem.feasible(theta), optimum_exists=False)
     if attempt.result.status == Status.CONVERGED:
         return attempt, None
     stopped = np.logical_or(*regulariser.touching(attempt.theta[free]))
@@ -193,16 +211,16 @@ def _past_a_flat_stretch(attempt: Attempt, method: Method) -> Attempt:
     return more if arrived and result.status == Status.CONVERGED else attempt
 
 
-def _optimum(
-    attempt: Attempt, limit: Limit | None, name: str, earlier: list[Iteration], firth: bool
-) -> Optimum:
+def _optimum(search: _Search, firth: bool) -> Optimum:
+    attempt, limit, name, earlier = search
     problem, free, result = attempt.problem, attempt.free, attempt.result
-    hessian, step, at_bound = result.point.hessian, result.step, free[:0]
-    if isinstance(problem, ConstrainedProblem):
-        inside = ~np.logical_or(*problem.regulariser.take(free).touching(attempt.theta[free]))
-        free, at_bound, step = free[inside], free[~inside], step[inside]
-        unused = hessian is None or (problem.strength and result.status == Status.CONVERGED)
-        hessian = None if unused else np.asarray(hessian)[np.ix_(inside, inside)]
+    inside = ~np.logical_or(*problem.regulariser.take(free).touching(attempt.theta[free]))
+    free, at_bound, step = free[inside], free[~inside], result.step[inside]
+    hessian = result.point.hessian
+    if problem.regulariser.penalised.any() and result.status == Status.CONVERGED:
+        hessian = None
+    elif hessian is not None and len(at_bound):
+        hessian = hessian[np.ix_(inside, inside)]
     return Optimum(
         problem,
         free,
@@ -247,7 +265,7 @@ def _from_sample(problem: Problem, free: Array, theta: Array) -> tuple[Array, Ar
         max_iterations=40,
         hessian=_hessian_at_start(problem, free, objective.strengths),
         independence=problem.independence,
-        stepper=stepper_for(problem, free),
+        stepper=problem.stepper(free),
         optimum_exists=True,
         decrement_tolerance=0.3 * noise,
     )

@@ -24,15 +24,11 @@ _ROUNDING = 1e-14
 
 def null_fit(problem: ConstrainedProblem) -> Array:
     """Return the whole vector that an infinite penalty gives."""
-    free, regulariser = problem.moving, problem.regulariser
-    theta, loose = (
-        np.clip(problem.start, regulariser.lower, regulariser.upper),
-        free[problem.sizes[free] == 0],
-    )
-    theta[problem.sizes > 0] = np.clip(0.0, regulariser.lower, regulariser.upper)[problem.sizes > 0]
-    slopes = problem.layout.is_slope[loose]
-    settled = problem.family.concave and not (slopes.any() or problem.rows.has_offset)
-    if settled and problem.multiplicity is None and not theta[problem.sizes > 0].any():
+    free, penalised = problem.moving, problem.penalisable
+    start = problem.start if problem.given_start is None else problem.given_start
+    theta, loose = problem.feasible(np.where(penalised, 0.0, start)), free[~penalised[free]]
+    has_slopes = problem.layout.is_slope[loose].any() or theta[penalised].any()
+    if problem.start_fits_null_model and problem.given_start is None and not has_slopes:
         return theta
     method = Method(SolverSettings(), firth=False)
     if problem.matrix_free:
@@ -68,7 +64,7 @@ def walk(
     if not problem.matrix_free:
         accuracy = _ACCURACY if objective.hessian_cost else _ACCURACY_WHEN_CHEAP
         accuracy = min(accuracy, max(tolerance**2, _ROUNDING)) if tolerance else accuracy
-        thetas = follow(objective, null[free], stages, accuracy, problem.family.concave)
+        thetas = follow(objective, null[free], stages, accuracy, problem.is_convex)
         yield from map(objective.whole, thetas)
         return
     theta, decrement_tolerance = null[free], 0.0 if tolerance else 0.01 * _ACCURACY * problem.weight
@@ -84,7 +80,8 @@ def walk(
         )
         if result.status != Status.CONVERGED:
             return
-        yield objective.whole(theta := result.theta)
+        theta = result.theta
+        yield objective.whole(theta)
 
 
 def held_out_losses(
@@ -97,7 +94,6 @@ def held_out_losses(
 ) -> Iterator[float]:
     """Fit the rows in `sides[0]`, of total `weight`, and yield the loss of those in `sides[1]`."""
     train, test = (problem.reweighted(side) for side in sides)
-    assert isinstance(train, ConstrainedProblem)
     sizes = problem.sizes
     if standardize:  # a column that is constant in this fold has no say, whatever its size
         own = np.resize(np.sqrt(train.column_moments()[1]), len(sizes))

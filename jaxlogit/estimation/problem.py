@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from jaxlogit.estimation.loading import Loaded, load_rows
 from jaxlogit.estimation.subsample import sampling_rates
 from jaxlogit.likelihoods.family import Family
 from jaxlogit.likelihoods.layout import ParameterLayout, layout_of
+from jaxlogit.solvers.proximal import ProximalStepper, Regulariser
+from jaxlogit.solvers.steps import Stepper
 from jaxlogit.tables.batches import Batches
 
 
@@ -40,7 +42,10 @@ class Totals:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """All that a solver and the inference after it need."""
+    """All that a solver and the inference after it need.
+
+    This one has no penalty and no bounds. `ConstrainedProblem` overrides what those change.
+    """
 
     batches: Batches[Observations]
     totals: Totals
@@ -59,6 +64,10 @@ class Problem:
     multiplicity: Array | None = None
     """Further weights on the rows, as a bootstrap draw or a fold gives them."""
     shrunk: bool = False
+    matrix_free: bool = False
+    """No Hessian may be formed."""
+    starting_values: Array | None = None
+    """The user's, as a whole vector on the user's columns, with NaN where none is given."""
 
     @property
     def family(self) -> Family:
@@ -82,6 +91,73 @@ class Problem:
         theta = self.layout.join(0.0, z[k:])
         self.layout.coefficients(theta)[:, 0] = z[:k] * self.used[:, 0]
         return theta
+
+    @cached_property
+    def given_start(self) -> Array | None:
+        """`start` with the user's starting values in it, if there are any."""
+        if self.starting_values is None:
+            return None
+        given = np.zeros(self.layout.size, bool)
+        given[self.free] = ~np.isnan(self.starting_values[self.free])
+        theta = self.basis.from_user(np.where(given, self.starting_values, self.start))
+        # An intercept that is not given stays right for a typical row, whatever the slopes are.
+        kept = ~given & ~self.layout.is_slope
+        if given[self.layout.is_cutpoint].any():
+            kept &= ~self.layout.is_cutpoint
+        return np.where(kept, self.start, theta)
+
+    @property
+    def is_convex(self) -> bool:
+        """Whether the objective is convex, so that no start can lead to a merely local optimum."""
+        return self.family.concave
+
+    @property
+    def start_fits_null_model(self) -> bool:
+        """Whether `start` is already the best that intercepts alone can do."""
+        return self.is_convex and not self.rows.has_offset and self.multiplicity is None
+
+    @cached_property
+    def limits(self) -> tuple[Array, Array]:
+        """The least and the greatest value of each parameter, on the user's columns."""
+        return np.full(self.layout.size, -np.inf), np.full(self.layout.size, np.inf)
+
+    @cached_property
+    def regulariser(self) -> Regulariser:
+        """The penalty and the bounds on a solver's whole vector."""
+        return Regulariser.none(self.layout.size)
+
+    @property
+    def moving(self) -> Array:
+        """The free parameters that a solver moves."""
+        return self.free
+
+    @property
+    def penalisable(self) -> Array:
+        """Marks the parameters that the penalty acts on, at any strength."""
+        return np.zeros(self.layout.size, bool)
+
+    @property
+    def penalty_ensures_optimum(self) -> bool:
+        """Whether a convex objective has a penalty on every slope, so that none can be infinite."""
+        penalised, slopes = self.regulariser.penalised, self.free[self.layout.is_slope[self.free]]
+        return bool(self.is_convex and penalised.any() and penalised[slopes].all())
+
+    def feasible(self, theta: Array) -> Array:
+        """Return a copy of a solver's whole vector, brought within the bounds."""
+        return np.clip(theta, self.regulariser.lower, self.regulariser.upper)
+
+    def tidied(self, estimates: Array, infinite: Array | None = None) -> Array:
+        """Return estimates on the user's columns in the form in which they are reported."""
+        return estimates
+
+    def proximal_stepper(self, free: Array) -> ProximalStepper:
+        return ProximalStepper(self.regulariser.take(free), self.is_convex)
+
+    def stepper(self, free: Array) -> Stepper | None:
+        """Return the stepper that Newton's method needs here, or None if the plain one will do."""
+        regulariser = self.regulariser.take(free)
+        constrained = (regulariser.nonsmooth | regulariser.penalised).any()
+        return self.proximal_stepper(free) if constrained else None
 
     @property
     def has_constant(self) -> bool:
@@ -111,7 +187,7 @@ class Problem:
         )
         return replace(self, used=used, **columns._asdict())
 
-    def reweighted(self, multiplicity: Array) -> "Problem":
+    def reweighted(self, multiplicity: Array) -> Self:
         """Return this problem with each row counted `multiplicity` times, the data in place."""
 
         def change(piece: PackedChunk) -> dict[str, Any]:
@@ -141,9 +217,8 @@ def build_problem(
 ) -> Problem:
     """Pack `batches` and examine their columns.
 
-    `shrunk` says that penalties or bounds
-    act on the user's columns, so that none may be replaced. Without `examine` no Gram matrix is
-    formed, so that no aliased column is found, and no sample is drawn.
+    `shrunk` says that penalties or bounds act on the user's columns, so that none may be replaced.
+    Without `examine` no Gram matrix is formed, no aliased column is found, and no sample is drawn.
     """
     first = batches[0]
     design, rates = first.design, None
@@ -180,7 +255,6 @@ def _examined(
     weight: float,
     shrunk: bool = False,
 ) -> ColumnAnalysis:
-
     basis = _centred(family, used, positions, loaded.centres)
     sets = basis.layout.column_sets(used)
     return examine_columns(loaded.rows, loaded.sample, basis, sets, weight, repair=not shrunk)

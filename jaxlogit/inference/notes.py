@@ -7,7 +7,6 @@ import numpy as np
 
 from jaxlogit.design.recipe import Dropped
 from jaxlogit.errors import counted, listing
-from jaxlogit.estimation.constraints import is_matrix_free
 from jaxlogit.likelihoods.choice import takes_firth
 from jaxlogit.records import NOT_ESTIMABLE, Note, ResultTable
 from jaxlogit.training.constraints import MAX_COEFFICIENTS
@@ -80,12 +79,12 @@ def _solver_notes(solution: Solution) -> Iterator[Note]:
         )
         yield Note(kind="bound", message=message, terms=terms)
     shrunk = solution.settings.model.shrunk
-    if is_matrix_free(solution.problem) and not shrunk:
+    if solution.problem.matrix_free and not shrunk:
         count = len(solution.problem.free)
         why = "are too many for a Hessian" if count > MAX_COEFFICIENTS else "need no Hessian here"
         message = (
             f"The {count:,} coefficients {why}, so {optimum.method} fitted them without one. There "
-            "are no standard errors, and aliased columns were not looked for."
+            "are no standard errors."
         )
         yield Note(kind="matrix_free", message=message)
     if path and path.chosen == len(path.strengths) - 1:

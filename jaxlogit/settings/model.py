@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, FiniteFloat, field_validator, model_validator
 
 from jaxlogit.settings.base import Label, Section, Share
 
@@ -63,13 +63,15 @@ class Penalty(Section):
     @model_validator(mode="after")
     def _keys_suit_the_kind(self) -> Self:
         given = self.model_dump(exclude_defaults=True).keys() - {"kind"}
-        if self.kind == "firth":
-            for key in given:
-                raise ValueError(f"`{key}` does not apply to Firth's penalty. Remove it")
+        if self.kind == "firth" and given:
+            raise ValueError(f"`{min(given)}` does not apply to Firth's penalty. Remove it")
         if self.l1_ratio is not None and self.l1_ratio != self.l1_share:
             raise ValueError("`l1_ratio` applies to `kind: elastic_net`. Use that, or remove it")
-        for key in given & {"rule", "folds", "steps", "min_ratio"} if self.strength != "cv" else ():
-            raise ValueError(f"`{key}` applies only with `strength: cv`. Use that, or remove it")
+        of_cv = given & {"rule", "folds", "steps", "min_ratio"}
+        if of_cv and self.strength != "cv":
+            raise ValueError(
+                f"`{min(of_cv)}` applies only with `strength: cv`. Use that, or remove it"
+            )
         return self
 
     @property
@@ -109,10 +111,43 @@ class ModelSettings(Section):
     trials: Label | None = Field(None, description="The outcome counts events out of this column.")
     offset: Label | None = Field(None, description="A column added to the linear predictor.")
     predictors: dict[str, str] = Field({}, description="Formulas of a likelihood's predictors.")
+    without_intercept: list[str] = Field(
+        [],
+        description="Those of `predictors` whose intercept is fixed at 0. Unlike with `~ 0 + g`, "
+        "their factors keep a reference level.",
+    )
     columns: list[Label] = Field([], description="Further columns that a likelihood reads.")
     weights: Weights | None = Field(None, description="Row weights.")
     penalty: Penalty | None = Field(None, description="A penalty; none by default.")
     bounds: dict[Label, Bound] = Field({}, description="Limits on terms: `{age: {min: 0}}`.")
+    start: dict[Label, FiniteFloat | list[FiniteFloat]] = Field(
+        {}, description="Starting values by term, `class[term]` or parameter: `{age: 0.1}`."
+    )
+
+    @field_validator("without_intercept", mode="before")
+    @classmethod
+    def _from_one_predictor(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+    @field_validator("start", mode="wrap")
+    @classmethod
+    def _numbers_by_name(cls, value: Any, validate: Any) -> Any:
+        try:
+            return validate(value.to_dict() if hasattr(value, "to_dict") else value)
+        except ValueError:
+            raise ValueError(
+                "give a finite number, or a list of them, for each name, as in `{age: 0.1}`"
+            ) from None
+
+    @model_validator(mode="after")
+    def _predictors_have_formulas(self) -> Self:
+        unknown = [name for name in self.without_intercept if name not in self.predictors]
+        if unknown:
+            raise ValueError(
+                f"`without_intercept` names {unknown[0]!r}, which has no formula under "
+                "`predictors`. Give it one, or remove it"
+            )
+        return self
 
     @property
     def shrunk(self) -> bool:

@@ -7,17 +7,18 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.design.encoder import INTERCEPT, Encoder
-from jaxlogit.errors import InputError, suggest
+from jaxlogit.errors import InputError, listing, suggest
 from jaxlogit.estimation.aliasing import Dependence
 from jaxlogit.estimation.constraints import ConstrainedProblem
 from jaxlogit.estimation.problem import Problem
+from jaxlogit.estimation.wide_aliasing import TooManyDependentError, aliased_columns
 from jaxlogit.likelihoods.family import Family
 from jaxlogit.likelihoods.layout import layout_of
 from jaxlogit.settings import Settings
 
 # Its Hessian then takes 1.2 GB, and a fit holds a few of those.
 MAX_COEFFICIENTS = 12_000
-# Where no errors are wanted, a Hessian stops paying well before that.
+# Where no standard errors are wanted, a Hessian stops paying well before that.
 _MOST_WITHOUT_ERRORS = 2_500
 
 
@@ -61,10 +62,8 @@ def _columns_named(name: str, encoder: Encoder, key: str, others: Sequence[str] 
 
 def _limits(settings: Settings, encoder: Encoder, family: Family, used: Array) -> Array:
     """Return the least and the greatest value of each entry of the whole vector."""
-    layout, slopes = (
-        layout_of(family, used.shape[1]),
-        np.multiply.outer([-np.inf, np.inf], np.ones(used.shape)),
-    )
+    layout = layout_of(family, used.shape[1])
+    slopes = np.multiply.outer([-np.inf, np.inf], np.ones(used.shape))
     ancillary = family.limits.copy()
     parameters = {
         p.name: s for p, s in family.parameter_slices.items() if p.constraint != "cutpoints"
@@ -78,12 +77,28 @@ def _limits(settings: Settings, encoder: Encoder, family: Family, used: Array) -
             if not used[:, places].any():
                 raise InputError(f"the model has no {name!r}. Remove this bound.", key)
         low, high = limits[0][..., places], limits[1][..., places]
-        limits[0][..., places] = low = low if bound.min is None else np.maximum(low, bound.min)
-        limits[1][..., places] = high = high if bound.max is None else np.minimum(high, bound.max)
+        low = low if bound.min is None else np.maximum(low, bound.min)
+        high = high if bound.max is None else np.minimum(high, bound.max)
+        limits[0][..., places], limits[1][..., places] = low, high
         if (low > high).any():
             raise InputError("with its other limits, this leaves no value. Widen it.", key)
     slopes[0, ~used], slopes[1, ~used] = -np.inf, np.inf
     return np.array(list(map(layout.join, slopes, ancillary)))
+
+
+def _aliased_without_gram(problem: Problem, used: Array, encoder: Encoder) -> dict[int, Dependence]:
+    try:
+        return aliased_columns(problem, used)
+    except TooManyDependentError as error:
+        involved = np.zeros(len(encoder.names), bool)
+        involved[error.columns] = True
+        terms = listing((term.name for term in encoder.terms if involved[term.positions].any()), 5)
+        raise InputError(
+            f"{len(error.columns):,} columns of {terms} depend on one another, or nearly so, which "
+            "is too many to tell the estimable ones from the aliased. Leave out a term that the "
+            "others determine, or put a ridge penalty on them.",
+            "model.formula",
+        ) from None
 
 
 def _penalised(problem: Problem, settings: Settings, encoder: Encoder) -> tuple[Problem, Array]:
@@ -102,12 +117,19 @@ def _penalised(problem: Problem, settings: Settings, encoder: Encoder) -> tuple[
     if not sizes.any():
         raise InputError("no term is left to penalise. Remove the penalty.", "model.penalty")
     aliased = {}
-    if np.count_nonzero(sizes == 0) > 1 and len(sizes) <= MAX_COEFFICIENTS:
-        aliased = problem.restricted(used & (sizes == 0)).aliased
+    if np.count_nonzero(sizes == 0) > 1:
+        exempt = used & (sizes == 0)
+        if len(sizes) <= MAX_COEFFICIENTS:
+            aliased = problem.restricted(exempt).aliased
+        else:
+            aliased = _aliased_without_gram(problem, exempt, encoder)
     redundant = constant & (sizes > 0) & (problem.has_constant | (means == 0))
     for column in np.flatnonzero(redundant).tolist():
-        on_constant = np.zeros(0 if means[column] == 0 else 1, int)
-        aliased[column] = Dependence(on_constant, means[column] + on_constant, abs(means[column]))
+        mean = means[column]
+        sources = np.array(
+            [0] if mean else [], int
+        )  # the constant, or nothing for a column of zeros
+        aliased[column] = Dependence(sources, np.full(len(sources), mean), abs(mean))
     return replace(problem, aliased=aliased), sizes
 
 
@@ -117,6 +139,9 @@ def constrain(problem: Problem, settings: Settings, encoder: Encoder, matrix_fre
     if not (model.shrunk or model.bounds or matrix_free or np.isfinite(family.limits).any()):
         return problem
     lower, upper = _limits(settings, encoder, family, problem.used)
+    if matrix_free:
+        aliased = {} if model.shrunk else _aliased_without_gram(problem, problem.used, encoder)
+        problem = replace(problem, aliased=aliased, matrix_free=True)
     if INTERCEPT in model.bounds:  # centring would mix the slopes into it
         problem = replace(problem, basis=replace(basis, centre=np.zeros(basis.width)))
     sizes, penalty = np.zeros(basis.size), model.penalty
@@ -137,5 +162,4 @@ def constrain(problem: Problem, settings: Settings, encoder: Encoder, matrix_fre
         weight=problem.totals.weight,
         strength=penalty.strength if penalty and isinstance(penalty.strength, float) else 0.0,
         l1_share=penalty.l1_share if penalty else 0.0,
-        matrix_free=matrix_free,
     )

@@ -1,6 +1,6 @@
 """A solved problem together with the names that users know its parts by."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,10 +8,12 @@ from jaxlogit.arrays import Array
 from jaxlogit.errors import ConvergenceError, InputError, counted, listing
 from jaxlogit.estimation.aliasing import NotFiniteError
 from jaxlogit.estimation.constraints import ConstrainedProblem
+from jaxlogit.estimation.identification import main_parts
 from jaxlogit.estimation.optimum import Optimum, find_optimum
 from jaxlogit.estimation.problem import Problem
 from jaxlogit.settings import Settings
 from jaxlogit.solvers.result import Status
+from jaxlogit.training.starting_values import starting_values
 from jaxlogit.training.training import Training
 from jaxlogit.training.tuning import PenaltyPath, cross_validated
 
@@ -51,20 +53,24 @@ def check_solver(settings: Settings) -> None:
         make_optimiser(solver.method, solver.options)
 
 
-def packed(training: Training) -> Problem:
+def packed(training: Training, in_fold: bool = False) -> Problem:
+    """Return the problem of the training rows, with the user's starting values."""
     try:
-        return training.problem()
+        problem = training.problem()
     except NotFiniteError:
         raise NotFiniteInputError(
             "a term has values beyond 1e75, whose squares cannot be summed. Rescale it, or correct "
             "the data.",
             "model.formula",
         ) from None
+    if not training.settings.model.start:
+        return problem
+    return replace(problem, starting_values=starting_values(training, problem, in_fold))
 
 
-def solve(training: Training, start: Array | None = None) -> Solution:
+def solve(training: Training, start: Array | None = None, in_fold: bool = False) -> Solution:
     """Fit the training rows, from the user-scale estimates `start` if they are given."""
-    settings, problem, path = training.recipe.settings, packed(training), None
+    settings, problem, path = training.recipe.settings, packed(training, in_fold), None
     if settings.model.penalty and settings.model.penalty.strength == "cv":
         assert isinstance(problem, ConstrainedProblem)
         path = cross_validated(training, problem)
@@ -88,8 +94,14 @@ class NotFiniteInputError(InputError):
 
 
 def _failure(solution: Solution) -> Exception:
-    optimum, concave = solution.optimum, solution.problem.family.concave
-    solver = solution.training.recipe.settings.solver
+    optimum, concave = solution.optimum, solution.problem.is_convex
+    solver = solution.settings.solver
+    if optimum.status == Status.UNDEFINED and solution.settings.model.start:
+        return NotFiniteInputError(
+            "the log-likelihood or its derivatives are not finite at these starting values. Give "
+            "milder ones, and make cutpoints and ordered parameters rise.",
+            "model.start",
+        )
     if optimum.status == Status.UNDEFINED:
         own = "" if concave else ", and that the likelihood takes every row's outcome"
         return NotFiniteInputError(
@@ -97,10 +109,8 @@ def _failure(solution: Solution) -> Exception:
             f"the offset and the terms for enormous values{own}.",
             "model",
         )
-    flat = None if optimum.status == Status.OUT_OF_ITERATIONS else _flat_direction(optimum)
-    sizes = np.abs(optimum.step if flat is None else flat)
-    order = np.argsort(-sizes)
-    entries = optimum.free[order[sizes[order] >= 0.1 * sizes.max(initial=0.0)]]
+    flat = _flat_parameters(optimum)
+    entries = flat if len(flat) else optimum.free[main_parts(optimum.step[:, None])]
     terms, last = listing(solution.training.describe(entries), 5), optimum.trace[-1].solver
     if optimum.status == Status.OUT_OF_ITERATIONS:
         count = sum(line.solver == last for line in optimum.trace) - 1
@@ -116,25 +126,36 @@ def _failure(solution: Solution) -> Exception:
             "schedule, or use `method: auto`.",
             "solver.method",
         )
-    if optimum.status == Status.STALLED and flat is None and not concave:
+    if optimum.status == Status.STALLED and not len(flat) and not concave:
         return ConvergenceError(
             f"no step in {terms} raises the likelihood, though its slope is not zero. It may have a "
             "corner there, or end: smooth it, or add a constraint or `bounds`.",
             "model.likelihood",
         )
-    cause = "the estimates diverge" if flat is None else "its Hessian is singular or indefinite"
+    cause = "its Hessian is singular or indefinite" if len(flat) else "the estimates diverge"
+    advice = "Leave such terms out, pool their levels, or add a penalty."
+    if not concave:
+        advice += " If it may have a maximum elsewhere, give starting values under `model.start`."
+    layout = solution.problem.layout
+    for intercept in np.intersect1d(entries, layout.indices_of([0])):
+        if predictor := layout.formulas[layout.predictor[intercept]]:
+            advice += (
+                f" If other parameters can do the work of the intercept of {predictor!r}, set "
+                f"`without_intercept: [{predictor}]`."
+            )
     return ConvergenceError(
-        f"the likelihood has no single finite maximum in {terms}: {cause}. Leave such terms out, "
-        "pool their levels, or add a penalty" + ("." if concave else " or another start."),
+        f"the likelihood has no single finite maximum in {terms}: {cause}. {advice}",
         "model.formula",
     )
 
 
-def _flat_direction(optimum: Optimum) -> Array | None:
-    """Return each entry's part in the directions that do not curve upwards, if there are any."""
+def _flat_parameters(optimum: Optimum) -> Array:
+    """Return the parameters that move along directions in which the objective does not curve up."""
     hessian = optimum.hessian
+    if len(optimum.unidentified) or optimum.status == Status.OUT_OF_ITERATIONS:
+        return optimum.unidentified
     if hessian is None or not len(hessian) or not np.isfinite(hessian).all():
-        return None
+        return optimum.unidentified
     values, vectors = np.linalg.eigh(hessian)
     flat = values <= 1e-12 * max(values[-1], optimum.problem.unit)
-    return np.linalg.norm(vectors[:, flat], axis=1) if flat.any() else None
+    return optimum.free[main_parts(vectors[:, flat])]

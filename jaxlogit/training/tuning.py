@@ -81,8 +81,8 @@ def cross_validated(training: Training, problem: ConstrainedProblem) -> PenaltyP
     losses = totals.sum(axis=0) / tested.sum()
     if np.isnan(losses).all():
         raise _no_path()
-    spread = np.average((totals / tested[:, None] - losses) ** 2, 0, tested)
-    std_errors, chosen = np.sqrt(spread / max(len(tested) - 1, 1)), int(np.nanargmin(losses))
+    variance = np.average((totals / tested[:, None] - losses) ** 2, 0, tested)
+    std_errors, chosen = np.sqrt(variance / max(len(tested) - 1, 1)), int(np.nanargmin(losses))
     if penalty.rule == "1se":
         chosen = int(np.argmax(losses <= losses[chosen] + std_errors[chosen]))
     return replace(path, losses=losses, std_errors=std_errors, chosen=chosen)

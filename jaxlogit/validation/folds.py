@@ -53,8 +53,12 @@ class FoldAssignment:
         self._batch_rows = np.array(counts).sum(axis=2).T
         self._class_rows = batches.holding(counts).sum(np.asarray)
 
+    def _side(self, parts: Array, fold: int, test: bool) -> Array:
+        trains, tests = self.folds.sides(parts, fold)
+        return tests if test else trains
+
     def _total(self, counts: Array, fold: int, test: bool) -> Array:
-        return counts[self.folds.sides(np.arange(self.folds.n_parts), fold)[test]].sum(axis=0)
+        return counts[self._side(np.arange(self.folds.n_parts), fold, test)].sum(axis=0)
 
     def n_rows(self, fold: int, test: bool) -> int:
         return int(self._total(self._class_rows, fold, test).sum())
@@ -75,7 +79,7 @@ class FoldAssignment:
         batches = self.prepared.batches
 
         def chosen(number: int) -> Table:
-            return batches[number].take(self.folds.sides(self._parts[number], fold)[test])
+            return batches[number].take(self._side(self._parts[number], fold, test))
 
         sizes = self._total(self._batch_rows, fold, test)
         not_empty = batches.numbers().filter(sizes.__getitem__)
@@ -83,7 +87,7 @@ class FoldAssignment:
 
     def trains(self, fold: int) -> Array:
         """Return, for all rows in order, whether a fold trains on them."""
-        return np.concatenate([self.folds.sides(parts, fold)[0] for parts in self._parts])
+        return np.concatenate([self._side(parts, fold, test=False) for parts in self._parts])
 
 
 def has_one_optimum(whole: FitResult) -> bool:
@@ -100,11 +104,11 @@ def fit_fold(assignment: FoldAssignment, fold: int, whole: FitResult | None = No
     start = None
     if whole and has_one_optimum(whole):
         alike = whole.scorer.encoder.names == training.encoder.names
-        start = (
-            whole.scorer.estimates if alike and whole.scorer.outcome == training.outcome else None
-        )
+        if alike and whole.scorer.outcome == training.outcome:
+            start = whole.scorer.estimates
     with one_thread(training.used.size in FASTER_ON_ONE_THREAD):
-        solution = solve(training, start)
+        solution = solve(training, start, in_fold=True)
         if start is not None and solution.optimum.limit:
-            solution = solve(training)  # what separated rows leave open keeps its start
+            # What separated rows leave open would keep its start, which knows the test rows.
+            solution = solve(training, in_fold=True)
     return scorer_of(solution, separated_rows(solution))

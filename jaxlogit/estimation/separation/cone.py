@@ -12,13 +12,18 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.errors import ConvergenceError
+from jaxlogit.solvers.curvature import DenseCurvature
 
 Margins = Callable[[Array, Array], Array]
 """Given directions as columns and the numbers of some margins, gives each margin's values."""
 
 _ZERO = 1e-9
-# A function has changed sign if it falls this far, which is beyond the tolerance of HiGHS.
-_TURNED = 1e-7
+# Of a function of length 1, a part that is shorter than this may be rounding in the cone's span.
+_LEAST_TURN = 1e-7
+# Rays from the cone's centre pay where more signs than this are unsettled, and all margins fit.
+_FEW_SIGNS = 8
+_MOST_CELLS = 2e7
+_MOST_CENTRING_STEPS = 25
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,28 +43,74 @@ class Cone:
 
     def signs(self, functions: Array) -> Array:
         """Return the sign that each linear function has all over the cone's inside, or else 0."""
-        functions, chosen = _unit_rows(functions), self.chosen
-        rows = _unit_rows(self.margins(self.span, chosen))
-        along = functions @ self.direction / np.linalg.norm(self.direction)
+        # Coordinates that weigh all entries alike do not magnify rounding in the intercept.
+        span, to_plain = np.linalg.qr(self.span)
+        functions, chosen = _unit_rows(np.linalg.solve(to_plain.T, functions.T).T), self.chosen
+        rows, direction = _unit_rows(self.margins(span, chosen)), to_plain @ self.direction
+        along = functions @ direction / np.linalg.norm(direction)
         signs = np.sign(along) * (np.abs(along) > _ZERO)
         functions = functions * signs[:, None]
         # A function that is a margin, as that of a separated level usually is, cannot fall.
         unsettled = (signs != 0) & ((functions @ rows.T).max(axis=1) < 1 - 1e-14)
+        if unsettled.sum() > _FEW_SIGNS and len(self.distinct) * len(span) <= _MOST_CELLS:
+            every_row = _unit_rows(self.margins(span, self.distinct))
+            asked = np.flatnonzero(unsettled)
+            turned = asked[_turned_by_rays(functions[asked], every_row, direction)]
+            signs[turned], unsettled[turned] = 0.0, False
         while unsettled.any():
             function = functions[unsettled.argmax()]
-            turn = _solved(function, -rows, np.zeros(len(rows)), (-1, 1))
-            if function @ turn > -_TURNED:
+            turn = _steepest_fall(function, rows)
+            if turn is None:
                 unsettled &= functions @ function < 1 - 1e-14
                 continue
-            values = self.margins(self.span @ turn[:, None], self.distinct)[:, 0]
+            values = self.margins(span @ turn[:, None], self.distinct)[:, 0]
             broken = np.setdiff1d(self.distinct[_worst(values, -_ZERO, len(turn))], chosen)
             if len(broken):
                 chosen = np.concatenate([chosen, broken])
-                rows = np.vstack([rows, _unit_rows(self.margins(self.span, broken))])
+                rows = np.vstack([rows, _unit_rows(self.margins(span, broken))])
             else:  # the direction is in the cone, so every sign that it turns is open
-                turned = unsettled & (functions @ turn <= -_TURNED / 2)
+                turned = unsettled & (functions @ turn <= -_LEAST_TURN / 2)
                 signs[turned], unsettled[turned] = 0.0, False
         return signs
+
+
+def _turned_by_rays(functions: Array, margins: Array, inside: Array) -> Array:
+    """Mark the functions that turn negative on one straight way from the cone's centre to its edge.
+
+    That proves a sign open, and settles most of them at once where one term gives the outcome and
+    leaves the others free. The centre is the analytic one, which Newton's method nears from `inside`.
+    """
+    centre = inside / (margins @ inside).mean()
+    for _ in range(_MOST_CENTRING_STEPS):  # minimises the sum of margin - log(margin)
+        relative = margins / (margins @ centre)[:, None]
+        curvature = DenseCurvature(relative.T @ relative)
+        step = curvature.solve((relative - margins).sum(axis=0))
+        changes = relative @ step
+        centre = centre + step * 0.7 / max(0.7, -changes.min())  # no margin loses over 70%
+        if np.abs(changes).max() < 0.5:
+            break
+    rays = -curvature.solve(functions.T)
+    falls = -(margins @ rays / (margins @ centre)[:, None]).min(axis=0)
+    ends = centre[:, None] + rays / np.maximum(falls, _ZERO)
+    return np.einsum("fr,rf->f", functions, ends) < -_LEAST_TURN * np.linalg.norm(ends, axis=0)
+
+
+def _steepest_fall(function: Array, margins: Array) -> Array | None:
+    """Return the unit direction along which `function` falls most while no margin does, if any.
+
+    By Farkas's lemma there is none if the function is a sum of margins with weights of 0 or more.
+    Otherwise the direction is what the nearest such sum leaves over. Unlike a linear programme's
+    solution, that is exact to rounding, and breaks no margin by a solver's tolerance.
+    """
+    from scipy.optimize import nnls
+
+    weights, _ = nnls(margins.T, function, maxiter=50 * max(margins.shape))
+    left_over = weights @ margins - function
+    # The difference has lost digits, so it is made exactly neutral to the binding margins again.
+    binding = np.linalg.qr(margins[weights > 0].T)[0]
+    left_over -= binding @ (binding.T @ left_over)
+    fall = np.linalg.norm(left_over)
+    return left_over / fall if fall > _LEAST_TURN else None
 
 
 def find_cone(margins: Margins, n_margins: int, span: Array, weights: Array) -> Cone | None:

@@ -6,20 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.estimation.methods import stepper_for
-from jaxlogit.estimation.optimum import Optimum, find_optimum
+from jaxlogit.estimation.optimum import Optimum
 from jaxlogit.estimation.problem import Problem
-from jaxlogit.settings import SolverSettings
+from jaxlogit.estimation.refit import can_refit_side_by_side, fit_as_new_data, refit
 from jaxlogit.solvers.blas import one_thread
-from jaxlogit.solvers.newton import newton
-from jaxlogit.solvers.result import Status
 from jaxlogit.threads import parallel_map
 
-# A last step of 3% of an error leaves a draw far closer to its optimum than that.
-_ENOUGH = 1e-3
-_QUICK_STEPS = 6
-# Along a direction of separation steps stay near 1, however little the value still falls.
-_SETTLED_STEP = 0.02
 _MOST_COPIES = 2**22
 
 
@@ -62,51 +54,17 @@ def bootstrap_estimates(
 
     `fragile` says that a draw may miss all the rows behind some direction.
     """
-    plain = len(optimum.free) and not (optimum.limit or optimum.firth or len(optimum.at_bound))
+    hessian = None if fragile else optimum.hessian  # only its own shows what a draw has lost
 
     def fitted(number: int) -> Array:
-        draw = problem.reweighted(units.multiplicity(np.random.default_rng([seed, number])))
-        estimates = _quick_fit(draw, optimum, fragile) if plain else None
-        return _careful_fit(draw, optimum) if estimates is None else estimates
+        weights = units.multiplicity(np.random.default_rng([seed, number]))
+        estimates = refit(optimum, weights, hessian=hessian, rough=True)
+        return fit_as_new_data(problem, optimum, weights) if estimates is None else estimates
 
-    # A draw to each core spares them waiting for each other on every pass, at a weight a row each.
-    rows = problem.rows
-    side_by_side = rows.pieces.is_local_in_memory and rows.placement.on_cpu and not fragile
-    with one_thread(side_by_side):
-        return np.array(list((parallel_map if side_by_side else map)(fitted, range(draws))))
-
-
-def _quick_fit(draw: Problem, optimum: Optimum, fragile: bool) -> Array | None:
-    """Take a few steps from the full fit. Return None unless they plainly settle."""
-    objective = draw.objective(optimum.free, optimum.theta)
-    fit = newton(
-        objective,
-        optimum.theta[optimum.free],
-        hessian=None if fragile else optimum.hessian,  # only its own shows what a draw has lost
-        stepper=stepper_for(draw, optimum.free),
-        max_iterations=_QUICK_STEPS,
-        optimum_exists=True,
-        decrement_tolerance=_ENOUGH * objective.unit,
-    )
-    if fit.status != Status.CONVERGED or fit.singular or np.abs(fit.step).max() > _SETTLED_STEP:
-        return None
-    return draw.basis.to_user(objective.whole(fit.theta))
-
-
-def _careful_fit(draw: Problem, optimum: Optimum) -> Array:
-    """Fit a draw as if it were new data, with its own aliased columns and its own separation."""
-    examined = draw.restricted(draw.used)
-    newly_aliased = examined.aliased.keys() - draw.aliased.keys()
-    start = None if optimum.limit or newly_aliased else examined.basis.from_user(optimum.estimates)
-    fit = find_optimum(examined, SolverSettings(), firth=optimum.firth, start=start)
-    if fit.status != Status.CONVERGED:
-        return np.full(draw.basis.size, np.nan)
-    columns = [c for column in newly_aliased for c in (column, *examined.aliased[column].columns)]
-    layout = draw.layout
-    lost = np.isin(layout.column, columns) & layout.join(
-        draw.used, layout.ancillary(layout.is_cutpoint)
-    )
-    return np.where(lost | fit.limit.infinite if fit.limit else lost, np.nan, fit.estimates)
+    if fragile or not can_refit_side_by_side(problem):
+        return np.array([fitted(number) for number in range(draws)])
+    with one_thread(True):
+        return np.array(list(parallel_map(fitted, range(draws))))
 
 
 def draws_root(estimates: Array) -> Array:
