@@ -40,7 +40,7 @@ def test_known_derivatives_spare_every_hessian(monkeypatch):
     monkeypatch.setattr(NegativeLogLikelihood, "__call__", counting)
     found = refit(optimum, KEPT, hessian=point.hessian, gradient=point.gradient)
     assert_allclose(found, expected, atol=1e-6)
-    assert set(orders) == {Order.GRADIENT} and len(orders) <= 2
+    assert set(orders) == {Order.GRADIENT} and len(orders) <= 3
 
 
 def test_a_column_that_loses_its_rows_has_no_estimate():

@@ -108,6 +108,22 @@ def test_random_designs_agree_with_a_linear_programme(likelihood, n_designs):
     assert 0.2 < n_separated / n_designs < 0.9
 
 
+@pytest.mark.parametrize("seed", [323, 379, 403, 761, 925])
+def test_signs_are_right_where_margins_depend_on_one_another(seed):
+    random = np.random.default_rng(seed)
+    n_rows = random.integers(12, 32)
+    x = random.normal(size=n_rows) * random.choice([1, 100, 0.01]) + random.choice([0, 0, 50])
+    count, level = random.integers(-2, 3, n_rows), random.integers(4, size=n_rows)
+    X = np.column_stack([x, count, np.eye(4)[level][:, 1:]])
+    standardised = np.column_stack([np.ones(n_rows), (x - x.mean()) / x.std(), X[:, 1:]])
+    scores = random.choice([0.5, 1, 3]) * standardised @ random.normal(size=(6, 3))
+    y = (scores + random.gumbel(size=scores.shape)).argmax(axis=1)
+    _, limits = plain_verdict(margin_matrix("multinomial", X / np.abs(X).max(axis=0), y, None)[0])
+    table = jl.fit_arrays(X, y).coefficients
+    ours = np.where(table["status"] == "separated", table["estimate"], 0.0)
+    np.testing.assert_array_equal(ours, limits)
+
+
 def test_complete_separation_scores_new_rows_from_the_midpoint(tmp_path):
     model = jl.fit("y ~ x", pd.DataFrame({"x": [1, 2, 3, 4, 8, 9, 10, 30], "y": [0] * 4 + [1] * 4}))
     assert model.coefficients["estimate"].tolist() == [-np.inf, np.inf]

@@ -102,14 +102,18 @@ def _steepest_fall(function: Array, margins: Array) -> Array | None:
     Otherwise the direction is what the nearest such sum leaves over. Unlike a linear programme's
     solution, that is exact to rounding, and breaks no margin by a solver's tolerance.
     """
-    from scipy.optimize import nnls
+    from scipy.optimize import lsq_linear, nnls
 
     weights, _ = nnls(margins.T, function, maxiter=50 * max(margins.shape))
     left_over = weights @ margins - function
-    # The difference has lost digits, so it is made exactly neutral to the binding margins again.
-    binding = np.linalg.qr(margins[weights > 0].T)[0]
-    left_over -= binding @ (binding.T @ left_over)
-    fall = np.linalg.norm(left_over)
+    fall, slopes = np.linalg.norm(left_over), margins @ left_over
+    if fall <= _LEAST_TURN:
+        return None
+    # Where margins depend on one another nnls can stop short of the nearest sum. BVLS is slower.
+    if max(-slopes.min(), slopes[weights > 0].max(initial=0.0)) > _ZERO * fall:
+        weights = lsq_linear(margins.T, function, (0, np.inf), method="bvls", tol=1e-14).x
+        left_over = weights @ margins - function
+        fall = np.linalg.norm(left_over)
     return left_over / fall if fall > _LEAST_TURN else None
 
 
