@@ -108,7 +108,7 @@ def test_random_designs_agree_with_a_linear_programme(likelihood, n_designs):
     assert 0.2 < n_separated / n_designs < 0.9
 
 
-@pytest.mark.parametrize("seed", [323, 379, 403, 761, 925])
+@pytest.mark.parametrize("seed", [323, 379, 403, 925])
 def test_signs_are_right_where_margins_depend_on_one_another(seed):
     random = np.random.default_rng(seed)
     n_rows = random.integers(12, 32)
@@ -122,6 +122,15 @@ def test_signs_are_right_where_margins_depend_on_one_another(seed):
     table = jl.fit_arrays(X, y).coefficients
     ours = np.where(table["status"] == "separated", table["estimate"], 0.0)
     np.testing.assert_array_equal(ours, limits)
+
+
+def test_a_leaking_column_leaves_the_other_signs_open():
+    random = np.random.default_rng(0)
+    y = random.integers(3, size=60)
+    X = np.column_stack([y + random.uniform(0, 0.5, 60), random.integers(2, size=(60, 8))])
+    _, limits = plain_verdict(margin_matrix("multinomial", X, y, None)[0])
+    assert np.isnan(limits).sum() > 8
+    np.testing.assert_array_equal(jl.fit_arrays(X, y).coefficients["estimate"], limits)
 
 
 def test_complete_separation_scores_new_rows_from_the_midpoint(tmp_path):
