@@ -205,7 +205,7 @@ class LogitClassifier(ClassifierMixin, BaseEstimator):
 
     def _log_probabilities(self, X: Any) -> Array:
         scorer = result_of(self.model_).scorer
-        logs = scorer._by_class(rows_to_score(scorer, X, {}), "error", logs=True).values
+        logs = scorer.class_log_probabilities(rows_to_score(scorer, X, {})).values
         return self._of_every_class(logs, -np.inf)
 
     def predict_proba(self, X: Any) -> Array:

@@ -25,5 +25,5 @@ def run_together(settings: Settings, folder: Path, overwrite: bool) -> tuple[Pat
                     "system that all the machines share."
                 )
             study = write_run(settings, draft, process)
-    without_rows = replace(study.model, training=None)  # it had only this process's
-    return folder, replace(study, model=without_rows), process.is_first
+    without_rows = replace(study.result, training=None)  # it had only this process's
+    return folder, replace(study, result=without_rows), process.is_first

@@ -117,10 +117,10 @@ def write_run(settings: Settings, folder: Path, process: Process = _ALONE) -> "S
     data_hash = _data_hash(prepared.batches.holding(list(hashing)).collect(str))
     if not process.is_first:
         return study
-    model = Model(study.model)
+    model = Model(study.result)
     model.save(folder / MODEL_FILE)
     write_csv(model.coefficients, folder / "coefficients.csv")
-    for name, table in (study.model.tables | study.tables).items():
+    for name, table in (study.result.tables | study.tables).items():
         write_csv(pd.DataFrame(table), folder / f"{name}.csv")
     write_json(folder / "metrics.json", study.metrics)
     (folder / "config.yaml").write_text(dump_config(settings), "utf-8")

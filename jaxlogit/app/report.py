@@ -71,7 +71,7 @@ class _Gallery:
 
 
 def _figures(study: Study, gallery: _Gallery) -> dict[str, Any]:
-    result, tables = study.model, study.tables
+    result, tables = study.result, study.tables
     # In a distributed run, the charts of rows draw on this process's own.
     batches = result.training.batches.local() if result.training else []
     curves = (
@@ -102,8 +102,8 @@ def _figures(study: Study, gallery: _Gallery) -> dict[str, Any]:
 
 
 def _equations(study: Study) -> dict[str, list[str]]:
-    most_terms = max(_MOST_TERMS // study.model.scorer.family.n_predictors, 8)
-    forms = equation_forms(study.model, most_terms=most_terms)
+    most_terms = max(_MOST_TERMS // study.result.scorer.family.n_predictors, 8)
+    forms = equation_forms(study.result, most_terms=most_terms)
     for lines in forms.values():
         if len(lines) > _MOST_LINES:
             lines[4:-1] = [f"... ({len(lines) - 5:,} more lines: see `equations()` in Python)"]
@@ -117,7 +117,7 @@ def _config_lines(settings: Settings) -> list[str]:
 
 
 def _contents(study: Study) -> dict[str, Any]:
-    result, gallery = study.model, _Gallery()
+    result, gallery = study.result, _Gallery()
     phrases = {label: shortened(text, _LONGEST_PHRASE) for label, text in facts(result).items()}
     del phrases["Rows"]  # they have a table of their own
     name = result.statistics.likelihood

@@ -49,15 +49,15 @@ def _listing(
 
 
 def coefficient_listing(study: Study) -> Listing:
-    level = study.model.settings.inference.level
-    table = study.model.estimates.table(level)
+    level = study.result.settings.inference.level
+    table = study.result.estimates.table(level)
     return _listing("coefficients", table, lambda rows: coefficient_grid(rows, level), ranked=True)
 
 
 def further_listings(study: Study) -> dict[str, Listing]:
     """Return the tables that the settings asked for, such as the effects and the folds."""
     listings = {}
-    for name, columns in (study.model.tables | study.tables).items():
+    for name, columns in (study.result.tables | study.tables).items():
         if name in (*FURTHER_TABLES, "folds") and len(table := pd.DataFrame(columns)):
             table = table.filter(_FOLD_COLUMNS) if name == "folds" else table
             listings[name] = _listing(
@@ -68,7 +68,7 @@ def further_listings(study: Study) -> dict[str, Listing]:
 
 def verdict(study: Study) -> str:
     """Return how the fit ended, and how well it predicts."""
-    statistics, name = study.model.statistics, main_part(study.metrics)
+    statistics, name = study.result.statistics, main_part(study.metrics)
     size = f"{counted(statistics.n_coefficients, 'coefficient')} on {counted(statistics.n_rows, 'row')}"
     ending = f"The fit converged, with {size}."
     if statistics.separated:
@@ -90,11 +90,11 @@ def tiles(study: Study) -> dict[str, str]:
         {"train": "in-sample", "cv": "cross-validated"}.get(name, name),
     )
     figures = {
-        "rows fitted": count(study.model.statistics.n_rows),
+        "rows fitted": count(study.result.statistics.n_rows),
         f"AUC, {where}": fixed(part.get("auc")),
         f"log loss, {where}": fixed(part.get("log_loss")),
         f"accuracy, {where}": fixed(part.get("accuracy")),
-        "pseudo R-squared": fixed(study.model.statistics.pseudo_r2),
+        "pseudo R-squared": fixed(study.result.statistics.pseudo_r2),
     }
     return {label: text for label, text in figures.items() if text}
 

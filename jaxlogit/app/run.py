@@ -61,4 +61,4 @@ def run(
                 study, written_here = write_run(loaded.settings, draft), True
     from jaxlogit.model.model import Model
 
-    return Run(folder, Model(study.model), study.metrics, written_here)
+    return Run(folder, Model(study.result), study.metrics, written_here)

@@ -1,16 +1,16 @@
 """Which device runs a fit, and the threads that feed it."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
 from jaxlogit.errors import InputError
-from jaxlogit.forks import claim_jax
+from jaxlogit.runtime import claim_jax, host_devices
 from jaxlogit.threads import n_cores, parallel_map
 
 T = TypeVar("T")
@@ -18,6 +18,9 @@ R = TypeVar("R")
 
 # Below this many multiply-adds for one Hessian, a GPU's longer compilation is never won back.
 _GPU_WORTH = 2e9
+# Of a card's free memory. What is left is for sums, and for chunks on their way.
+_SHARE_FOR_ROWS, _SHARE_FOR_SCRATCH = 0.7, 0.15
+_LEAST_SCRATCH, _MOST_SCRATCH = 2**24, 2**33
 
 
 @dataclass(frozen=True)
@@ -41,21 +44,30 @@ class Placement:
         kind = "cpu" if self.on_cpu else f"gpu ({self.devices[0].device_kind})"
         return kind if len(self.devices) == 1 else f"{len(self.devices)} x {kind}"
 
+    def _free_bytes(self) -> float:
+        stats = None if self.on_cpu else self.devices[0].memory_stats()
+        return stats["bytes_limit"] - stats["bytes_in_use"] if stats else float("inf")
+
     def room(self) -> float:
         """Return the bytes of rows that may stay on the devices; the rest are sent on each pass."""
-        stats = None if self.on_cpu else self.devices[0].memory_stats()
-        if not stats:
-            return float("inf")
-        return 0.7 * (stats["bytes_limit"] - stats["bytes_in_use"]) * len(self.devices)
+        return _SHARE_FOR_ROWS * self._free_bytes() * len(self.devices)
+
+    @cached_property
+    def scratch_bytes(self) -> int:
+        """What a kernel's temporary arrays may take on a GPU, as the memory was before any rows.
+
+        It is a power of two, so that a little more or less free memory compiles no new kernel.
+        """
+        allowed = np.clip(_SHARE_FOR_SCRATCH * self._free_bytes(), _LEAST_SCRATCH, _MOST_SCRATCH)
+        return 1 << int(allowed).bit_length() - 1
 
 
 def place(choice: str, work: float, data: Any = None) -> Placement:
     """Choose devices for `work` multiply-adds a Hessian. Data on a GPU are fitted where they are."""
     claim_jax()
-    # JAX otherwise takes 75% of a card that may be shared. It reads this when it first starts.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
     if choice != "cpu" and on_accelerator(data):
-        return Placement((min(data.devices(), key=lambda device: device.id),))
+        return Placement(tuple(sorted(data.devices(), key=lambda device: device.id)))
     if choice == "gpu" or (choice == "auto" and work >= _GPU_WORTH):
         if gpus := _gpus():
             return Placement(gpus)
@@ -64,11 +76,28 @@ def place(choice: str, work: float, data: Any = None) -> Placement:
                 "JAX finds no GPU. Install jaxlogit's `cuda` extra, or use `device: cpu`.",
                 "solver.device",
             )
-    return Placement(tuple(jax.local_devices(backend="cpu")))
+    return Placement(tuple(host_devices()))
 
 
 def on_accelerator(array: Any) -> bool:
     return isinstance(array, jax.Array) and next(iter(array.devices())).platform != "cpu"
+
+
+def is_read_in_place(matrix: Any) -> bool:
+    """Say whether a matrix lies whole on one GPU, so that chunks can be windows on it."""
+    return on_accelerator(matrix) and len(matrix.devices()) == 1
+
+
+def rows_of_shards(matrix: jax.Array, rows: slice) -> np.ndarray:
+    """Return some rows of a matrix that is spread over devices, moving none of its other rows."""
+    result = np.empty((rows.stop - rows.start, matrix.shape[1]), matrix.dtype)
+    for shard in matrix.addressable_shards:
+        first, stop, _ = shard.index[0].indices(len(matrix))
+        low, high = max(first, rows.start), min(stop, rows.stop)
+        if low < high and not shard.replica_id:
+            part = jax.lax.dynamic_slice_in_dim(shard.data, low - first, high - low)
+            result[low - rows.start : high - rows.start, shard.index[1]] = to_host(part)
+    return result
 
 
 def _gpus() -> tuple[Any, ...]:
@@ -99,5 +128,5 @@ def to_host(array: Any) -> np.ndarray:
 @contextmanager
 def on_host() -> Iterator[None]:
     """Run JAX on the CPU and in float64, as small work on the host's own arrays needs."""
-    with jax.enable_x64(), jax.default_device(place("cpu", 0).devices[0]):
+    with jax.enable_x64(), jax.default_device(host_devices()[0]):
         yield

@@ -13,7 +13,7 @@ import numpy as np
 from jaxlogit.arrays import Array
 from jaxlogit.core.chunks import LARGEST_CPU_BLOCK, Chunk
 from jaxlogit.core.compiling import jitted
-from jaxlogit.core.devices import Placement, on_accelerator
+from jaxlogit.core.devices import Placement, is_read_in_place, on_accelerator, rows_of_shards
 from jaxlogit.core.sparse_rows import as_slots, padded_lengths, usual_lengths
 from jaxlogit.design.matrix import Design, Observations
 from jaxlogit.tables.spool import ALIGNMENT
@@ -151,7 +151,7 @@ class Packer:
     def bytes_for(self, batch: Observations) -> int:
         """Return about how much of a device's memory one chunk takes."""
         design = batch.design
-        dense = 0 if on_accelerator(design.dense) else len(stored_positions(design))
+        dense = 0 if is_read_in_place(design.dense) else len(stored_positions(design))
         itemsize = getattr(design.dense, "itemsize", 8)
         slots = sum(2 if slot.values is None else 10 for slot in design.slots)
         return self.capacity * (16 + dense * itemsize + slots)
@@ -258,6 +258,8 @@ class Packer:
         if not self.row_major:
             return pad.stacked(matrix[rows].T, matrix.dtype), 0
         if on_accelerator(matrix) and isinstance(rows, slice):
+            if self.placement.on_cpu or not is_read_in_place(matrix):
+                return self._row_major_copy(rows_of_shards(matrix, rows), pad), 0
             if pad.direct:
                 return matrix, rows.start
             return _last_rows(pad.capacity, matrix, np.int64(rows.start)), 0

@@ -8,6 +8,7 @@ from jaxlogit.records import Note, ResultTable, Statistics
 from jaxlogit.scoring.scorer import Scorer
 from jaxlogit.settings import Settings
 from jaxlogit.tables.checksum import checksum
+from jaxlogit.training.fallback import with_room
 from jaxlogit.training.solution import Solution, solve
 from jaxlogit.training.training import Training
 
@@ -44,4 +45,4 @@ class FitResult:
     def solution(self) -> Solution:
         """Pack the training rows again, for a result that was not computed with the fit."""
         start = None if self.statistics.separated else self.scorer.estimates
-        return solve(self.training_rows(), start)
+        return with_room(lambda training: solve(training, start), self.training_rows())

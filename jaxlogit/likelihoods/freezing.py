@@ -16,11 +16,11 @@ import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
 from jaxlogit.errors import InputError
-from jaxlogit.forks import claim_jax
 from jaxlogit.likelihoods.builtin import is_built_in
 from jaxlogit.likelihoods.family import Family
 from jaxlogit.likelihoods.record import KEY, Likelihood
 from jaxlogit.likelihoods.responses import TRIALS
+from jaxlogit.runtime import claim_jax
 
 _MEMBERS = 4
 

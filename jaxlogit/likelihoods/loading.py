@@ -14,6 +14,7 @@ from typing import Any
 
 from jaxlogit.errors import InputError, suggest
 from jaxlogit.likelihoods.record import KEY, Likelihood
+from jaxlogit.runtime import claim_jax
 
 USER_MODULE_PREFIX = "_jaxlogit_user_"
 
@@ -76,6 +77,7 @@ def source_file(place: str) -> Path | None:
 
 def load_likelihood(reference: str) -> Likelihood:
     """Return the function or record that `file.py:name` or `module:name` names."""
+    claim_jax()  # the user's module may make arrays as it loads
     place, _, name = reference.rpartition(":")
     if place.endswith(".py"):
         path = Path(place).expanduser().resolve()

@@ -1,5 +1,6 @@
 """Decides whether rows are held in memory or streamed through temporary files."""
 
+import os
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -12,7 +13,7 @@ from jaxlogit.settings import Settings
 from jaxlogit.tables.table import Needs, Table
 from jaxlogit.threads import read_ahead
 
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 # A fit holds a table, its packed copy, and about as much again while it is evaluated.
 _COPIES = 3
 # A file this many times smaller than the limit fits, however well it was compressed.
@@ -29,13 +30,31 @@ class Source(NamedTuple):
 
 
 def memory_limit(settings: Settings) -> int:
-    """Return the stated limit, or else two thirds of the machine's or the container's memory."""
+    """Return the stated limit, or else two thirds of the machine's or the job's memory."""
     if settings.solver.memory_limit is not None:
         return int(settings.solver.memory_limit)
     import psutil
 
-    limits = [path.read_text().strip() for path in map(Path, _CONTAINER_LIMITS) if path.is_file()]
-    return 2 * min([psutil.virtual_memory().total, *map(int, filter(str.isdigit, limits))]) // 3
+    return 2 * min([psutil.virtual_memory().total, *_cgroup_limits()]) // 3
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """Yield the limits of this process's control group and of those above it.
+
+    A container has its limit at the root, and a scheduler such as SLURM has it on the job's group.
+    """
+    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.is_file() else []:
+        _, controllers, group = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        root = _CGROUPS / "memory" if controllers else _CGROUPS  # version 1 or 2
+        name, own = (
+            "memory.limit_in_bytes" if controllers else "memory.max",
+            Path(group.lstrip("/")),
+        )
+        for path in (root / folder / name for folder in (own, *own.parents)):
+            if os.access(path, os.R_OK) and (text := path.read_text().strip()).isdigit():
+                yield int(text)
 
 
 def source_in_memory(table: Table, settings: Settings) -> Source:

@@ -91,4 +91,4 @@ class MatchedSetScorer(GroupScorer):
     def scored(self, table: Table) -> tuple[Scored, Counter[str]]:
         scored, unseen = super().scored(table)
         shares = self.log_probabilities(table, "average")
-        return scored._replace(groups=self.groups(table), shares=shares), unseen
+        return scored._replace(groups=self.groups(table), group_log_probabilities=shares), unseen

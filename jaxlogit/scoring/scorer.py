@@ -49,7 +49,7 @@ class Scored(NamedTuple):
     weights: Array | None = None
     groups: Array | None = None
     """Numbers the groups from 0, where probabilities are within groups."""
-    shares: Array | None = None
+    group_log_probabilities: Array | None = None
     """With `groups`, each row's equal share of its group's log-likelihood."""
     log_probabilities: Array | None = None
     """The logarithms of `probabilities`, which keep their digits where those round to 0 or 1."""
@@ -184,6 +184,10 @@ class Scorer:
     def probabilities(self, table: Table, unseen: Unseen = "error") -> Prediction:
         """Return each row's probability of each of the outcome's classes."""
         return self._by_class(table, unseen, logs=False)
+
+    def class_log_probabilities(self, table: Table, unseen: Unseen = "error") -> Prediction:
+        """Return the logarithms of `probabilities`, which keep their digits in the tails."""
+        return self._by_class(table, unseen, logs=True)
 
     def _slices(self, table: Table) -> Iterable[Table]:
         return table.slices(min(_ROWS_IN_A_SLICE, _CELLS_IN_A_SLICE // self.family.n_classes))

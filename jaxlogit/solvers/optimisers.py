@@ -12,6 +12,7 @@ import optax
 from jaxlogit.arrays import Array
 from jaxlogit.errors import InputError, suggest
 from jaxlogit.likelihoods.loading import blaming
+from jaxlogit.runtime import host_devices
 
 _OPTIONS = "solver.options"
 # Those of optax and optax.contrib that reach an optimum with the defaults below. The others need more
@@ -140,7 +141,7 @@ class Updater:
         """Return the move that the optimiser makes."""
         with (
             jax.enable_x64(),
-            jax.default_device(jax.local_devices(backend="cpu")[0]),
+            jax.default_device(host_devices()[0]),
             blaming("the optimiser", key="solver", advice="Correct the method or its options."),
         ):
             if self.state is None:

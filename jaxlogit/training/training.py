@@ -14,13 +14,13 @@ from jaxlogit.design.encodings import LevelCounts, match_levels
 from jaxlogit.design.matrix import Observations
 from jaxlogit.design.recipe import Recipe
 from jaxlogit.estimation.problem import Problem, Totals, build_problem
-from jaxlogit.forks import claim_jax
 from jaxlogit.likelihoods import check_likelihood
 from jaxlogit.likelihoods.builtin import is_built_in
 from jaxlogit.likelihoods.family import Family
 from jaxlogit.likelihoods.freezing import frozen
 from jaxlogit.likelihoods.layout import ParameterLayout, layout_of
 from jaxlogit.records import GroupCounts
+from jaxlogit.runtime import claim_jax
 from jaxlogit.settings import Settings
 from jaxlogit.tables.batches import Batches, merged
 from jaxlogit.tables.evaluate import Scope

@@ -41,7 +41,7 @@ _NO_RANKING = Note(
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    model: FitResult
+    result: FitResult
     metrics: dict[str, Any]
     """The contents of `metrics.json`."""
     tables: dict[str, ResultTable] = field(default_factory=dict)

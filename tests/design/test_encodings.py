@@ -301,7 +301,7 @@ def test_changing_the_test_rows_changes_no_fitted_state(tmp_path):
     saved = []
     for rows_ in (frame, other):
         study = run_study(prepare_frame(settings, rows_), None)
-        Model(study.model).save(tmp_path / "model.json")
+        Model(study.result).save(tmp_path / "model.json")
         saved.append(json.loads((tmp_path / "model.json").read_text()))
     assert saved[0] == saved[1]
     assert study.metrics["test"]["unseen_levels"] == {"g": 100}

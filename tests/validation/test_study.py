@@ -125,7 +125,7 @@ def test_a_class_missing_from_a_fold_is_named():
     frame = rows().assign(y=lambda f: f.y.map({0: "no", 1: "yes"}))
     frame.loc[:3, "y"] = "rare"
     result = cross_validate("y ~ x", frame, 5)
-    (note,) = [note for note in result.model.notes if note.kind == "missing_class"]
+    (note,) = [note for note in result.result.notes if note.kind == "missing_class"]
     (fold,) = [fold["fold"] for fold in result.metrics["folds"] if fold["missing_classes"]]
     assert f"'rare' is missing from fold {fold}" in note.message
     frame.loc[1:3, "y"] = "no"
@@ -165,7 +165,7 @@ def test_a_chosen_threshold_comes_from_training_rows_alone():
     assert 0.1 < threshold < 0.35  # for true probabilities, the best is 1 / (1 + 4)
     assert list(predictions.prediction == "1") == list(predictions.p_1 > threshold)
     changed = frame.assign(y=frame.y.where(frame.t < 200, 1 - frame.y))
-    assert study(changed, split, **keywords)[0].model.scorer.threshold == threshold
+    assert study(changed, split, **keywords)[0].result.scorer.threshold == threshold
 
 
 def test_each_fold_chooses_its_own_threshold():
@@ -219,7 +219,7 @@ def test_conditional_metrics_are_within_groups():
     result, predictions = study(frame, {"kind": "kfold", "folds": 2}, "y ~ x", **keywords)
     assert predictions.fold.groupby(frame.choice).nunique().max() == 1
     train, cv = result.metrics["train"], result.metrics["cv"]
-    assert train["log_loss"] == pytest.approx(-result.model.statistics.log_likelihood / 60)
+    assert train["log_loss"] == pytest.approx(-result.result.statistics.log_likelihood / 60)
     beaten = predictions.p_1.groupby(frame.choice).rank()[frame.y == 1] - 1
     assert cv["auc"] == pytest.approx(beaten.mean() / 2)
     assert cv["recall"] == pytest.approx((beaten == 2).mean())

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from jaxlogit.errors import InputError
-from jaxlogit.forks import claim_jax
 from jaxlogit.likelihoods import Likelihood
 from jaxlogit.likelihoods.builtin import BUILT_IN, is_built_in
 from jaxlogit.likelihoods.conformance import fingerprint
@@ -16,6 +15,7 @@ from jaxlogit.likelihoods.family import Family
 from jaxlogit.likelihoods.freezing import thawed
 from jaxlogit.likelihoods.loading import as_likelihood, digest, load_likelihood, source_file
 from jaxlogit.model.saved.format_1 import Likelihood as SavedLikelihood
+from jaxlogit.runtime import claim_jax
 
 _SCRIPT = "__main__"
 
