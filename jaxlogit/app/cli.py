@@ -2,7 +2,6 @@
 
 import gc
 import io
-import os
 import re
 import sys
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from jaxlogit.app.streams import guarded_streams
-from jaxlogit.errors import JaxlogitError, ProcessLostError, printable
+from jaxlogit.errors import JaxlogitError, printable
 from jaxlogit.version import __version__
 
 app = typer.Typer(
@@ -176,8 +175,7 @@ def main() -> None:
             app(arguments, prog_name="jaxlogit")
     except JaxlogitError as error:
         print(printable(str(error)), file=sys.stderr, flush=True)
-        if isinstance(error, ProcessLostError):  # JAX's own exit would wait for it, and then abort
-            os._exit(error.exit_status)
+
         sys.exit(error.exit_status)
     finally:
         gc.freeze()  # nor does the interpreter's exit need to search them

@@ -8,12 +8,14 @@ from jaxlogit import hosts
 from jaxlogit.app.folder import drafting
 from jaxlogit.app.job import Process, write_run
 from jaxlogit.errors import InputError
+from jaxlogit.runtime import claim_jax
 from jaxlogit.settings import Settings
 from jaxlogit.validation.study import Study
 
 
 def run_together(settings: Settings, folder: Path, overwrite: bool) -> tuple[Path, Study, bool]:
     """Return the run folder, the study, and whether this process is the first, which writes it."""
+    claim_jax()
     with hosts.together():
         process = Process(hosts.index(), hosts.count())
         with drafting(folder, overwrite) if process.is_first else nullcontext(folder) as own:

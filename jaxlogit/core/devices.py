@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import jax
@@ -28,6 +27,8 @@ class Placement:
     """The devices that share a fit's rows."""
 
     devices: tuple[Any, ...]
+    scratch_bytes: int = field(init=False)
+    """What a kernel's temporary arrays may take on a GPU, by the memory that is free at the start."""
 
     @property
     def on_cpu(self) -> bool:
@@ -52,14 +53,10 @@ class Placement:
         """Return the bytes of rows that may stay on the devices; the rest are sent on each pass."""
         return _SHARE_FOR_ROWS * self._free_bytes() * len(self.devices)
 
-    @cached_property
-    def scratch_bytes(self) -> int:
-        """What a kernel's temporary arrays may take on a GPU, as the memory was before any rows.
-
-        It is a power of two, so that a little more or less free memory compiles no new kernel.
-        """
+    def __post_init__(self) -> None:
         allowed = np.clip(_SHARE_FOR_SCRATCH * self._free_bytes(), _LEAST_SCRATCH, _MOST_SCRATCH)
-        return 1 << int(allowed).bit_length() - 1
+        # With a power of two, a little more or less free memory compiles no new kernel.
+        object.__setattr__(self, "scratch_bytes", 1 << int(allowed).bit_length() - 1)
 
 
 def place(choice: str, work: float, data: Any = None) -> Placement:

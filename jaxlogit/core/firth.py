@@ -7,7 +7,7 @@ from scipy.linalg import lapack
 
 from jaxlogit.arrays import Array
 from jaxlogit.core import terms
-from jaxlogit.core.kernels import Order
+from jaxlogit.core.job import Order
 from jaxlogit.core.objective import NegativeLogLikelihood, Point
 
 # Below this many multiply-adds a Hessian, two more kernels take far longer to compile than they save.

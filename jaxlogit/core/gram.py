@@ -7,7 +7,8 @@ import numpy as np
 from jaxlogit.arrays import Array
 from jaxlogit.core import terms
 from jaxlogit.core.basis import Basis
-from jaxlogit.core.kernels import Order, sum_terms
+from jaxlogit.core.job import Order
+from jaxlogit.core.kernels import sum_terms
 from jaxlogit.core.rows import Rows
 from jaxlogit.likelihoods.shortcuts import gram_family
 

@@ -1,10 +1,8 @@
 """Compiled loops over the blocks of a chunk, which sum rows' terms over the coefficients."""
 
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from enum import IntEnum
 from functools import partial
 from threading import Thread
 from typing import Any, NamedTuple
@@ -17,25 +15,14 @@ from jax import Array
 from jaxlogit.core import terms
 from jaxlogit.core.chunks import LARGEST_CPU_BLOCK, Chunk, ColumnTransform, Rowset, read_block
 from jaxlogit.core.compiling import kernel
-from jaxlogit.core.matrix import Block, DesignShape, finish_gram, finish_product
-from jaxlogit.core.packing import power_of_two
+from jaxlogit.core.job import Job, Order, TermsOfRows, job_for
+from jaxlogit.core.matrix import Block, finish_gram, finish_product
+from jaxlogit.core.packing.packer import power_of_two
 from jaxlogit.core.rows import Rows
 from jaxlogit.core.terms import Arguments, RowTerms
 from jaxlogit.likelihoods import logit
 from jaxlogit.likelihoods.family import Family
 from jaxlogit.likelihoods.shortcuts import gram_family
-from jaxlogit.likelihoods.units import Group
-
-TermsOfRows = Callable[[Family, Rowset, Arguments, int], RowTerms]
-
-
-class Order(IntEnum):
-    """How much a pass computes, by rising cost."""
-
-    GRADIENT = 1
-    ROUGH = 2
-    """With a Hessian whose products are in float32: good for a step, not for standard errors."""
-    EXACT = 3
 
 
 class Sums(NamedTuple):
@@ -48,96 +35,7 @@ class Sums(NamedTuple):
     """Each column's weighted sum of fourth powers, from an exact pass."""
 
 
-class _Job(NamedTuple):
-    """All that a kernel is compiled for, besides the shapes of a chunk."""
-
-    terms: TermsOfRows
-    family: Family
-    order: Order
-    shape: DesignShape
-    on_cpu: bool
-    points: tuple[int, ...] = ()
-    """The shape of the arguments' leading axis, if they are of several points."""
-    spelt_out: bool = False
-    """Each block's slots become dense columns, as `shape` has them."""
-
-    @property
-    def n_pairs(self) -> int:
-        k = self.family.n_predictors
-        return k * (k + 1) // 2
-
-    @property
-    def direct(self) -> bool:
-        """Rows in a group share their information, so it is no X'WX and is differentiated whole."""
-        return isinstance(self.family.unit, Group) and self.order > Order.GRADIENT
-
-    @property
-    def by_pairs(self) -> bool:
-        """With many weights it is cheaper to multiply the columns first, each pair once."""
-        return self.on_cpu and self.n_pairs * math.prod(self.points) >= max(
-            6, 0.4 * self.shape.n_dense
-        )
-
-    def shapes(self) -> dict[str, Any]:
-        family, shape = self.family, self.shape
-        curved = self.order > Order.GRADIENT and not self.direct
-        n_vectors = family.size * (1 + family.n_ancillary) if curved else family.size
-        shapes: dict[str, Any] = {"value": (), "product": shape.product_shapes(n_vectors)}
-        if curved:
-            shapes["gram"] = shape.gram_shapes(self.n_pairs, self.by_pairs)
-        if self.direct:
-            shapes["direct"] = (family.n_predictors * shape.width + family.n_ancillary,) * 2
-        if self.order == Order.EXACT:
-            shapes["fourth"] = shape.product_shapes(1)
-        return shapes
-
-    def block_size(self, chunk: Chunk) -> int:
-        """Return how many rows keep the temporary arrays in cache, or a GPU's within bounds."""
-        n_slots = 0 if chunk.index is None else len(chunk.index)
-        cells = self.shape.n_dense + n_slots + 4 * self.family.size
-        if self.direct:
-            most_events = self.family.most_events_among(chunk.group_size)
-            cells = (cells + self.shape.width) * (most_events + 1)
-        elif self.order > Order.GRADIENT or self.terms is not terms.log_likelihood:
-            per_pair = min(self.shape.n_dense, 64) * (1 + n_slots) + n_slots**2 // 2
-            cells = max(cells, self.n_pairs * per_pair // 4)
-        if self.by_pairs and (self.order > Order.GRADIENT or self.points) and not self.direct:
-            size = np.clip(
-                power_of_two(2**16 / (self.shape.n_dense**2 + 2 * self.n_pairs)), 64, 256
-            )
-        elif self.on_cpu:
-            size = np.clip(
-                power_of_two(2**14 / cells),
-                256 if self.order > Order.GRADIENT and cells < 2**10 else 64,
-                LARGEST_CPU_BLOCK,
-            )
-            size = min(size, 256) if chunk.capacity <= LARGEST_CPU_BLOCK else size
-        else:
-            size = max(64, power_of_two(2**27 / cells))
-        return max(chunk.group_size, min(int(size), chunk.capacity))
-
-    @property
-    def panel(self) -> int:
-        return (80 if self.n_pairs < 3 else 20) if self.on_cpu else 128
-
-
-def _job(
-    rows: Rows,
-    frame: ColumnTransform,
-    width: int,
-    of: TermsOfRows,
-    family: Family,
-    order: Order,
-    *points: int,
-) -> _Job:
-    shape = DesignShape(width, len(frame.positions), rows.n_slots, rows.diagonal_block)
-    spelt_out = bool(points and rows.n_slots)
-    if spelt_out:
-        shape = DesignShape(width, width, 0, range(0))
-    return _Job(of, family, order, shape, rows.placement.on_cpu, points, spelt_out)
-
-
-def _block(job: _Job, chunk: Chunk, frame: ColumnTransform, number: Any) -> Rowset:
+def _block(job: Job, chunk: Chunk, frame: ColumnTransform, number: Any) -> Rowset:
     rows = read_block(chunk, frame, number, job.block_size(chunk), job.on_cpu)
     if job.points:  # they can share products of dense columns, and no scattering
         block, width = rows.block, job.shape.width
@@ -150,7 +48,7 @@ def _block(job: _Job, chunk: Chunk, frame: ColumnTransform, number: Any) -> Rows
 
 
 def _over_blocks(
-    job: _Job, chunk: Chunk, frame: ColumnTransform, add: Callable[..., Any], total: Any
+    job: Job, chunk: Chunk, frame: ColumnTransform, add: Callable[..., Any], total: Any
 ) -> Any:
     size = job.block_size(chunk)
     if size == chunk.capacity:
@@ -165,7 +63,7 @@ def _over_blocks(
 
 @kernel(1)
 def _add_chunk(
-    job: _Job, total: Any, chunk: Chunk, inputs: tuple[ColumnTransform, Arguments]
+    job: Job, total: Any, chunk: Chunk, inputs: tuple[ColumnTransform, Arguments]
 ) -> Any:
     frame, arguments = inputs
     family, k = job.family, job.family.n_predictors
@@ -204,7 +102,7 @@ def _add_fourth_powers(total: dict[str, Array], block: Block, weights: Array) ->
     return total | measured.power(4).add_product(total, weights[None])
 
 
-def _information(job: _Job, rows: Rowset, arguments: Arguments, chunk: Chunk) -> Array:
+def _information(job: Job, rows: Rowset, arguments: Arguments, chunk: Chunk) -> Array:
     split = arguments.coefficients.size
 
     def value(flat: Array, family: Family) -> Array:
@@ -218,7 +116,7 @@ def _information(job: _Job, rows: Rowset, arguments: Arguments, chunk: Chunk) ->
     return -terms.sparing_single_events(hessian, job.family, rows, chunk.group_size)
 
 
-def _zeros(job: _Job, zeros: Callable[[Any], Any]) -> Any:
+def _zeros(job: Job, zeros: Callable[[Any], Any]) -> Any:
     return jax.tree.map(
         lambda shape: zeros(job.points + shape),
         job.shapes(),
@@ -226,11 +124,18 @@ def _zeros(job: _Job, zeros: Callable[[Any], Any]) -> Any:
     )
 
 
-def _empty_total(job: _Job, rows: Rows, device: Any) -> Any:
+def _empty_total(job: Job, rows: Rows, device: Any) -> Any:
     """Return the total before any chunk. One small chunk makes its own, which saves transfers."""
-    if rows.n_rows <= LARGEST_CPU_BLOCK:
+    if rows.n_rows <= LARGEST_CPU_BLOCK or rows.padding:
         return None
     return jax.device_put(_zeros(job, np.zeros), device, may_alias=False)
+
+
+def _padded(
+    rows: Rows, frame: ColumnTransform, arguments: Arguments
+) -> tuple[ColumnTransform, Arguments]:
+    padding = rows.padding
+    return (padding.frame(frame), padding.arguments(arguments)) if padding else (frame, arguments)
 
 
 _begun: set[Any] = set()
@@ -241,7 +146,7 @@ def compile_ahead(rows: Rows, family: Family, frame: ColumnTransform, arguments:
     examined = gram_family(family, few_rows=True)[0] == family  # which compiles the exact kernel
     orders = [Order.GRADIENT] if examined else [Order.EXACT, Order.GRADIENT]
     width, chunk = len(arguments.coefficients), rows.pieces[0].chunk
-    jobs = [_job(rows, frame, width, terms.log_likelihood, family, order) for order in orders]
+    jobs = [job_for(rows, frame, width, terms.log_likelihood, family, order) for order in orders]
 
     def compile_all() -> None:
         with suppress(Exception):  # the fit itself will meet the fault, and report it
@@ -267,22 +172,28 @@ def sum_terms(
     Arguments with a leading axis are of several points, which then share one pass.
     """
     k, (*points, width, _) = family.n_predictors, arguments.coefficients.shape
-    job = _job(rows, frame, width, of, family, order, *points)
+    frame, arguments = _padded(rows, frame, arguments)
+    padded_width = arguments.coefficients.shape[-2]
+    job = job_for(rows, frame, padded_width, of, family, order, *points)
     total = rows.sum(partial(_add_chunk, job), partial(_empty_total, job, rows), (frame, arguments))
     positions = np.arange(width) if job.spelt_out else frame.positions
-    product = finish_product(total["product"], positions, width)
+    product = finish_product(total["product"], positions, padded_width)[..., :width]
     matrix, fourth = total.get("direct"), None
     if "gram" in total:
-        grams = finish_gram(total["gram"], positions, job.shape)
+        grams = finish_gram(total["gram"], positions, job.shape)[..., :width, :width]
         matrix = _assemble(family, grams, product[..., family.size :, :])
+    elif matrix is not None and rows.padding:
+        places = rows.padding.places(width, k, k * width + family.n_ancillary)
+        matrix = matrix[..., places[:, None], places]
     if "fourth" in total:
-        fourth = finish_product(total["fourth"], positions, width)[..., 0, :]
+        fourth = finish_product(total["fourth"], positions, padded_width)[..., 0, :width]
+        fourth = rows.padding.without_indicators(fourth) if rows.padding else fourth
     value = total["value"] if points else float(total["value"])
     return Sums(value, _flatten(product[..., : family.size, :], k), matrix, fourth)
 
 
 @kernel()
-def _add_powers(job: _Job, total: Any, chunk: Chunk, frame: ColumnTransform) -> Any:
+def _add_powers(job: Job, total: Any, chunk: Chunk, frame: ColumnTransform) -> Any:
     def add(total: Any, rows: Rowset, first: Any) -> Any:
         return {p: rows.block.power(p).add_product(t, rows.weights[None]) for p, t in total.items()}
 
@@ -291,13 +202,17 @@ def _add_powers(job: _Job, total: Any, chunk: Chunk, frame: ColumnTransform) -> 
 
 def power_sums(rows: Rows, frame: ColumnTransform, width: int) -> list[np.ndarray]:
     """Return each column's weighted sums of its first, second and fourth powers."""
-    job = _job(rows, frame, width, terms.log_likelihood, Family(logit), Order.GRADIENT)
+    frame, arguments = _padded(rows, frame, Arguments(np.zeros((width, 1)), None))
+    padded_width = len(arguments.coefficients)
+    job = job_for(rows, frame, padded_width, terms.log_likelihood, Family(logit), Order.GRADIENT)
     shapes = job.shape.product_shapes(1)
     zeros = {
         power: {part: np.zeros(shape) for part, shape in shapes.items()} for power in (1, 2, 4)
     }
     total = rows.sum(partial(_add_powers, job), partial(jax.device_put, zeros), frame)
-    return [finish_product(total[power], frame.positions, width)[0] for power in zeros]
+    return [
+        finish_product(total[power], frame.positions, padded_width)[0, :width] for power in zeros
+    ]
 
 
 def _flatten(products: np.ndarray, k: int) -> np.ndarray:
@@ -325,7 +240,7 @@ def _assemble(family: Family, grams: np.ndarray, against_ancillary: np.ndarray) 
 
 
 @kernel(1)
-def _add_scores(job: _Job, total: Array, chunk: Chunk, inputs: Any) -> Array:
+def _add_scores(job: Job, total: Array, chunk: Chunk, inputs: Any) -> Array:
     frame, arguments, first_cluster = inputs
 
     def add(total: Array, rows: Rowset, first: Any) -> Array:
@@ -344,18 +259,21 @@ def cluster_scores(
 ) -> np.ndarray:
     """Return the total scores of `count` clusters from `first` on, one row for each."""
     width = len(arguments.coefficients)
+    frame, arguments = _padded(rows, frame, arguments)
+    padded_width = len(arguments.coefficients)
+    job = job_for(rows, frame, padded_width, terms.log_likelihood, family, Order.GRADIENT)
+    # The number of clusters is a shape too.
+    shape = (power_of_two(count) if rows.padding else count, padded_width, family.size)
     total = rows.sum(
-        partial(
-            _add_scores, _job(rows, frame, width, terms.log_likelihood, family, Order.GRADIENT)
-        ),
-        lambda device: jnp.zeros((count, width, family.size), device=device),
+        partial(_add_scores, job),
+        lambda device: jax.device_put(np.zeros(shape), device, may_alias=False),
         (frame, arguments, np.int32(first)),
     )
-    return _flatten(total.swapaxes(1, 2), family.n_predictors)
+    return _flatten(total[:count, :width].swapaxes(1, 2), family.n_predictors)
 
 
 @kernel()
-def _chunk_terms(job: _Job, frame: ColumnTransform, arguments: Arguments, chunk: Chunk) -> RowTerms:
+def _chunk_terms(job: Job, frame: ColumnTransform, arguments: Arguments, chunk: Chunk) -> RowTerms:
     def of_block(rows: Rowset) -> RowTerms:
         return job.terms(job.family, rows, arguments, chunk.group_size)
 
@@ -372,7 +290,8 @@ def row_terms(
     rows: Rows, of: TermsOfRows, family: Family, frame: ColumnTransform, arguments: Arguments
 ) -> RowTerms:
     """Return the terms that `of` gives each row, in the rows' own order."""
-    job = _job(rows, frame, len(arguments.coefficients), of, family, Order.EXACT)
+    frame, arguments = _padded(rows, frame, arguments)
+    job = job_for(rows, frame, len(arguments.coefficients), of, family, Order.EXACT)
     result: Any = None
     for positions, values in rows.map(partial(_chunk_terms, job, frame, arguments)):
         if result is None:

@@ -9,7 +9,8 @@ import numpy as np
 from jaxlogit.arrays import Array
 from jaxlogit.core import terms
 from jaxlogit.core.basis import Basis
-from jaxlogit.core.kernels import Order, Sums, TermsOfRows, sum_terms
+from jaxlogit.core.job import Order, TermsOfRows
+from jaxlogit.core.kernels import Sums, sum_terms
 from jaxlogit.core.rows import Rows
 from jaxlogit.core.terms import Arguments
 

@@ -12,7 +12,8 @@ import numpy as np
 from jaxlogit import progress
 from jaxlogit.core.chunks import Chunk
 from jaxlogit.core.devices import Placement, in_threads, to_host
-from jaxlogit.core.packing import PackedChunk
+from jaxlogit.core.packing.packer import PackedChunk
+from jaxlogit.core.packing.padding import Padding
 from jaxlogit.tables.batches import Batches, added
 
 Change = Callable[[PackedChunk], dict[str, Any]]
@@ -31,6 +32,7 @@ class Rows:
     has_offset: bool
     diagonal_block: range
     """As in the design."""
+    padding: Padding | None = None
     changes: tuple[Change, ...] = ()
 
     def _device(self, number: int) -> Any:

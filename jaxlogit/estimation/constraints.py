@@ -64,7 +64,3 @@ class ConstrainedProblem(Problem):
             movable = ~self.layout.coefficients(fixed).any(axis=0)
             by_class -= np.where(self.sizes[self.layout.is_shift] > 0, lasso, shift) * movable
         return estimates + 0.0  # no -0
-
-
-def regulariser_of(problem: Problem, free: Array) -> Regulariser:
-    return problem.regulariser.take(free)

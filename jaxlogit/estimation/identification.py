@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import eigh
 
 from jaxlogit.arrays import Array
-from jaxlogit.core.kernels import Order
+from jaxlogit.core.job import Order
 from jaxlogit.estimation.methods import Method
 from jaxlogit.estimation.separation.limit import Attempt
 from jaxlogit.solvers.curvature import curvature_of

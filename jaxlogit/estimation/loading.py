@@ -8,7 +8,8 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.core.devices import Placement, in_threads
-from jaxlogit.core.packing import PackedChunk, Packer, stored_positions
+from jaxlogit.core.packing.packer import PackedChunk, Packer, stored_positions
+from jaxlogit.core.packing.padding import Padding
 from jaxlogit.core.rows import Rows
 from jaxlogit.design.matrix import Design, Observations, concatenate
 from jaxlogit.estimation.subsample import draw_sample
@@ -27,11 +28,19 @@ class Loaded(NamedTuple):
 
 
 def load_rows(
-    batches: Batches[Observations], first: Observations, placement: Placement, rates: Array | None
+    batches: Batches[Observations],
+    first: Observations,
+    placement: Placement,
+    n_predictors: int,
+    rates: Array | None = None,
 ) -> Loaded:
     """Pack `batches`, of which `first` is already in hand, and keep them where those are kept."""
-    design = first.design
-    packer = Packer.suited_to(placement, design, sum(batches.sizes), batches.streamed)
+    design, n_rows = first.design, sum(batches.sizes)
+    may_pad = placement.on_cpu and batches.is_local_in_memory
+    if padding := Padding.of(design, n_rows, n_predictors) if may_pad else None:
+        packer = Packer.small(placement, padding)
+    else:
+        packer = Packer.suited_to(placement, design, n_rows, batches.streamed)
     n_slots = len(design.slots)
     if hasattr(design.dense, "tocsr"):
         n_slots = max(2, round(design.dense.nnz / design.n_rows))
@@ -41,6 +50,7 @@ def load_rows(
         n_slots=n_slots,
         has_offset=first.offset is not None,
         diagonal_block=design.diagonal_block,
+        padding=padding,
     )
 
     pieces, samples = _pack(packer, batches, first, rates)

@@ -10,9 +10,9 @@ import numpy as np
 from jaxlogit.arrays import Array
 from jaxlogit.core.firth import Firth
 from jaxlogit.core.gram import gram_of
-from jaxlogit.core.kernels import Order
+from jaxlogit.core.job import Order
 from jaxlogit.core.objective import NegativeLogLikelihood, Objective
-from jaxlogit.core.packing import Packer
+from jaxlogit.core.packing.packer import Packer
 from jaxlogit.estimation.problem import Problem
 from jaxlogit.estimation.separation.limit import Attempt
 from jaxlogit.likelihoods.shortcuts import classes_share_columns
@@ -147,7 +147,10 @@ def _minibatches(
             if problem.multiplicity is not None:
                 factor *= problem.multiplicity[problem.batches.first_rows[number] + members]
             part = replace(part, weights=factor if part.weights is None else factor * part.weights)
-            packer = Packer.suited_to(placement, part.design, len(part), streamed=False)
+            if rows.padding:
+                packer = Packer.small(placement, rows.padding)
+            else:
+                packer = Packer.suited_to(placement, part.design, len(part), streamed=False)
             pieces = [packer.piece(part, cut, 0, device) for cut in packer.cuts(part)]
             few = replace(
                 rows, pieces=Batches(pieces), placement=placement, n_rows=len(part), changes=()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.core.kernels import Order
+from jaxlogit.core.job import Order
 from jaxlogit.core.objective import NegativeLogLikelihood, Point, Ridged
 from jaxlogit.estimation.identification import unidentified_parameters
 from jaxlogit.estimation.methods import Method

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.core.kernels import Order
+from jaxlogit.core.job import Order
 from jaxlogit.estimation.constraints import ConstrainedProblem
 from jaxlogit.estimation.methods import Method, diagonal_scaling
 from jaxlogit.settings import SolverSettings

@@ -11,7 +11,7 @@ from jaxlogit.core.basis import Basis
 from jaxlogit.core.devices import place
 from jaxlogit.core.kernels import compile_ahead, power_sums
 from jaxlogit.core.objective import NegativeLogLikelihood
-from jaxlogit.core.packing import PackedChunk, stored_positions
+from jaxlogit.core.packing.packer import PackedChunk, stored_positions
 from jaxlogit.core.rows import Rows
 from jaxlogit.design.matrix import Observations
 from jaxlogit.estimation.aliasing import ColumnAnalysis, Dependence, examine_columns, scale_columns
@@ -227,7 +227,7 @@ def build_problem(
     placement = place(device, totals.n_rows * cells**2, design.dense)
     if examine and first.groups is None:
         rates = sampling_rates(totals.n_rows, totals.class_rows, design.width)
-    loaded = load_rows(batches, first, placement, rates)
+    loaded = load_rows(batches, first, placement, family.n_predictors, rates)
     if loaded.sample is not None and placement.on_cpu:  # a GPU times its kernels as it compiles
         basis = _centred(family, used, positions, loaded.centres)
         compile_ahead(loaded.rows, family, basis.frame, basis.arguments(np.zeros(basis.size)))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.core.kernels import Order
+from jaxlogit.core.job import Order
 from jaxlogit.core.objective import Objective, Point
 from jaxlogit.estimation.optimum import Optimum, find_optimum
 from jaxlogit.estimation.problem import Problem

@@ -14,7 +14,8 @@ from scipy import sparse
 
 from jaxlogit.arrays import Array
 from jaxlogit.core import terms
-from jaxlogit.core.kernels import Order, sum_terms
+from jaxlogit.core.job import Order
+from jaxlogit.core.kernels import sum_terms
 from jaxlogit.design.matrix import Design, Observations
 from jaxlogit.estimation.aliasing import UNREPAIRED, Dependence, dependence_of
 from jaxlogit.estimation.problem import Problem

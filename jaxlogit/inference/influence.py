@@ -7,7 +7,8 @@ import numpy as np
 from jaxlogit.arrays import Array
 from jaxlogit.core import terms
 from jaxlogit.core.chunks import Rowset
-from jaxlogit.core.kernels import Order, TermsOfRows, row_terms
+from jaxlogit.core.job import Order, TermsOfRows
+from jaxlogit.core.kernels import row_terms
 from jaxlogit.core.terms import Arguments, RowTerms
 from jaxlogit.estimation.optimum import Optimum
 from jaxlogit.likelihoods.family import Family

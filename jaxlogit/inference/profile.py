@@ -11,9 +11,8 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.core.firth import Firth
-from jaxlogit.core.kernels import Order
+from jaxlogit.core.job import Order
 from jaxlogit.core.objective import Objective, Point
-from jaxlogit.estimation.constraints import regulariser_of
 from jaxlogit.estimation.optimum import Optimum
 from jaxlogit.solvers.curvature import Curvature, curvature_of
 from jaxlogit.solvers.lockstep import Walk, in_lockstep, points_of
@@ -100,7 +99,7 @@ class Profile:
         self.optimum, self.theta = optimum, optimum.theta[optimum.free]
         self.likelihood = optimum.objective
         self.objective: Objective = Firth(self.likelihood) if optimum.firth else self.likelihood
-        regulariser = regulariser_of(optimum.problem, optimum.free)
+        regulariser = optimum.problem.regulariser.take(optimum.free)
         self._range = np.array([regulariser.lower, regulariser.upper])
         self._last_step = _LAST_STEP if self.likelihood.hessian_cost else _LAST_CHEAP_STEP
         self.least = optimum.penalty - optimum.log_likelihood

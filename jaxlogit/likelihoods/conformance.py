@@ -24,6 +24,7 @@ from jaxlogit.likelihoods.probes import (
     trial_points,
 )
 from jaxlogit.likelihoods.record import KEY, Likelihood
+from jaxlogit.runtime import host_devices
 
 _SLOPE_TOLERANCE = 1e-4
 _TOTAL_TOLERANCE = 1e-6
@@ -172,7 +173,7 @@ class _Probe:
         def at_all_cases(point: tuple[jax.Array, jax.Array]) -> Any:
             return jax.vmap(at, (None, None, 0, 0))(*point, self.cases.y, self.cases.present)
 
-        cpu = jax.local_devices(backend="cpu")[0]
+        cpu = host_devices()[0]
         with _blaming_code(self.family.likelihood), jax.default_device(cpu):
             parts = jax.jit(lambda *inputs: jax.lax.map(at_all_cases, inputs))(points, directions)
             return _Results(len(near), points, *map(np.asarray, parts))

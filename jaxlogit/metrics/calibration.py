@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit, log_expit
 
 from jaxlogit.arrays import Array
-from jaxlogit.core.kernels import Order
+from jaxlogit.core.job import Order
 from jaxlogit.core.objective import Point
 from jaxlogit.metrics.ranking import CERTAINTY, Ranking
 from jaxlogit.solvers.newton import newton

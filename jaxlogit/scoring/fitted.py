@@ -32,6 +32,7 @@ def scorer_of(solution: Solution, separated: SeparatedRows | None) -> Scorer:
         optimum.estimates,
         optimum.limit.direction if optimum.limit else None,
         null_space=null_space_of(solution.problem),
+        edges=optimum.limit.edges if optimum.limit else None,
     )
 
 

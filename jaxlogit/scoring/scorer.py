@@ -16,6 +16,7 @@ from jaxlogit.design.recipe import Recipe
 from jaxlogit.design.trained import as_trained
 from jaxlogit.errors import InputError
 from jaxlogit.estimation.estimability import NullSpace
+from jaxlogit.estimation.separation.edges import Edges
 from jaxlogit.estimation.separation.margins import ON_THE_BOUNDARY
 from jaxlogit.likelihoods.family import Family
 from jaxlogit.likelihoods.layout import ParameterLayout, layout_of
@@ -104,6 +105,12 @@ class Scorer:
     threshold: float = 0.5
     """Of two classes, the event is predicted above this probability."""
     null_space: NullSpace | None = field(default=None, kw_only=True)
+    edges: Edges | None = field(default=None, kw_only=True)
+
+    @property
+    def determines_all(self) -> bool:
+        """Whether every complete row has a prediction."""
+        return self.null_space is None and self.edges is None
 
     @property
     def layout(self) -> ParameterLayout:
@@ -146,13 +153,14 @@ class Scorer:
 
     def estimable(self, table: Table, unseen: Unseen) -> Table:
         """Return those of the complete rows whose prediction the training rows determine."""
-        if self.null_space is None:
-            return table
-        design = ScoringDesign(self.encoder, Scope(table), unseen)
-        return table.take(self._determined(table, self.null_space, self.null_space.moves(design)))
+        return table if self.determines_all else self.row_inputs(table, unseen).scope.table
 
     def _determined(self, table: Table, null_space: NullSpace, moves: Array) -> Array:
         return null_space.determines(moves)
+
+    def _moves(self, table: Table, unseen: Unseen, directions: Array, rows: Array) -> Array:
+        design = ScoringDesign(self.encoder, Scope(table.take(rows)), unseen)
+        return self.layout.row_inputs_of_each(design, directions)
 
     def row_inputs(self, table: Table, unseen: Unseen = "error") -> RowInputs:
         """Return the rows that miss no input and are estimable, as the likelihood takes them."""
@@ -172,6 +180,11 @@ class Scorer:
         if self.null_space and moves is not None:
             determined = self._determined(scope.table.take(kept), self.null_space, moves[kept])
             kept[kept.copy()], n_not_estimable = determined, int((~determined).sum())
+        if self.edges:
+            moves_of = partial(self._moves, scope.table.take(kept), unseen)
+            determined = self.edges.determines(self.family, moves_of, int(kept.sum()))
+            kept[kept.copy()] = determined
+            n_not_estimable += int((~determined).sum())
         if not kept.all():
             usable[usable.copy()] = kept
             scope, z = Scope(scope.table.take(kept)), z[:, kept]

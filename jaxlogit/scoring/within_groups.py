@@ -11,7 +11,7 @@ import numpy as np
 from jaxlogit.arrays import Array
 from jaxlogit.core.compiling import jitted
 from jaxlogit.core.devices import on_host, place
-from jaxlogit.core.packing import Packer
+from jaxlogit.core.packing.packer import Packer
 from jaxlogit.design.matrix import Design, Observations
 from jaxlogit.estimation.separation.margins import FAR
 from jaxlogit.likelihoods.builtin import is_built_in

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.core.kernels import Order
+from jaxlogit.core.job import Order
 from jaxlogit.core.objective import Objective, Point
 from jaxlogit.solvers.loop import Evaluation, HessianPolicy, Proposal, iterate, run
 from jaxlogit.solvers.moves import LineSearch

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.core.kernels import Order
+from jaxlogit.core.job import Order
 from jaxlogit.core.objective import Objective
 from jaxlogit.solvers.blas import one_thread
 from jaxlogit.solvers.lbfgs import LimitedMemoryStepper

@@ -19,7 +19,7 @@ import numpy as np
 
 from jaxlogit import progress
 from jaxlogit.arrays import Array
-from jaxlogit.core.kernels import Order
+from jaxlogit.core.job import Order
 from jaxlogit.core.objective import Objective, Point
 from jaxlogit.solvers.result import Iteration, Result, Status
 from jaxlogit.solvers.steps import Stepper

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxlogit.core.kernels import Order
+from jaxlogit.core.job import Order
 from jaxlogit.core.objective import Objective
 from jaxlogit.solvers.loop import Evaluation, Moved, Proposal, Search
 from jaxlogit.solvers.steps import Stepper

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.core.kernels import Order
+from jaxlogit.core.job import Order
 from jaxlogit.core.objective import Objective, Point
 from jaxlogit.solvers.curvature import Hessian
 from jaxlogit.solvers.loop import HessianPolicy, Proposal, iterate, run

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from jaxlogit.scoring.scorer import Scorer
 from jaxlogit.solvers.blas import FASTER_ON_ONE_THREAD, one_thread
 from jaxlogit.tables.batches import Batches
 from jaxlogit.tables.table import Table
+from jaxlogit.training.fallback import with_room
 from jaxlogit.training.outcome import Outcome
 from jaxlogit.training.prepared import Prepared
 from jaxlogit.training.separated_levels import separated_rows
@@ -107,8 +109,8 @@ def fit_fold(assignment: FoldAssignment, fold: int, whole: FitResult | None = No
         if alike and whole.scorer.outcome == training.outcome:
             start = whole.scorer.estimates
     with one_thread(training.used.size in FASTER_ON_ONE_THREAD):
-        solution = solve(training, start, in_fold=True)
+        solution = with_room(partial(solve, start=start, in_fold=True), training)
         if start is not None and solution.optimum.limit:
             # What separated rows leave open would keep its start, which knows the test rows.
-            solution = solve(training, in_fold=True)
+            solution = with_room(partial(solve, in_fold=True), training)
     return scorer_of(solution, separated_rows(solution))

@@ -154,10 +154,10 @@ class _Repeat:
 
     def results(self, warm_folds: WarmFolds | None) -> Iterator[_Fold]:
         assignment, folds = self.assignment, range(self.assignment.folds.n_folds)
-        in_memory = assignment.prepared.batches.is_local_in_memory
         # Warm fits hold little memory and keep a core busy each, so several run at once.
         fixed = isinstance(self.whole.settings.evaluation.threshold, float)
-        side_by_side = warm_folds if in_memory and fixed and len(folds) >= n_cores() else None
+        several = warm_folds and warm_folds.side_by_side and len(folds) >= n_cores()
+        side_by_side = warm_folds if several and fixed else None
         early = parallel_map(partial(self._ahead, side_by_side), folds, n_cores())
         for fold, (done, frames) in enumerate(early):
             progress.report(self._name(fold))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.core.kernels import Order
+from jaxlogit.core.job import Order
 from jaxlogit.core.objective import Point
 from jaxlogit.estimation.loading import load_rows
 from jaxlogit.estimation.optimum import Optimum
@@ -68,5 +68,7 @@ class WarmFolds:
         """Return the objective of some rows alone, at the optimum of all."""
         optimum = self.optimum
         observed = batches.map(self.training.observe, batches.sizes).kept()
-        rows = load_rows(observed, observed[0], optimum.problem.rows.placement, None).rows
+        problem = optimum.problem
+        placement, n_predictors = problem.rows.placement, problem.family.n_predictors
+        rows = load_rows(observed, observed[0], placement, n_predictors).rows
         return replace(optimum.objective, rows=rows)(optimum.theta[optimum.free], Order.EXACT)

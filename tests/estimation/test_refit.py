@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxlogit as jl
-from jaxlogit.core.kernels import Order
+from jaxlogit.core.job import Order
 from jaxlogit.core.objective import NegativeLogLikelihood
 from jaxlogit.estimation.refit import fit_as_new_data, refit
 from jaxlogit.model.model import result_of

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import rosen, rosen_der, rosen_hess
 from scipy.special import expit
 
-from jaxlogit.core.kernels import Order
+from jaxlogit.core.job import Order
 from jaxlogit.core.objective import Point
 from jaxlogit.solvers.proximal import Regulariser
 from jaxlogit.solvers.scaling import Scaling

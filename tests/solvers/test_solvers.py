@@ -5,7 +5,7 @@ import optax
 import pytest
 from scipy.special import logit
 
-from jaxlogit.core.kernels import Order
+from jaxlogit.core.job import Order
 from jaxlogit.solvers.continuation import follow
 from jaxlogit.solvers.curvature import BorderedCurvature, DenseCurvature
 from jaxlogit.solvers.descent import descend

@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 from jaxlogit.arrays import Array
 from jaxlogit.errors import ConvergenceError
+from jaxlogit.estimation.rank import unexplained_shares
 from jaxlogit.solvers.curvature import DenseCurvature
 
 Margins = Callable[[Array, Array], Array]
@@ -24,6 +26,7 @@ _LEAST_TURN = 1e-7
 _FEW_SIGNS = 8
 _MOST_CELLS = 2e7
 _MOST_CENTRING_STEPS = 25
+_MOST_MARGINS_FOR_EDGES = 3000
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +76,24 @@ class Cone:
                 signs[turned], unsettled[turned] = 0.0, False
         return signs
 
+    def edges(self) -> Array | None:
+        """Return the edges as columns, if there are just as many as dimensions, as for levels."""
+        rank = self.span.shape[1]
+        probe = self.span @ np.random.default_rng(0).normal(size=(rank, 1))
+        values = self.margins(probe, self.distinct)[:, 0]
+        order = np.argsort(values)  # margins that differ only by rounding count once
+        unlike = order[np.diff(values[order], prepend=-np.inf) > _ZERO * np.abs(values).max()]
+        if len(unlike) > _MOST_MARGINS_FOR_EDGES:
+            return None
+        rows = self.margins(self.span, self.distinct[unlike])
+        rows = rows[np.argsort(rows @ self.direction)]  # a sum of margins comes after its parts
+        units = _unit_rows(rows)
+        faces = rows[unexplained_shares(units @ units.T, _ZERO) >= _ZERO]
+        if len(faces) != rank:
+            return None
+        edges = np.linalg.inv(faces)
+        return self.span @ edges if (rows @ edges).min() > -_LEAST_TURN else None
+
 
 def _turned_by_rays(functions: Array, margins: Array, inside: Array) -> Array:
     """Mark the functions that turn negative on one straight way from the cone's centre to its edge.
@@ -117,16 +138,18 @@ def _steepest_fall(function: Array, margins: Array) -> Array | None:
     return left_over / fall if fall > _LEAST_TURN else None
 
 
-def find_cone(margins: Margins, n_margins: int, span: Array, weights: Array) -> Cone | None:
+def find_cone(
+    margins: Margins, n_margins: int, span: Array, measured: Callable[[Array], Array]
+) -> Cone | None:
     """Return the cone within `span`, or None if it is only the origin.
 
-    A direction's length is that of its entries times `weights`.
+    A direction's length is that of what `measured` makes of it.
     """
     everything, random = np.arange(n_margins), np.random.default_rng(0)
     while span.shape[1]:
         rank = span.shape[1]
         plain = np.linalg.qr(span)[0]
-        span = np.linalg.qr(plain * weights[:, None])[0] / weights[:, None]
+        span = solve_triangular(np.linalg.qr(measured(plain), "r"), plain.T, trans="T").T
         # Margins that agree on random directions are the same margin, and zero ones cannot rise.
         probes = margins(plain @ random.normal(size=(rank, 2)), everything)
         strict = np.abs(probes).max(axis=1) > _ZERO

@@ -11,11 +11,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.core.kernels import Order
+from jaxlogit.core.job import Order
 from jaxlogit.estimation.problem import Problem
 from jaxlogit.estimation.rank import residual_vectors, unexplained_shares
-from jaxlogit.estimation.separation.cone import find_cone
+from jaxlogit.estimation.separation.cone import Cone, find_cone
+from jaxlogit.estimation.separation.edges import Edges
 from jaxlogit.estimation.separation.margins import Closed, Suspects, limit_problem, widen
+from jaxlogit.solvers.curvature import DenseCurvature
 from jaxlogit.solvers.result import Result, Status
 
 _DEPENDENT = 1e-11
@@ -48,6 +50,8 @@ class Limit:
     direction: Array
     """The maximum-margin direction, along which each closed margin is at least 1."""
     finite_part: Array
+    edges: Edges | None
+    """Where several levels, and no numbers, separate the data."""
 
 
 def resolve_separation(
@@ -81,8 +85,10 @@ def resolve_separation(
         return attempt, None
 
     basis, suspects = problem.basis, Suspects(problem, closed)
-    weights = np.where(problem.layout.is_slope, 1.0, _INTERCEPT_WEIGHT)
-    cone = find_cone(suspects, len(suspects), span, weights)
+    cone, edges, spread = _cone_of_levels(problem, suspects, span), None, None
+    if cone is None or (edges := cone.edges()) is None:
+        spread = _Spread.of(problem, free)
+        cone = find_cone(suspects, len(suspects), span, spread.about_the_mean)
     if cone is None:
         return run(problem, free, _feasible(problem, free, attempt.theta), True), None
     if not cone.strict.all():
@@ -102,8 +108,51 @@ def resolve_separation(
     signs = np.zeros(basis.size)
     signs[infinite] = cone.signs(basis.to_user(cone.span)[infinite])
     direction = basis.to_user(cone.span @ cone.direction) * infinite
-    finite_part = basis.to_user(attempt.theta - plain @ (plain.T @ attempt.theta))
-    return attempt, Limit(closed, infinite, signs, direction, finite_part)
+    along = spread.nearest(plain, attempt.theta) if spread else plain.T @ attempt.theta
+    finite_part = basis.to_user(attempt.theta - plain @ along)
+    several = None
+    if edges is not None and edges.shape[1] > 1:
+        several = Edges.of(basis.to_user(edges) * infinite[:, None])
+    return attempt, Limit(closed, infinite, signs, direction, finite_part, several)
+
+
+def _cone_of_levels(problem: Problem, suspects: Suspects, span: Array) -> Cone | None:
+    """Return the cone if only levels can separate, and each margin belongs to a single row."""
+    numbers = np.isin(problem.layout.column, suspects.design.dense_positions)
+    if not span.size or suspects.other is not None:
+        return None
+    if np.abs(np.linalg.qr(span)[0][numbers]).max(initial=0.0) > 1e-9:
+        return None
+    return find_cone(suspects, len(suspects), span, lambda directions: directions)
+
+
+@dataclass(frozen=True, eq=False)
+class _Spread:
+    """Measures a direction by how far it moves the rows' predictors, whatever their coding."""
+
+    entries: Array
+    """The free ones, with the intercepts first."""
+    n_intercepts: int
+    root: Array
+    """An upper triangle whose square is the information of a model with no slopes."""
+
+    @classmethod
+    def of(cls, problem: Problem, free: Array) -> "_Spread":
+        start, slopes = problem.start, problem.layout.is_slope[free]
+        hessian = problem.objective(free, start)(start[free], Order.EXACT).hessian
+        assert hessian is not None
+        order = np.argsort(slopes, kind="stable")
+        mean = hessian[np.ix_(order, order)] / problem.totals.weight
+        return cls(free[order], int((~slopes).sum()), np.triu(DenseCurvature(mean).lower.T))
+
+    def about_the_mean(self, directions: Array) -> Array:
+        measured = self.root @ directions[self.entries]
+        measured[: self.n_intercepts] *= _INTERCEPT_WEIGHT
+        return measured
+
+    def nearest(self, span: Array, theta: Array) -> Array:
+        """Return the combination of the columns of `span` that is nearest to `theta`."""
+        return np.linalg.lstsq(self.root @ span[self.entries], self.root @ theta[self.entries])[0]
 
 
 def _feasible(problem: Problem, free: Array, theta: Array) -> Array:

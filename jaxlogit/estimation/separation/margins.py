@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from jaxlogit.arrays import Array
-from jaxlogit.core.packing import PackedChunk
+from jaxlogit.core.packing.packer import PackedChunk
 from jaxlogit.design.matrix import Observations, concatenate
 from jaxlogit.estimation.problem import Problem
 from jaxlogit.likelihoods.family import Family

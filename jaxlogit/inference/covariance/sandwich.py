@@ -8,8 +8,9 @@ from scipy.linalg import eigh
 
 from jaxlogit.arrays import Array
 from jaxlogit.core import terms
-from jaxlogit.core.kernels import Order, cluster_scores
-from jaxlogit.core.packing import PackedChunk, power_of_two
+from jaxlogit.core.job import Order
+from jaxlogit.core.kernels import cluster_scores
+from jaxlogit.core.packing.packer import PackedChunk, power_of_two
 from jaxlogit.core.rows import Rows
 from jaxlogit.estimation.optimum import Optimum
 from jaxlogit.estimation.problem import Problem

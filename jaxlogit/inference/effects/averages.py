@@ -5,7 +5,7 @@ A gradient is X'V for each row's derivative V, so nothing of size rows x coeffic
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -147,13 +147,23 @@ class Slice:
             gradient = self._gradient(rest, risk.gradient)
             gradient[:, moved] = 0.0
             gradient += self._gradient(new, risk.gradient, constant=False)
-            undetermined = 0
+            determined = np.ones(len(self.table), bool)
             if null_space:
-                undetermined = self._count(
-                    ~null_space.determines(moves_of_rest + null_space.moves(new))
-                )
+                determined &= null_space.determines(moves_of_rest + null_space.moves(new))
+            if edges := self.scorer.edges:
+                moves = partial(self._moves, own, new)
+                determined &= edges.determines(self.family, moves, len(self.table))
+            undetermined = self._count(~determined)
             sums.append((risk.value @ self.weights, gradient, self._column_sums(new), undetermined))
         return Averages(*map(np.array, zip(*sums, strict=True)))
+
+    def _moves(self, own: Design, new: Design, directions: Array, rows: Array) -> Array:
+        """Return how `z` moves along `directions` once the columns `own` are replaced by `new`."""
+        whole, before, after = (
+            self.layout.row_inputs_of_each(design.take(rows), directions)
+            for design in (self.design, own, new)
+        )
+        return whole - before + after
 
     def _count(self, rows: Array) -> int:
         return int((rows & self.is_real).sum())

@@ -209,7 +209,7 @@ class Effects:
                 table[label] += labels
                 for name, column in zip(names, columns, strict=True):
                     table[name] += column[:, number].tolist()
-        if self.scorer.null_space:
+        if not self.scorer.determines_all:
             counts = [count for lines in blocks for count in lines.not_estimable.tolist()]
             table[NOT_ESTIMABLE] = counts * len(self._shown)
         return table

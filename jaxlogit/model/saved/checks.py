@@ -30,6 +30,8 @@ def _scorer_checks(scorer: Scorer) -> dict[str, bool]:
         "a coefficient is not a number": bool(np.isfinite(scorer.estimates).all()),
         "its direction of separation does not match its coefficients": direction is None
         or (direction.shape == scorer.estimates.shape and bool(np.isfinite(direction).all())),
+        "its edges of separation are not numbers": scorer.edges is None
+        or bool(scorer.edges.directions.size and np.isfinite(scorer.edges.directions).all()),
         "its null space is not of numbers": null_space is None
         or bool(np.isfinite(null_space.directions).all()),
         "its encodings do not match its formula": not isinstance(encoder, FormulaEncoder)

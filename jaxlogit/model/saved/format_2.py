@@ -30,5 +30,7 @@ class Model(format_1.Model):
     """All of them, so that a change of a default does not change what a file means."""
     null_space: Numbers | None
     """By column, formula and direction. A row that these directions move is not estimable."""
+    edges: Numbers | None
+    """By parameter and direction. A row on which these directions disagree is not estimable."""
     estimates: Estimates
     statistics: Statistics

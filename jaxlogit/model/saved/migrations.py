@@ -51,6 +51,7 @@ def _from_format_1(content: Content) -> Content:
     return content | {
         "settings": _whole_settings_of_format_1(old.settings),
         "null_space": None,
+        "edges": None,
         "estimates": content["estimates"] | added | {"covariance": covariance},
         "statistics": content["statistics"] | {"df_denominator": None, "filled": {}},
     }

@@ -14,6 +14,7 @@ from jaxlogit.design.encodings import Encoding
 from jaxlogit.design.recipe import Recipe
 from jaxlogit.errors import InputError
 from jaxlogit.estimation.estimability import NullSpace
+from jaxlogit.estimation.separation.edges import Edges
 from jaxlogit.files import replacing
 from jaxlogit.inference.covariance.matrix import Covariance
 from jaxlogit.inference.estimates import Estimates
@@ -130,6 +131,7 @@ def write_model(model: FitResult, source: str | None, path: Path) -> None:
         direction=scorer.direction,
         threshold=scorer.threshold,
         null_space=scorer.null_space.directions.ravel() if scorer.null_space else None,
+        edges=scorer.edges.directions.ravel() if scorer.edges else None,
         estimates=_saved_estimates(model.estimates),
         statistics=model.statistics.model_dump(),
         notes=[note.model_dump() for note in model.notes],
@@ -207,6 +209,7 @@ def _restored(saved: format_2.Model, path: Path, trust_code: bool, given: Any) -
         saved.direction,
         saved.threshold,
         null_space=null_space,
+        edges=None if saved.edges is None else Edges(saved.edges.reshape(layout.size, -1)),
     )
     statistics = Statistics(**saved.statistics.model_dump())
     notes = tuple(Note(**note.model_dump()) for note in saved.notes)

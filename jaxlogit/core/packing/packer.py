@@ -14,7 +14,8 @@ from jaxlogit.arrays import Array
 from jaxlogit.core.chunks import LARGEST_CPU_BLOCK, Chunk
 from jaxlogit.core.compiling import jitted
 from jaxlogit.core.devices import Placement, is_read_in_place, on_accelerator, rows_of_shards
-from jaxlogit.core.sparse_rows import as_slots, padded_lengths, usual_lengths
+from jaxlogit.core.packing.padding import MOST_ROWS, Padding
+from jaxlogit.core.packing.sparse_rows import as_slots, padded_lengths, usual_lengths
 from jaxlogit.design.matrix import Design, Observations
 from jaxlogit.tables.spool import ALIGNMENT
 
@@ -123,6 +124,11 @@ class Packer:
     """A batch makes a multiple of this many equal chunks, which keeps the lanes equally busy."""
     usual_lengths: tuple[int, ...] = ()
     """Those that the rows of a sparse matrix are padded to."""
+    padding: Padding | None = None
+
+    @classmethod
+    def small(cls, placement: Placement, padding: Padding) -> "Packer":
+        return cls(placement, MOST_ROWS, row_major=False, padding=padding)
 
     @classmethod
     def suited_to(
@@ -220,6 +226,8 @@ class Packer:
         if cut.n_entries:
             positions = design.dense_positions.astype(column_type)
             index, values = as_slots(design.dense[rows], positions, cut.n_entries)
+        elif self.padding:
+            dense, index, values = pad.stacked(self.padding.columns(design.take(rows))), [], []
         else:
             slots = sorted((s[rows] for s in design.slots), key=lambda s: s.values is not None)
             dense, start = self._dense(design.dense, pad)

@@ -1,0 +1,1 @@
+"""Packs observations into chunks of a few shapes, which is what the kernels read."""
