@@ -14,10 +14,11 @@ from jaxlogit.api.keywords import settings_from_keywords
 from jaxlogit.arrays import Array
 from jaxlogit.errors import ConvergenceError, InputError
 from jaxlogit.estimation.constraints import ConstrainedProblem
+from jaxlogit.training.fallback import with_room
 from jaxlogit.training.prepared import Prepared
 from jaxlogit.training.solution import packed
-from jaxlogit.training.training import learn_training
-from jaxlogit.training.tuning import fit_path
+from jaxlogit.training.training import Training, learn_training
+from jaxlogit.training.tuning import PenaltyPath, fit_path
 
 
 @progress.showing()
@@ -58,10 +59,15 @@ def _path_frame(strengths: Array | None, prepared: Prepared) -> pd.DataFrame:
     recipe = prepared.recipe
     if recipe.settings.solver.name not in ("auto", "newton"):
         raise InputError("a path has a solver of its own. Remove this.", "solver.method")
-    training = learn_training(prepared)
-    problem, penalty = packed(training), recipe.settings.model.penalty
-    assert isinstance(problem, ConstrainedProblem) and penalty is not None
-    path, indices = fit_path(training, problem, strengths), training.reported
+
+    def fitted(training: Training) -> PenaltyPath:
+        problem = packed(training)
+        assert isinstance(problem, ConstrainedProblem)
+        return fit_path(training, problem, strengths)
+
+    training, penalty = learn_training(prepared), recipe.settings.model.penalty
+    assert penalty is not None
+    path, indices = with_room(fitted, training), training.reported
     if len(path.strengths) < (penalty.steps if strengths is None else len(strengths)):
         raise ConvergenceError(
             f"the fit does not converge at strengths below {path.strengths[-1]:.3g}. End the path "

@@ -10,6 +10,8 @@ from jax import Array
 from jaxlogit.core.matrix import Block
 
 LARGEST_CPU_BLOCK = 2048
+SMALL_BLOCK = 256
+"""The largest block of a fit with few rows."""
 
 
 @jax.tree_util.register_dataclass

@@ -11,7 +11,7 @@ from jaxlogit.core.job import Order
 from jaxlogit.core.objective import NegativeLogLikelihood, Point
 
 # Below this many multiply-adds a Hessian, two more kernels take far longer to compile than they save.
-_WORTH_SHARING = 1e6
+_WORTH_SHARING = 2e4
 _MOST_POINTS = 32
 # A shared pass turns categories into dense columns, which pays up to about this many.
 _MOST_SPELT_OUT = 60

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlogit.core import terms
-from jaxlogit.core.chunks import LARGEST_CPU_BLOCK, Chunk, ColumnTransform, Rowset
+from jaxlogit.core.chunks import LARGEST_CPU_BLOCK, SMALL_BLOCK, Chunk, ColumnTransform, Rowset
 from jaxlogit.core.matrix import DesignShape
 from jaxlogit.core.packing.packer import power_of_two
 from jaxlogit.core.rows import Rows
@@ -98,7 +98,8 @@ class Job(NamedTuple):
                 256 if self.order > Order.GRADIENT and cells < 2**10 else 64,
                 LARGEST_CPU_BLOCK,
             )
-            size = min(size, 256) if chunk.capacity <= LARGEST_CPU_BLOCK or self.padded else size
+            if chunk.capacity <= LARGEST_CPU_BLOCK or self.padded:
+                size = min(size, SMALL_BLOCK)
         else:
             # Half of a power of two that is large enough is one that is small enough.
             size = max(

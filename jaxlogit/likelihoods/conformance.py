@@ -272,7 +272,7 @@ def fingerprint(family: Family) -> list[float]:
         present = np.arange(N_MEMBERS + 1) < N_MEMBERS
         return _value(family, dict.fromkeys(likelihood.columns, 1.0), 0.0, z, y, present)
 
-    with jax.enable_x64(), _blaming_code(likelihood):
+    with jax.enable_x64(), jax.default_device(host_devices()[0]), _blaming_code(likelihood):
         everywhere = jax.jit(jax.vmap(jax.vmap(value, (None, 0)), (0, None)))
         values = np.asarray(everywhere(points, outcomes[:4]))
     return np.nan_to_num(values, posinf=0, neginf=0).ravel().tolist()

@@ -58,7 +58,7 @@ def test_a_risk_over_such_rows_is_empty():
     frame = opposed_levels()
     risks = jl.fit("y ~ a + b + x", frame).risks("a").set_index("level")
     assert np.isnan(risks.loc["a0", "risk"])
-    assert risks["n_not_estimable"].tolist() == [(frame["b"] == "b0").sum(), 0, 0]
+    assert risks["not_estimable"].tolist() == [(frame["b"] == "b0").sum(), 0, 0]
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

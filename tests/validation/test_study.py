@@ -125,7 +125,7 @@ def test_a_class_missing_from_a_fold_is_named():
     frame = rows().assign(y=lambda f: f.y.map({0: "no", 1: "yes"}))
     frame.loc[:3, "y"] = "rare"
     result = cross_validate("y ~ x", frame, 5)
-    (note,) = [note for note in result.result.notes if note.kind == "missing_class"]
+    (note,) = [note for note in result.model.notes if note.kind == "missing_class"]
     (fold,) = [fold["fold"] for fold in result.metrics["folds"] if fold["missing_classes"]]
     assert f"'rare' is missing from fold {fold}" in note.message
     frame.loc[1:3, "y"] = "no"

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.core.chunks import LARGEST_CPU_BLOCK, Chunk
+from jaxlogit.core.chunks import LARGEST_CPU_BLOCK, SMALL_BLOCK, Chunk
 from jaxlogit.core.compiling import jitted
 from jaxlogit.core.devices import Placement, is_read_in_place, on_accelerator, rows_of_shards
 from jaxlogit.core.packing.padding import MOST_ROWS, Padding
@@ -218,7 +218,8 @@ class Packer:
         """Pack one cut. It is sent to `device` now, or with None on each pass."""
         capacity = self._sparse_capacity(cut.n_entries) if cut.n_entries else self.capacity
         capacity = max(capacity, cut.group_size)
-        pad = _Padder(cut, capacity, self.placement.on_cpu, device)
+        block = SMALL_BLOCK if self.padding else LARGEST_CPU_BLOCK
+        pad = _Padder(cut, capacity, block if self.placement.on_cpu else None, device)
         rows, design = pad.rows, batch.design
         dense, start, column_type = None, 0, np.min_scalar_type(design.width)
         index: Any
@@ -301,11 +302,11 @@ class Packer:
 class _Padder:
     """Copies a cut's rows into arrays of a chunk's capacity. Only whole blocks are filled."""
 
-    def __init__(self, cut: Cut, capacity: int, on_cpu: bool, device: Any) -> None:
+    def __init__(self, cut: Cut, capacity: int, cpu_block: int | None, device: Any) -> None:
         self.cut, self.capacity, self.device, self.n_rows = cut, capacity, device, len(cut.rows)
         # A full chunk goes to a GPU straight from the batch's own arrays.
-        self.direct = not on_cpu and self.n_rows == capacity
-        block = LARGEST_CPU_BLOCK if on_cpu else capacity
+        self.direct = not cpu_block and self.n_rows == capacity
+        block = cpu_block or capacity
         self.filled = min(capacity, -(-self.n_rows // block) * block)
         self.rows = (
             slice(cut.rows.start, cut.rows.stop) if isinstance(cut.rows, range) else cut.rows

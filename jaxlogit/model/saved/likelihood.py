@@ -15,7 +15,6 @@ from jaxlogit.likelihoods.family import Family
 from jaxlogit.likelihoods.freezing import thawed
 from jaxlogit.likelihoods.loading import as_likelihood, digest, load_likelihood, source_file
 from jaxlogit.model.saved.format_1 import Likelihood as SavedLikelihood
-from jaxlogit.runtime import claim_jax
 
 _SCRIPT = "__main__"
 
@@ -30,7 +29,6 @@ def save_likelihood(source: str | None, family: Family) -> SavedLikelihood:
         file = None if place == _SCRIPT else source_file(place)
         source = f"{file}:{name}" if place.endswith(".py") else source
         sha256 = digest(file) if file and file.is_file() else None
-    claim_jax()
     values = fingerprint(Family(likelihood, family.n_classes))
     return SavedLikelihood(name=likelihood.name, source=source, sha256=sha256, fingerprint=values)
 
@@ -44,7 +42,7 @@ def source_of(choice: Any, likelihood: Likelihood) -> str | None:
     likelihood = thawed(likelihood)
     names = getattr(inspect.unwrap(likelihood.log_prob), "__globals__", {})
     for name, value in names.items():
-        if value is likelihood or (
+        if (isinstance(value, Likelihood) and value == likelihood) or (
             value is likelihood.log_prob and Likelihood(value) == likelihood
         ):
             place = _SCRIPT if names.get("__name__") == _SCRIPT else names.get("__file__")
@@ -65,7 +63,6 @@ def restore_likelihood(
         likelihood = _named_code(saved, model_path, trust_code)
     else:
         likelihood = load_likelihood(given) if isinstance(given, str) else as_likelihood(given)
-    claim_jax()
     values = fingerprint(Family(likelihood, n_classes))
     if len(values) != len(saved.fingerprint) or not np.allclose(values, saved.fingerprint, 1e-9):
         raise InputError(

@@ -24,6 +24,7 @@ def _whole_settings_of_format_1(given: Content) -> Content:
     for section, defaults in format_1.DEFAULT_SETTINGS.items():
         settings[section] = defaults | given.get(section, {})
     settings["data"]["percentages"] = "points"  # format 1 read `12.5%` as 12.5
+    settings["model"] |= {"start": {}, "without_intercept": []}
     if penalty := settings["model"]["penalty"]:
         settings["model"]["penalty"] = format_1.DEFAULT_PENALTY | penalty
     settings["encodings"] = {
