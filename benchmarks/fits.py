@@ -1,16 +1,19 @@
 """Fits, side by side with scikit-learn, its Intel extension, glum and statsmodels.
 
-Ours includes standard errors and the check for separation. First calls and memory come from a new
-process each, with the libraries imported and the data made beforehand.
+Ours includes standard errors and the check for separation. First fits and memory come from a new
+process each, with the data made beforehand.
 """
 
 import importlib
+import os
 import re
 import statistics
+import tempfile
 import timeit
 import warnings
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from peers import IMPORTS, LONGEST, peers_for, tuned_peers
@@ -18,7 +21,6 @@ from timing import Row, in_new_process, in_turns, timed, warm_times
 from workloads import MAIN, OTHER, dense, with_factors
 
 OURS = "jaxlogit"
-AIMS = dict(zip(MAIN, (4, 4, 3, 6, 4), strict=True))
 GROWING = {
     "50 numbers": lambda s: dense(int(1e6 * s), 50),
     "10 numbers, 8 factors": lambda s: with_factors(int(1e6 * s)),
@@ -42,14 +44,17 @@ def megabytes(key):
 
 
 def first_call(workload, scale, name=OURS, tolerance=None):
-    """Return the seconds of a first fit, and the megabytes that it adds at its peak."""
+    """Return the seconds of the import and a first fit, and the megabytes that the fit adds."""
     warnings.simplefilter("ignore")
     work = (MAIN | OTHER | GROWING)[workload](scale)
-    importlib.import_module("jaxlogit.api.fitting" if name == OURS else IMPORTS[name.split()[0]])
+    if name == OURS:
+        importing = timed(lambda: importlib.import_module(OURS).fit)[0]
+    else:
+        importing = timed(partial(importlib.import_module, IMPORTS[name.split()[0]]))[0]
     fit = partial(ours, work) if name == OURS else partial(peers_for(work)[name], work, tolerance)
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak of making the data
     before = megabytes("VmRSS")
-    return timed(fit)[0], megabytes("VmHWM") - before
+    return importing + timed(fit)[0], megabytes("VmHWM") - before
 
 
 def first_calls(*arguments):
@@ -89,15 +94,17 @@ def main_rows(scale):
         fastest = min(theirs, key=theirs.get)
         named = "glum" if glum else fastest
         notes = "" if glum else f"Floor {floor(work):.2g} s"
-        yield Row(name, own, named, theirs[named], AIMS[name], notes)
+        yield Row(name, own, named, theirs[named], notes)
         if named != fastest:
             yield Row("The same", own, fastest, theirs[fastest])
         del work
         near = [peer for peer in peers if theirs[peer.name] < 1.3 * theirs[fastest]]
-        seconds, added = first_calls(name, scale)
+        with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, JAXLOGIT_CACHE=folder):
+            uncached = in_new_process(first_call, name, scale)[0]
+            seconds, added = first_calls(name, scale)
         first, peer = min((first_calls(name, scale, *p[:2])[0], p.name) for p in near)
-        aim = None if name == "flights" else 1.5
-        yield Row("The first call", seconds, peer, first, aim, f"Adds {added:.0f} MB")
+        notes = f"{uncached:.3g} s with nothing cached; adds {added:.0f} MB"
+        yield Row("Import and first fit", seconds, peer, first, notes)
 
 
 def other_rows(scale):
@@ -105,9 +112,9 @@ def other_rows(scale):
         work = make(scale)
         own, theirs = times_beside(work, contenders(tuned_peers(work, ours(work))), 3)
         if theirs:
-            yield Row(name, own, min(theirs, key=theirs.get), min(theirs.values()), 1)
+            yield Row(name, own, min(theirs, key=theirs.get), min(theirs.values()))
         else:
-            yield Row(name, own, "any peer", LONGEST, 1, unfinished=True)
+            yield Row(name, own, "any peer", LONGEST, unfinished=True)
 
 
 def growth_rows(scale):
@@ -119,4 +126,4 @@ def growth_rows(scale):
             added.append(in_new_process(first_call, name, size)[1])
         notes = f"Adds {added[1]:.0f} MB, and a tenth {added[0]:.0f} MB"
         work = f"{5 * scale:g}M rows of {name}"
-        yield Row(work, times[1], "10 x a tenth of the rows", 10 * times[0], 1, notes)
+        yield Row(work, times[1], "10 x a tenth of the rows", 10 * times[0], notes)

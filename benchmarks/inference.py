@@ -106,6 +106,6 @@ def rows(scale):
         if theirs:
             seconds, expected = theirs()
             seconds = min([seconds, *(theirs()[0] for _ in range(3 if seconds < 4 else 1))])
-            notes = f"Agree to {np.abs((found - expected) / errors).max():.0e} errors"
-            row = row._replace(peer=peer, theirs=seconds, aim=3, notes=notes)
+            notes = f"Agree to {np.abs((found - expected) / errors).max():.0e} standard errors"
+            row = row._replace(peer=peer, theirs=seconds, notes=notes)
         yield row

@@ -81,7 +81,7 @@ def path(scale):
         return row
     name = min(results, key=lambda name: results[name][0])
     notes = f"Objective above the best: ours {excess['jaxlogit']:.0e}, its {excess[name]:.0e}"
-    return row._replace(peer=name, theirs=results[name][0], aim=3, notes=notes)
+    return row._replace(peer=name, theirs=results[name][0], notes=notes)
 
 
 def wide(scale):

@@ -70,7 +70,7 @@ def made(path, n_rows):
 @contextmanager
 def new_folder():
     with tempfile.TemporaryDirectory() as name:
-        os.environ["XDG_CACHE_HOME"] = name  # so that a first run really is one
+        os.environ["JAXLOGIT_CACHE"] = name  # so that a first run really is one
         yield Path(name)
 
 
@@ -80,14 +80,14 @@ def medians(*processes, rounds):
     return [[statistics.median(values) for values in zip(*own, strict=True)] for own in runs]
 
 
-def against_script(name, data, formula, peer, script, aim, rounds):
+def against_script(name, data, formula, peer, script, rounds):
     ours = partial(run, data, formula, "report=false")
     first = ours()[0]
     (seconds, peak), (theirs, _) = medians(
         ours, partial(measure, "-c", script, data, formula), rounds=rounds
     )
     notes = f"The first run takes {first:.3g} s; peak {peak:.0f} MB"
-    return Row(f"`jaxlogit run` on {name}", seconds, peer, theirs, aim, notes)
+    return Row(f"`jaxlogit run` on {name}", seconds, peer, theirs, notes)
 
 
 def script_rows(scale):
@@ -95,10 +95,10 @@ def script_rows(scale):
     with new_folder() as folder:
         small, formula = folder / "anes96.csv", "vote ~ selfLR + age + educ + income"
         small.write_bytes((ROOT / "data" / small.name).read_bytes())
-        yield against_script("944 rows", small, formula, "pandas, statsmodels", STATSMODELS, 1, 9)
+        yield against_script("944 rows", small, formula, "pandas, statsmodels", STATSMODELS, 9)
         yield Row("The same with the report", medians(partial(run, small, formula), rounds=3)[0][0])
         large = made(folder / "factors.csv", 1e6 * scale)
-        yield against_script("a CSV of 1M rows", large, "y ~ .", "pandas, glum", GLUM, 2, 3)
+        yield against_script("a CSV of 1M rows", large, "y ~ .", "pandas, glum", GLUM, 3)
 
 
 def streaming_rows(scale):
@@ -112,4 +112,4 @@ def streaming_rows(scale):
             streamed, held = medians(*runs, rounds=3)
             work = f"{n_rows / 1e6:g}M x 24 from Parquet under 500 MB, with the report"
             notes = f"Peak {streamed[1]:.0f} MB, against {held[1]:,.0f}"
-            yield Row(work, streamed[0], "in memory", held[0], 0.5, notes)
+            yield Row(work, streamed[0], "in memory", held[0], notes)

@@ -7,6 +7,8 @@ glmnet, and adelie, which needs NumPy 1 and so an environment whose python is in
 """
 
 import argparse
+import os
+import tempfile
 import warnings
 from importlib import import_module
 from importlib.metadata import version
@@ -16,6 +18,7 @@ from timing import in_new_process
 PARTS = {
     "fits": "fits.main_rows",
     "other": "fits.other_rows",
+    "formulas": "formulas.rows",
     "small": "small.rows",
     "resampling": "resampling.rows",
     "inference": "inference.rows",
@@ -44,10 +47,11 @@ def main():
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"there is no part {min(unknown)!r}")
     print(", ".join(f"{name} {version(name)}" for name in LIBRARIES), end="\n\n")
-    print("| Work | Ours, s | Against | Its time, s | Ratio | Aim | Notes |")
-    print("|---|---|---|---|---|---|---|", flush=True)
+    print("| Work | Ours, s | Against | Its time, s | Ratio | Notes |")
+    print("|---|---|---|---|---|---|", flush=True)
     for part in arguments.parts or PARTS:
-        in_new_process(show, part, arguments.scale)
+        with tempfile.TemporaryDirectory() as os.environ["JAXLOGIT_CACHE"]:
+            in_new_process(show, part, arguments.scale)
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ def rows(scale):
     peer = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-10)
     theirs = make_pipeline(columns, peer).fit(frame, y)
     np.testing.assert_allclose(ours.predict_proba(frame), theirs.predict_proba(frame), atol=1e-6)
-    for name, some, aim in (("5M rows with 6 factors", work.X, 2), ("one row", frame[:1], 1)):
+    for name, some in (("5M rows with 6 factors", work.X), ("one row", frame[:1])):
         calls = (partial(model.predict_proba, some) for model in (ours, theirs))
         own, other = warm_times(*calls, rounds=2, seconds=0.4)
-        yield Row(f"Scoring {name}", own, "a scikit-learn pipeline", other, aim)
+        yield Row(f"Scoring {name}", own, "a scikit-learn pipeline", other)

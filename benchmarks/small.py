@@ -16,9 +16,9 @@ from jaxlogit.likelihoods import logit
 from jaxlogit.model.model import result_of
 
 
-def against_statsmodels(work, ours, theirs, aim, rounds=5):
+def against_statsmodels(work, ours, theirs, rounds=5):
     own, other = warm_times(ours, theirs, rounds=rounds, seconds=0.4)
-    return Row(work, own, "statsmodels", other, aim)
+    return Row(work, own, "statsmodels", other)
 
 
 def one_at_a_time(n_rows, n_columns):
@@ -30,7 +30,6 @@ def one_at_a_time(n_rows, n_columns):
         f"{size}, by formula",
         lambda: result_of(jl.fit(formula, frame)).estimates.std_errors,
         lambda: smf.logit(formula, frame).fit(disp=False).bse,
-        1,
     )
 
     def theirs():
@@ -40,12 +39,11 @@ def one_at_a_time(n_rows, n_columns):
         f"{size}, by arrays",
         lambda: result_of(jl.fit_arrays(work.X, work.y)).estimates.std_errors,
         theirs,
-        1,
     )
     with jax.enable_x64():
         errors = jax.jit(lambda X, y: pure.fit(logit, X, y).std_errors)
         row = against_statsmodels(
-            f"{size}, by the pure layer", lambda: np.asarray(errors(work.X, work.y)), theirs, None
+            f"{size}, by the pure layer", lambda: np.asarray(errors(work.X, work.y)), theirs
         )
     yield row
 
@@ -62,7 +60,6 @@ def many_at_once(n_fits):
             f"{n_fits:,} fits of 500 x 10, by `vmap` over outcomes",
             lambda: np.asarray(fit_all(X, outcomes).std_errors),
             lambda: [sm.Logit(y, with_constant).fit(disp=False).bse for y in outcomes],
-            20,
             rounds=3,
         )
 

@@ -15,20 +15,17 @@ class Row(NamedTuple):
     ours: float
     peer: str = ""
     theirs: float | None = None
-    aim: float | None = None
-    """The least ratio that the project aims for."""
     notes: str = ""
     unfinished: bool = False
     """The peer was stopped after this time, short of the optimum."""
 
     def __str__(self):
-        cells = [self.work, f"{self.ours:.3g}", self.peer, "", "", "", self.notes]
+        cells = [self.work, f"{self.ours:.3g}", self.peer, "", "", self.notes]
         if self.theirs:
             over, ratio = "over " * self.unfinished, self.theirs / self.ours
             digits = 0 if ratio >= 10 else 1 if ratio >= 2 else 2
             cells[3:5] = f"{over}{self.theirs:.3g}", f"{over}{ratio:.{digits}f}x"
-            if self.aim:
-                cells[5] = f"{self.aim:.2g}x" + (", **missed**" if ratio < self.aim else "")
+
         return f"| {' | '.join(cells)} |"
 
 

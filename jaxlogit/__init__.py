@@ -3,7 +3,9 @@
 Names load on first use, so that importing the package starts neither JAX nor pandas.
 """
 
+import gc
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from jaxlogit.errors import ConvergenceError, InputError, JaxlogitError
@@ -47,11 +49,22 @@ _HOMES = {
 }
 
 
+def _imported(module: str) -> ModuleType:
+    # Searching the objects of JAX and pandas for cycles, as they are made, takes a tenth of the time.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return import_module(f"jaxlogit.{module}")
+    finally:
+        if collecting:
+            gc.enable()
+
+
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
-        return getattr(import_module(f"jaxlogit.{_HOMES[name]}"), name)
+        return getattr(_imported(_HOMES[name]), name)
     if name in __all__:
-        return import_module(f"jaxlogit.{name}")
+        return _imported(name)
     raise AttributeError(f"module 'jaxlogit' has no attribute {name!r}")
 
 

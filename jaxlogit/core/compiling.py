@@ -6,7 +6,7 @@ mappings, and a process that runs out of those crashes.
 
 from collections.abc import Callable, Iterator
 from dataclasses import fields, is_dataclass
-from functools import partial
+from functools import partial, wraps
 from threading import Lock
 from types import FunctionType
 from typing import Any
@@ -127,6 +127,6 @@ def _options_of_job(job: Any) -> dict[str, Any] | None:
 def kernel(*donated: int) -> Callable[[Kernel], Kernel]:
     """Return a `jit` for a function whose first argument is a static job."""
     among_inputs = tuple(place - 1 for place in donated)
-    return lambda function: (
+    return lambda function: wraps(function)(
         lambda job, *inputs: _call(function, (job,), inputs, among_inputs, _options_of_job)
     )

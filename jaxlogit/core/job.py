@@ -19,6 +19,10 @@ from jaxlogit.likelihoods.units import Group
 TermsOfRows = Callable[[Family, Rowset, Arguments, int], RowTerms]
 
 
+# With fewer columns, XLA's own product is as quick.
+_WORTH_BLAS = 128
+
+
 class Order(IntEnum):
     """How much a pass computes, by rising cost."""
 
@@ -64,6 +68,21 @@ class Job(NamedTuple):
         return self.on_cpu and self.n_pairs * math.prod(self.points) >= max(
             6, 0.4 * self.shape.n_dense
         )
+
+    @property
+    def by_blas(self) -> bool:
+        """X'WX is left to BLAS, which has the symmetric product that XLA lacks.
+
+        That takes the roots of the weights, and a trip through memory that pays for wide rows only.
+        """
+        single = self.family.size == 1 and not (self.points or self.direct or self.padded)
+        information = self.terms is terms.log_likelihood and self.order > Order.GRADIENT
+        wide = self.on_cpu and self.shape.n_dense >= _WORTH_BLAS
+        return single and information and wide and self.family.concave
+
+    @property
+    def product_type(self) -> type:
+        return np.float64 if self.order == Order.EXACT else np.float32
 
     def shapes(self) -> dict[str, Any]:
         family, shape = self.family, self.shape
@@ -117,7 +136,9 @@ class Job(NamedTuple):
         return 8 * (cells + (self.shape.n_dense + n_slots) * 3 + n_slots * size)
 
     @property
-    def panel(self) -> int:
+    def panel(self) -> int | None:
+        if self.by_blas:
+            return None
         return (80 if self.n_pairs < 3 else 20) if self.on_cpu else 128
 
 

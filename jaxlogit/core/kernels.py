@@ -12,9 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlogit.blas import one_thread
 from jaxlogit.core import terms
 from jaxlogit.core.chunks import LARGEST_CPU_BLOCK, Chunk, ColumnTransform, Rowset, read_block
-from jaxlogit.core.compiling import kernel
+from jaxlogit.core.compiling import jitted, kernel
 from jaxlogit.core.job import Job, Order, TermsOfRows, job_for
 from jaxlogit.core.matrix import Block, finish_gram, finish_product
 from jaxlogit.core.packing.packer import power_of_two
@@ -62,13 +63,12 @@ def _over_blocks(
 
 
 @kernel(1)
-def _add_chunk(
-    job: Job, total: Any, chunk: Chunk, inputs: tuple[ColumnTransform, Arguments]
-) -> Any:
+def add_chunk(job: Job, total: Any, chunk: Chunk, inputs: tuple[ColumnTransform, Arguments]) -> Any:
+    """Add a chunk's terms to `total`, which is None before the only chunk of a small fit."""
     frame, arguments = inputs
     family, k = job.family, job.family.n_predictors
 
-    def add_point(rows: Rowset, total: Any, arguments: Arguments) -> Any:
+    def add_point(rows: Rowset, first: Any, total: Any, arguments: Arguments) -> Any:
         value, vectors, matrix = job.terms(family, rows, arguments, chunk.group_size)
         block, result = rows.block, {"value": total["value"] + value.sum()}
         if job.direct:
@@ -81,17 +81,23 @@ def _add_chunk(
                 # This changes no value. XLA stores a quotient, where it would compute other weights
                 # again for each column, and it drops an `optimization_barrier` too soon.
                 weights /= jnp.where(rows.weights > 0, 1.0, 2.0)
-            dtype = jnp.float64 if job.order == Order.EXACT else jnp.float32
             result["gram"] = total["gram"] | block.add_gram(
-                total["gram"], weights, dtype, job.panel, job.shape.diagonal_block
+                total["gram"], weights, job.product_type, job.panel, job.shape.diagonal_block
             )
+            if job.by_blas:
+                rooted = (block.varying * jnp.sqrt(jnp.maximum(weights, 0.0))).astype(
+                    job.product_type
+                )
+                result["rooted"] = jax.lax.dynamic_update_slice_in_dim(
+                    total["rooted"], rooted.T, first, 0
+                )
         result["product"] = block.add_product(total["product"], vectors)
         if job.order == Order.EXACT:
             result["fourth"] = _add_fourth_powers(total["fourth"], block, rows.weights)
         return result
 
     def add(total: Any, rows: Rowset, first: Any) -> Any:
-        of_block = partial(add_point, rows)
+        of_block = partial(add_point, rows, first)
         return (jax.vmap(of_block) if job.points else of_block)(total, arguments)
 
     return _over_blocks(job, chunk, frame, add, _zeros(job, jnp.zeros) if total is None else total)
@@ -126,9 +132,40 @@ def _zeros(job: Job, zeros: Callable[[Any], Any]) -> Any:
 
 def _empty_total(job: Job, rows: Rows, device: Any) -> Any:
     """Return the total before any chunk. One small chunk makes its own, which saves transfers."""
-    if rows.n_rows <= LARGEST_CPU_BLOCK or rows.padding:
+    if (rows.n_rows <= LARGEST_CPU_BLOCK or rows.padding) and not job.by_blas:
         return None
-    return jax.device_put(_zeros(job, np.zeros), device, may_alias=False)
+    total = jax.device_put(_zeros(job, np.zeros), device, may_alias=False)
+    if job.by_blas:
+        shape = (rows.pieces[0].chunk.capacity, job.shape.n_dense - 1)
+        total["rooted"] = _room(shape, np.dtype(job.product_type).name, total["value"])
+    return total
+
+
+@jitted(0, 1)
+def _room(shape: tuple[int, ...], dtype: str, zero: Array) -> Array:
+    return jnp.full(shape, zero, dtype)
+
+
+def _sum_with_blas(job: Job, rows: Rows, inputs: tuple[ColumnTransform, Arguments]) -> Any:
+    """Return the sum of all chunks, each of which hands BLAS its rows times their weights' roots."""
+
+    def zeros(device: Any) -> Any:
+        return _empty_total(job, rows, device), np.zeros((job.shape.n_dense - 1,) * 2)
+
+    def add(totals: Any, chunk: Chunk, inputs: Any) -> Any:
+        total, product = totals
+        total = add_chunk(job, total, chunk, inputs)
+        rooted = np.asarray(total["rooted"])[: np.asarray(chunk.extent)[0]]
+        product += rooted.T @ rooted
+        return total, product
+
+    def finish(totals: Any) -> Any:
+        return {name: part for name, part in totals[0].items() if name != "rooted"}, totals[1]
+
+    with one_thread():
+        total, product = rows.sum(add, zeros, inputs, finish)
+    total["gram"]["dense"] = total["gram"]["dense"] + np.pad(product, (1, 0))
+    return total
 
 
 def _padded(
@@ -152,7 +189,7 @@ def compile_ahead(rows: Rows, family: Family, frame: ColumnTransform, arguments:
         with suppress(Exception):  # the fit itself will meet the fault, and report it
             for job in jobs:
                 zeros = partial(_empty_total, job, rows)
-                rows.compile(partial(_add_chunk, job), zeros, (frame, arguments))
+                rows.compile(partial(add_chunk, job), zeros, (frame, arguments))
 
     if (key := (jobs[0], chunk.capacity, chunk.row_major)) not in _begun:
         _begun.add(key)
@@ -175,7 +212,11 @@ def sum_terms(
     frame, arguments = _padded(rows, frame, arguments)
     padded_width = arguments.coefficients.shape[-2]
     job = job_for(rows, frame, padded_width, of, family, order, *points)
-    total = rows.sum(partial(_add_chunk, job), partial(_empty_total, job, rows), (frame, arguments))
+    if job.by_blas:
+        total = _sum_with_blas(job, rows, (frame, arguments))
+    else:
+        zeros = partial(_empty_total, job, rows)
+        total = rows.sum(partial(add_chunk, job), zeros, (frame, arguments))
     positions = np.arange(width) if job.spelt_out else frame.positions
     product = finish_product(total["product"], positions, padded_width)[..., :width]
     matrix, fourth = total.get("direct"), None

@@ -143,15 +143,25 @@ class Block:
         return total
 
     def add_gram(
-        self, total: dict[str, Array], weights: Array, dtype: Any, panel: int, diagonal_block: range
+        self,
+        total: dict[str, Array],
+        weights: Array,
+        dtype: Any,
+        panel: int | None,
+        diagonal_block: range,
     ) -> dict[str, Array]:
-        """Add the upper triangle of X'WX for each row of `weights`, with dense products in `dtype`."""
+        """Add the upper triangle of X'WX for each row of `weights`, with dense products in `dtype`.
+
+        With no `panel`, the products of the varying columns with each other are left out.
+        """
         x = self.varying
         if "pairs" in total:
             result = {"pairs": total["pairs"] + self._pairs(dtype) @ weights.astype(dtype).T}
         else:
             dense = total["dense"].at[:, 0].add(self._dense_product(weights))
-            result = {"dense": self._add_panels(dense, weights.astype(dtype), panel)}
+            if panel:
+                dense = self._add_panels(dense, weights.astype(dtype), panel)
+            result = {"dense": dense}
         if self.index is None:
             return result
         weighted = (weights[:, None] * self.dense).reshape(-1, x.shape[1])

@@ -56,11 +56,16 @@ class Rows:
         return replace(self, pieces=self.pieces.holding(changed))
 
     def sum(
-        self, add: Callable[[Any, Chunk, Any], Any], zeros: Callable[[Any], Any], arguments: Any
+        self,
+        add: Callable[[Any, Chunk, Any], Any],
+        zeros: Callable[[Any], Any],
+        arguments: Any,
+        finish: Callable[[Any], Any] = lambda total: total,
     ) -> Any:
         """Return the total that `add(total, chunk, arguments)` builds, as NumPy arrays.
 
-        Each worker takes a fixed share of the chunks, so the same fit gives the same bits.
+        Each worker takes a fixed share of the chunks, so the same fit gives the same bits. `finish`
+        takes what is to be kept of its total.
         """
         n_pieces, started = len(self.pieces), time.monotonic()
         n_workers, on_cpu = min(self.placement.workers, n_pieces), self.placement.on_cpu
@@ -78,7 +83,7 @@ class Rows:
                 total = add(total, chunk, sent)
                 if not worker:
                     progress.report_rows(self.n_rows * number // n_pieces, self.n_rows, started)
-            return jax.tree.map(np.asarray if on_cpu else to_host, total)
+            return jax.tree.map(np.asarray if on_cpu else to_host, finish(total))
 
         return self.pieces.reduce_by_process(
             lambda _: reduce(added, in_threads(run, range(n_workers))), added

@@ -3,9 +3,9 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from jaxlogit.blas import FASTER_ON_ONE_THREAD, one_thread
 from jaxlogit.inference.infer import infer
 from jaxlogit.inference.result import FitResult
-from jaxlogit.solvers.blas import FASTER_ON_ONE_THREAD, one_thread
 from jaxlogit.tables.checksum import checksum
 from jaxlogit.training.fallback import with_room
 from jaxlogit.training.prepared import Prepared

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from jaxlogit.arrays import Array
-from jaxlogit.solvers.blas import FASTER_ON_ONE_THREAD, one_thread
+from jaxlogit.blas import FASTER_ON_ONE_THREAD, one_thread
 
 # Below this proportion of its diagonal element, a pivot is mostly rounding.
 _SMALLEST_PIVOT = 1e-13

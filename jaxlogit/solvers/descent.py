@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from jaxlogit.arrays import Array
+from jaxlogit.blas import one_thread
 from jaxlogit.core.job import Order
 from jaxlogit.core.objective import Objective
-from jaxlogit.solvers.blas import one_thread
 from jaxlogit.solvers.lbfgs import LimitedMemoryStepper
 from jaxlogit.solvers.loop import Evaluation, HessianPolicy, Moved, Proposal, Search, iterate, run
 from jaxlogit.solvers.optimisers import Updater

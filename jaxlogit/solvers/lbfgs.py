@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jaxlogit.arrays import Array
+from jaxlogit.blas import one_thread
 from jaxlogit.core.job import Order
 from jaxlogit.core.objective import Objective
-from jaxlogit.solvers.blas import one_thread
 from jaxlogit.solvers.curvature import Hessian
 from jaxlogit.solvers.loop import HessianPolicy, Proposal, iterate, run
 from jaxlogit.solvers.moves import LineSearch

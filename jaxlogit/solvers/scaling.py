@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import eigh, solve_triangular
 
 from jaxlogit.arrays import Array
-from jaxlogit.solvers.blas import one_thread
+from jaxlogit.blas import one_thread
 from jaxlogit.solvers.curvature import DenseCurvature
 from jaxlogit.solvers.proximal import Regulariser
 

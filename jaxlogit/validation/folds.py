@@ -8,12 +8,12 @@ from functools import partial
 import numpy as np
 
 from jaxlogit.arrays import Array
+from jaxlogit.blas import FASTER_ON_ONE_THREAD, one_thread
 from jaxlogit.design.splits import Folds
 from jaxlogit.errors import InputError, JaxlogitError, listing
 from jaxlogit.inference.result import FitResult
 from jaxlogit.scoring.fitted import scorer_of
 from jaxlogit.scoring.scorer import Scorer
-from jaxlogit.solvers.blas import FASTER_ON_ONE_THREAD, one_thread
 from jaxlogit.tables.batches import Batches
 from jaxlogit.tables.table import Table
 from jaxlogit.training.fallback import with_room

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxlogit import progress
+from jaxlogit.blas import FASTER_ON_ONE_THREAD, one_thread
 from jaxlogit.design.splits import outer_folds
 from jaxlogit.errors import InputError, counted
 from jaxlogit.inference.result import FitResult
@@ -18,7 +19,6 @@ from jaxlogit.metrics.tally import SCALAR_METRICS
 from jaxlogit.model.fit import fit_rows
 from jaxlogit.records import Note, ResultTable
 from jaxlogit.scoring.scorer import Scorer
-from jaxlogit.solvers.blas import FASTER_ON_ONE_THREAD, one_thread
 from jaxlogit.tables.batches import Batches
 from jaxlogit.tables.table import Table
 from jaxlogit.threads import n_cores, parallel_map

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from jaxlogit.arrays import Array
+from jaxlogit.blas import one_thread
 from jaxlogit.estimation.optimum import Optimum
 from jaxlogit.estimation.problem import Problem
 from jaxlogit.estimation.refit import can_refit_side_by_side, fit_as_new_data, refit
-from jaxlogit.solvers.blas import one_thread
 from jaxlogit.threads import parallel_map
 
 _MOST_COPIES = 2**22
