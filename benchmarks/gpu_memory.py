@@ -7,7 +7,9 @@ Each kernel has to stay within the scratch memory that it was sized for.
 
 import os
 
-os.environ["XLA_FLAGS"] = "--xla_gpu_autotune_level=0"  # tuning would need the card
+# Both the tuning and the check of the libraries would need the card.
+os.environ["XLA_FLAGS"] = "--xla_gpu_autotune_level=0"
+os.environ["JAX_SKIP_CUDA_CONSTRAINTS_CHECK"] = "1"
 
 from functools import partial
 

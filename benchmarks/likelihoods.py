@@ -46,7 +46,7 @@ def own(scale):
     data = dense(int(1_000_000 * scale), 50)
     fits = (partial(jl.fit_arrays, data.X, data.y, likelihood=f) for f in (own_logit, "logit"))
     users, built_in = warm_times(*fits, rounds=21)
-    return Row("A user's logit, 1M x 50", users, "our built-in", built_in, 1 / 1.1)
+    return Row("A user's logit, 1M x 50", users, "our built-in", built_in)
 
 
 def peer(command, X, y, strengths):

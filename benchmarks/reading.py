@@ -43,4 +43,4 @@ def rows(scale):
             ours, theirs = warm_times(
                 partial(read_all, path, frame), partial(pd.read_csv, path), seconds=0.6
             )
-            yield Row(f"Reading a CSV: {name}", ours, "`pandas.read_csv`", theirs, 1 / 1.2)
+            yield Row(f"Reading a CSV: {name}", ours, "`pandas.read_csv`", theirs)

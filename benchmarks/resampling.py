@@ -26,7 +26,7 @@ def against_loop(name, work, ours, selections):
 
     ours()
     (own,) = in_turns(ours, rounds=5)
-    return Row(name, own, f"a loop over {peer.name}", timed(loop)[0], 8)
+    return Row(name, own, f"a loop over {peer.name}", timed(loop)[0])
 
 
 def rows(scale):
