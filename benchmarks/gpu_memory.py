@@ -72,11 +72,13 @@ def temporary_bytes(device, family, n_numbers, n_factors, scratch_bytes):
         clusters=None,
         row_major=True,
     )
-    frame = ColumnTransform(array(n_numbers), array(1 + n_numbers, dtype=np.int32), None)
+    transform = ColumnTransform(array(n_numbers), array(1 + n_numbers, dtype=np.int32), None)
     ancillary = array(family.n_ancillary) if family.n_ancillary else None
     arguments = terms.Arguments(array(width, family.n_predictors), ancillary)
     kernel = jax.jit(partial(kernels.add_chunk.__wrapped__, job, None))
-    return kernel.lower(chunk, (frame, arguments)).compile().memory_analysis().temp_size_in_bytes
+    return (
+        kernel.lower(chunk, (transform, arguments)).compile().memory_analysis().temp_size_in_bytes
+    )
 
 
 def main():

@@ -59,7 +59,7 @@ class Basis:
         return self.width + len(self.replaced)
 
     @cached_property
-    def frame(self) -> ColumnTransform:
+    def transform(self) -> ColumnTransform:
         added = np.arange(self.width, self.kernel_width)
         return ColumnTransform(
             self.centre[self.dense_positions],

@@ -73,7 +73,7 @@ def _centred(chunk: Chunk, centre: Array, first: Array | int, size: int) -> Arra
 
 
 def read_block(
-    chunk: Chunk, frame: ColumnTransform, number: Array | int, size: int, on_cpu: bool
+    chunk: Chunk, transform: ColumnTransform, number: Array | int, size: int, on_cpu: bool
 ) -> Rowset:
     """Return the block at position `number`, centred and in float64."""
     first = number * size
@@ -81,16 +81,18 @@ def read_block(
     def rows(array: Any) -> Any:
         return None if array is None else jax.lax.dynamic_slice_in_dim(array, first, size, -1)
 
-    n_stored = len(frame.centre)
-    dense = _centred(chunk, frame.centre, first, size) if n_stored else jnp.zeros((0, size))
+    n_stored = len(transform.centre)
+    dense = _centred(chunk, transform.centre, first, size) if n_stored else jnp.zeros((0, size))
     index = None if chunk.index is None else rows(chunk.index).astype(jnp.int32)
     values = rows(chunk.values)
     if index is not None and values is not None:
         values = jnp.concatenate([jnp.ones((len(index) - len(values), size)), values])
-    block = Block(dense, frame.positions[: n_stored + 1], index, values, on_cpu, chunk.row_major)
-    if frame.combinations is not None:
-        dense = jnp.concatenate([dense, block.times(frame.combinations)])
-        block = Block(dense, frame.positions, index, values, on_cpu)
+    block = Block(
+        dense, transform.positions[: n_stored + 1], index, values, on_cpu, chunk.row_major
+    )
+    if transform.combinations is not None:
+        dense = jnp.concatenate([dense, block.times(transform.combinations)])
+        block = Block(dense, transform.positions, index, values, on_cpu)
     y = rows(chunk.y)
     return Rowset(
         block,

@@ -38,7 +38,7 @@ class Firth:
         """How many points should share a pass, in which they share the products of columns."""
         rows, size = self.inner.rows, len(self.inner.free)
         most = min(_MOST_POINTS, _MOST_CELLS // self.inner.basis.size**2, 8 * -(-size // 8))
-        coded = self.inner.basis.kernel_width - len(self.inner.basis.frame.positions)
+        coded = self.inner.basis.kernel_width - len(self.inner.basis.transform.positions)
         worth = rows.placement.on_cpu and coded <= _MOST_SPELT_OUT and most >= 8
         return most if worth and rows.n_rows * size**2 >= _WORTH_SHARING else 1
 

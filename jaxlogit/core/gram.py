@@ -25,9 +25,9 @@ class Gram(NamedTuple):
 def gram_of(rows: Rows, basis: Basis, few_rows: bool = False) -> Gram:
     family, factor = gram_family(basis.family, few_rows)
     if rows.has_offset:
-        rows = rows.changed(lambda piece: {"offset": None})
+        rows = rows.changed(lambda packed: {"offset": None})
     zero = terms.Arguments(np.zeros((basis.kernel_width, family.n_predictors)), None)
-    sums = sum_terms(rows, terms.log_likelihood, family, basis.frame, zero, Order.EXACT)
+    sums = sum_terms(rows, terms.log_likelihood, family, basis.transform, zero, Order.EXACT)
     assert sums.matrix is not None and sums.fourth_powers is not None
     own, matrix = basis.kernel_columns, sums.matrix
     if len(matrix) > len(own):

@@ -144,15 +144,15 @@ class Job(NamedTuple):
 
 def job_for(
     rows: Rows,
-    frame: ColumnTransform,
+    transform: ColumnTransform,
     width: int,
     of: TermsOfRows,
     family: Family,
     order: Order,
     *points: int,
 ) -> Job:
-    """Return the job for `rows`. Where they are padded, `frame` and `width` have to be so too."""
-    shape = DesignShape(width, len(frame.positions), rows.n_slots, rows.diagonal_block)
+    """Return the job for `rows`. Where they are padded, `transform` and `width` have to be so too."""
+    shape = DesignShape(width, len(transform.positions), rows.n_slots, rows.diagonal_block)
     spelt_out = bool(points and rows.n_slots and not rows.padding)
     if spelt_out or rows.padding:
         shape = DesignShape(width, width, 0, range(0))

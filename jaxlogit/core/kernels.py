@@ -36,8 +36,8 @@ class Sums(NamedTuple):
     """Each column's weighted sum of fourth powers, from an exact pass."""
 
 
-def _block(job: Job, chunk: Chunk, frame: ColumnTransform, number: Any) -> Rowset:
-    rows = read_block(chunk, frame, number, job.block_size(chunk), job.on_cpu)
+def _block(job: Job, chunk: Chunk, transform: ColumnTransform, number: Any) -> Rowset:
+    rows = read_block(chunk, transform, number, job.block_size(chunk), job.on_cpu)
     if job.points:  # they can share products of dense columns, and no scattering
         block, width = rows.block, job.shape.width
         varying, positions = block.varying, block.positions
@@ -49,15 +49,15 @@ def _block(job: Job, chunk: Chunk, frame: ColumnTransform, number: Any) -> Rowse
 
 
 def _over_blocks(
-    job: Job, chunk: Chunk, frame: ColumnTransform, add: Callable[..., Any], total: Any
+    job: Job, chunk: Chunk, transform: ColumnTransform, add: Callable[..., Any], total: Any
 ) -> Any:
     size = job.block_size(chunk)
     if size == chunk.capacity:
-        return add(total, _block(job, chunk, frame, 0), 0)
+        return add(total, _block(job, chunk, transform, 0), 0)
     return jax.lax.fori_loop(
         jnp.int32(0),
         (chunk.extent[0] + size - 1) // size,
-        lambda number, total: add(total, _block(job, chunk, frame, number), number * size),
+        lambda number, total: add(total, _block(job, chunk, transform, number), number * size),
         total,
     )
 
@@ -65,7 +65,7 @@ def _over_blocks(
 @kernel(1)
 def add_chunk(job: Job, total: Any, chunk: Chunk, inputs: tuple[ColumnTransform, Arguments]) -> Any:
     """Add a chunk's terms to `total`, which is None before the only chunk of a small fit."""
-    frame, arguments = inputs
+    transform, arguments = inputs
     family, k = job.family, job.family.n_predictors
 
     def add_point(rows: Rowset, first: Any, total: Any, arguments: Arguments) -> Any:
@@ -100,7 +100,9 @@ def add_chunk(job: Job, total: Any, chunk: Chunk, inputs: tuple[ColumnTransform,
         of_block = partial(add_point, rows, first)
         return (jax.vmap(of_block) if job.points else of_block)(total, arguments)
 
-    return _over_blocks(job, chunk, frame, add, _zeros(job, jnp.zeros) if total is None else total)
+    return _over_blocks(
+        job, chunk, transform, add, _zeros(job, jnp.zeros) if total is None else total
+    )
 
 
 def _add_fourth_powers(total: dict[str, Array], block: Block, weights: Array) -> dict[str, Array]:
@@ -136,7 +138,7 @@ def _empty_total(job: Job, rows: Rows, device: Any) -> Any:
         return None
     total = jax.device_put(_zeros(job, np.zeros), device, may_alias=False)
     if job.by_blas:
-        shape = (rows.pieces[0].chunk.capacity, job.shape.n_dense - 1)
+        shape = (rows.chunks[0].chunk.capacity, job.shape.n_dense - 1)
         total["rooted"] = _room(shape, np.dtype(job.product_type).name, total["value"])
     return total
 
@@ -169,27 +171,35 @@ def _sum_with_blas(job: Job, rows: Rows, inputs: tuple[ColumnTransform, Argument
 
 
 def _padded(
-    rows: Rows, frame: ColumnTransform, arguments: Arguments
+    rows: Rows, transform: ColumnTransform, arguments: Arguments
 ) -> tuple[ColumnTransform, Arguments]:
     padding = rows.padding
-    return (padding.frame(frame), padding.arguments(arguments)) if padding else (frame, arguments)
+    return (
+        (padding.transform(transform), padding.arguments(arguments))
+        if padding
+        else (transform, arguments)
+    )
 
 
 _begun: set[Any] = set()
 
 
-def compile_ahead(rows: Rows, family: Family, frame: ColumnTransform, arguments: Arguments) -> None:
+def compile_ahead(
+    rows: Rows, family: Family, transform: ColumnTransform, arguments: Arguments
+) -> None:
     """Start to compile the log-likelihood's kernels on another core, once for each shape."""
     examined = gram_family(family, few_rows=True)[0] == family  # which compiles the exact kernel
     orders = [Order.GRADIENT] if examined else [Order.EXACT, Order.GRADIENT]
-    width, chunk = len(arguments.coefficients), rows.pieces[0].chunk
-    jobs = [job_for(rows, frame, width, terms.log_likelihood, family, order) for order in orders]
+    width, chunk = len(arguments.coefficients), rows.chunks[0].chunk
+    jobs = [
+        job_for(rows, transform, width, terms.log_likelihood, family, order) for order in orders
+    ]
 
     def compile_all() -> None:
         with suppress(Exception):  # the fit itself will meet the fault, and report it
             for job in jobs:
                 zeros = partial(_empty_total, job, rows)
-                rows.compile(partial(add_chunk, job), zeros, (frame, arguments))
+                rows.compile(partial(add_chunk, job), zeros, (transform, arguments))
 
     if (key := (jobs[0], chunk.capacity, chunk.row_major)) not in _begun:
         _begun.add(key)
@@ -200,7 +210,7 @@ def sum_terms(
     rows: Rows,
     of: TermsOfRows,
     family: Family,
-    frame: ColumnTransform,
+    transform: ColumnTransform,
     arguments: Arguments,
     order: Order,
 ) -> Sums:
@@ -209,15 +219,15 @@ def sum_terms(
     Arguments with a leading axis are of several points, which then share one pass.
     """
     k, (*points, width, _) = family.n_predictors, arguments.coefficients.shape
-    frame, arguments = _padded(rows, frame, arguments)
+    transform, arguments = _padded(rows, transform, arguments)
     padded_width = arguments.coefficients.shape[-2]
-    job = job_for(rows, frame, padded_width, of, family, order, *points)
+    job = job_for(rows, transform, padded_width, of, family, order, *points)
     if job.by_blas:
-        total = _sum_with_blas(job, rows, (frame, arguments))
+        total = _sum_with_blas(job, rows, (transform, arguments))
     else:
         zeros = partial(_empty_total, job, rows)
-        total = rows.sum(partial(add_chunk, job), zeros, (frame, arguments))
-    positions = np.arange(width) if job.spelt_out else frame.positions
+        total = rows.sum(partial(add_chunk, job), zeros, (transform, arguments))
+    positions = np.arange(width) if job.spelt_out else transform.positions
     product = finish_product(total["product"], positions, padded_width)[..., :width]
     matrix, fourth = total.get("direct"), None
     if "gram" in total:
@@ -234,25 +244,28 @@ def sum_terms(
 
 
 @kernel()
-def _add_powers(job: Job, total: Any, chunk: Chunk, frame: ColumnTransform) -> Any:
+def _add_powers(job: Job, total: Any, chunk: Chunk, transform: ColumnTransform) -> Any:
     def add(total: Any, rows: Rowset, first: Any) -> Any:
         return {p: rows.block.power(p).add_product(t, rows.weights[None]) for p, t in total.items()}
 
-    return _over_blocks(job, chunk, frame, add, total)
+    return _over_blocks(job, chunk, transform, add, total)
 
 
-def power_sums(rows: Rows, frame: ColumnTransform, width: int) -> list[np.ndarray]:
+def power_sums(rows: Rows, transform: ColumnTransform, width: int) -> list[np.ndarray]:
     """Return each column's weighted sums of its first, second and fourth powers."""
-    frame, arguments = _padded(rows, frame, Arguments(np.zeros((width, 1)), None))
+    transform, arguments = _padded(rows, transform, Arguments(np.zeros((width, 1)), None))
     padded_width = len(arguments.coefficients)
-    job = job_for(rows, frame, padded_width, terms.log_likelihood, Family(logit), Order.GRADIENT)
+    job = job_for(
+        rows, transform, padded_width, terms.log_likelihood, Family(logit), Order.GRADIENT
+    )
     shapes = job.shape.product_shapes(1)
     zeros = {
         power: {part: np.zeros(shape) for part, shape in shapes.items()} for power in (1, 2, 4)
     }
-    total = rows.sum(partial(_add_powers, job), partial(jax.device_put, zeros), frame)
+    total = rows.sum(partial(_add_powers, job), partial(jax.device_put, zeros), transform)
     return [
-        finish_product(total[power], frame.positions, padded_width)[0, :width] for power in zeros
+        finish_product(total[power], transform.positions, padded_width)[0, :width]
+        for power in zeros
     ]
 
 
@@ -282,7 +295,7 @@ def _assemble(family: Family, grams: np.ndarray, against_ancillary: np.ndarray) 
 
 @kernel(1)
 def _add_scores(job: Job, total: Array, chunk: Chunk, inputs: Any) -> Array:
-    frame, arguments, first_cluster = inputs
+    transform, arguments, first_cluster = inputs
 
     def add(total: Array, rows: Rowset, first: Any) -> Array:
         score = job.terms(job.family, rows, arguments, chunk.group_size).vector
@@ -292,29 +305,36 @@ def _add_scores(job: Job, total: Array, chunk: Chunk, inputs: Any) -> Array:
             total, jnp.where(clusters < 0, len(total), clusters), score
         )
 
-    return _over_blocks(job, chunk, frame, add, total)
+    return _over_blocks(job, chunk, transform, add, total)
 
 
 def cluster_scores(
-    rows: Rows, family: Family, frame: ColumnTransform, arguments: Arguments, first: int, count: int
+    rows: Rows,
+    family: Family,
+    transform: ColumnTransform,
+    arguments: Arguments,
+    first: int,
+    count: int,
 ) -> np.ndarray:
     """Return the total scores of `count` clusters from `first` on, one row for each."""
     width = len(arguments.coefficients)
-    frame, arguments = _padded(rows, frame, arguments)
+    transform, arguments = _padded(rows, transform, arguments)
     padded_width = len(arguments.coefficients)
-    job = job_for(rows, frame, padded_width, terms.log_likelihood, family, Order.GRADIENT)
+    job = job_for(rows, transform, padded_width, terms.log_likelihood, family, Order.GRADIENT)
     # The number of clusters is a shape too.
     shape = (power_of_two(count) if rows.padding else count, padded_width, family.size)
     total = rows.sum(
         partial(_add_scores, job),
         lambda device: jax.device_put(np.zeros(shape), device, may_alias=False),
-        (frame, arguments, np.int32(first)),
+        (transform, arguments, np.int32(first)),
     )
     return _flatten(total[:count, :width].swapaxes(1, 2), family.n_predictors)
 
 
 @kernel()
-def _chunk_terms(job: Job, frame: ColumnTransform, arguments: Arguments, chunk: Chunk) -> RowTerms:
+def _chunk_terms(
+    job: Job, transform: ColumnTransform, arguments: Arguments, chunk: Chunk
+) -> RowTerms:
     def of_block(rows: Rowset) -> RowTerms:
         return job.terms(job.family, rows, arguments, chunk.group_size)
 
@@ -322,19 +342,19 @@ def _chunk_terms(job: Job, frame: ColumnTransform, arguments: Arguments, chunk: 
         update = partial(jax.lax.dynamic_update_slice_in_dim, start_index=first, axis=-1)
         return jax.tree.map(update, outputs, of_block(rows))
 
-    shapes = jax.eval_shape(lambda: of_block(_block(job, chunk, frame, 0)))
+    shapes = jax.eval_shape(lambda: of_block(_block(job, chunk, transform, 0)))
     outputs = jax.tree.map(lambda part: jnp.zeros((*part.shape[:-1], chunk.capacity)), shapes)
-    return _over_blocks(job, chunk, frame, write, outputs)
+    return _over_blocks(job, chunk, transform, write, outputs)
 
 
 def row_terms(
-    rows: Rows, of: TermsOfRows, family: Family, frame: ColumnTransform, arguments: Arguments
+    rows: Rows, of: TermsOfRows, family: Family, transform: ColumnTransform, arguments: Arguments
 ) -> RowTerms:
     """Return the terms that `of` gives each row, in the rows' own order."""
-    frame, arguments = _padded(rows, frame, arguments)
-    job = job_for(rows, frame, len(arguments.coefficients), of, family, Order.EXACT)
+    transform, arguments = _padded(rows, transform, arguments)
+    job = job_for(rows, transform, len(arguments.coefficients), of, family, Order.EXACT)
     result: Any = None
-    for positions, values in rows.map(partial(_chunk_terms, job, frame, arguments)):
+    for positions, values in rows.map(partial(_chunk_terms, job, transform, arguments)):
         if result is None:
             result = jax.tree.map(lambda part: np.empty((*part.shape[:-1], rows.n_rows)), values)
         for target, part in zip(jax.tree.leaves(result), jax.tree.leaves(values), strict=True):

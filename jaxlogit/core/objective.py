@@ -65,7 +65,7 @@ class NegativeLogLikelihood:
 
     @cached_property
     def _columns(self) -> Array:
-        """Each free entry's column in the kernel. That of an extra is the constant."""
+        """Each free entry's column in the kernel. That of an ancillary parameter is the constant."""
         return self.basis.kernel_layout.column[self._index]
 
     @cached_property
@@ -79,7 +79,7 @@ class NegativeLogLikelihood:
         Reading a cell or scattering one costs many of those.
         """
         k, n_slots = self.basis.family.n_predictors, self.rows.n_slots
-        n_dense, pairs = len(self.basis.frame.positions), k * (k + 1) / 2
+        n_dense, pairs = len(self.basis.transform.positions), k * (k + 1) / 2
         gradient = 20 * n_dense + k * (300 + 2 * n_dense + 60 * n_slots)
         return gradient, pairs * (
             0.4 * n_dense**2 + 10 * n_dense * (1 + 2 * n_slots) + 50 * n_slots**2
@@ -91,7 +91,7 @@ class NegativeLogLikelihood:
         if self.rows.n_rows * hessian < _TRIVIAL_WORK and n_free < 200:
             return 0.0
         factoring = n_free**2 * (n_free / 3 + 400) / self.rows.n_rows
-        return (hessian + 50 * len(self.basis.frame.positions) + factoring) / gradient
+        return (hessian + 50 * len(self.basis.transform.positions) + factoring) / gradient
 
     def whole(self, theta: Array) -> Array:
         """Return the whole vector, with `theta` in its free entries."""
@@ -116,7 +116,7 @@ class NegativeLogLikelihood:
     def total(self, of: TermsOfRows, arguments: Arguments, order: Order) -> Sums:
         """Return a sum over rows, in the free entries."""
         basis = self.basis
-        sums = sum_terms(self.rows, of, basis.family, basis.frame, arguments, order)
+        sums = sum_terms(self.rows, of, basis.family, basis.transform, arguments, order)
         matrix = sums.matrix
         if matrix is not None:
             if matrix.shape[-1] != len(self._index) or len(basis.replaced):

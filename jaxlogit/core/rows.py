@@ -17,14 +17,14 @@ from jaxlogit.core.packing.padding import Padding
 from jaxlogit.tables.batches import Batches, added
 
 Change = Callable[[PackedChunk], dict[str, Any]]
-"""Gives new values for some fields of a piece's chunk."""
+"""Gives new values for some fields of a chunk."""
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """The rows of a fit. Piece `i` belongs to device `i`, counting round the devices."""
+    """The rows of a fit. Chunk `i` belongs to device `i`, counting round the devices."""
 
-    pieces: Batches[PackedChunk]
+    chunks: Batches[PackedChunk]
     placement: Placement
     n_rows: int
     """Those of all processes."""
@@ -38,22 +38,22 @@ class Rows:
     def _device(self, number: int) -> Any:
         return self.placement.devices[number % len(self.placement.devices)]
 
-    def _piece(self, number: int) -> PackedChunk:
-        piece = self.pieces[number]
+    def _packed(self, number: int) -> PackedChunk:
+        packed = self.chunks[number]
         for change in self.changes:
-            fields = change(piece)
-            if not isinstance(piece.chunk.y, np.ndarray):
+            fields = change(packed)
+            if not isinstance(packed.chunk.y, np.ndarray):
                 fields = jax.device_put(fields, self._device(number))
-            piece = replace(piece, chunk=replace(piece.chunk, **fields))
-        return piece
+            packed = replace(packed, chunk=replace(packed.chunk, **fields))
+        return packed
 
     def changed(self, change: Change) -> "Rows":
         """Return these rows with other weights or offsets. The design stays where it is."""
         rows = replace(self, changes=(*self.changes, change))
-        if self.pieces.streamed:  # a stream is changed as it is read
+        if self.chunks.streamed:  # a stream is changed as it is read
             return rows
-        changed = in_threads(rows._piece, range(len(self.pieces)))
-        return replace(self, pieces=self.pieces.holding(changed))
+        changed = in_threads(rows._packed, range(len(self.chunks)))
+        return replace(self, chunks=self.chunks.holding(changed))
 
     def sum(
         self,
@@ -67,25 +67,25 @@ class Rows:
         Each worker takes a fixed share of the chunks, so the same fit gives the same bits. `finish`
         takes what is to be kept of its total.
         """
-        n_pieces, started = len(self.pieces), time.monotonic()
-        n_workers, on_cpu = min(self.placement.workers, n_pieces), self.placement.on_cpu
+        n_chunks, started = len(self.chunks), time.monotonic()
+        n_workers, on_cpu = min(self.placement.workers, n_chunks), self.placement.on_cpu
 
         def run(worker: int) -> Any:
             device = self._device(worker)
             sent = arguments if on_cpu else jax.device_put(arguments, device)
             total = zeros(device)
-            for number in range(worker, n_pieces, n_workers):
-                piece = self._piece(number)
-                chunk = piece.load(device)
-                if chunk is not piece.chunk:
+            for number in range(worker, n_chunks, n_workers):
+                packed = self._packed(number)
+                chunk = packed.load(device)
+                if chunk is not packed.chunk:
                     # This chunk was read while the last was summed. Waiting keeps two in memory.
                     jax.block_until_ready(total)
                 total = add(total, chunk, sent)
                 if not worker:
-                    progress.report_rows(self.n_rows * number // n_pieces, self.n_rows, started)
+                    progress.report_rows(self.n_rows * number // n_chunks, self.n_rows, started)
             return jax.tree.map(np.asarray if on_cpu else to_host, finish(total))
 
-        return self.pieces.reduce_by_process(
+        return self.chunks.reduce_by_process(
             lambda _: reduce(added, in_threads(run, range(n_workers))), added
         )
 
@@ -97,18 +97,18 @@ class Rows:
         with jax.enable_x64():
             empty = jax.device_put(np.zeros(2, np.int32), device)
             sent = arguments if self.placement.on_cpu else jax.device_put(arguments, device)
-            add(zeros(device), replace(self._piece(0).load(device), extent=empty), sent)
+            add(zeros(device), replace(self._packed(0).load(device), extent=empty), sent)
 
     def map(self, function: Callable[[Chunk], Any]) -> Iterator[tuple[np.ndarray, Any]]:
         """Yield the positions of each chunk's rows, and the values that `function` gives them."""
 
         def run(number: int) -> tuple[np.ndarray, Any]:
-            piece = self._piece(number)
-            cut = piece.cut
+            packed = self._packed(number)
+            cut = packed.cut
             real = np.flatnonzero(cut.present) if cut.present is not None else slice(len(cut.rows))
-            values = function(piece.load(self._device(number)))
-            return piece.positions[real], jax.tree.map(lambda v: np.asarray(v)[..., real], values)
+            values = function(packed.load(self._device(number)))
+            return packed.positions[real], jax.tree.map(lambda v: np.asarray(v)[..., real], values)
 
-        workers, numbers = self.placement.workers, range(len(self.pieces))
+        workers, numbers = self.placement.workers, range(len(self.chunks))
         for start in numbers[::workers]:
             yield from in_threads(run, numbers[start : start + workers])

@@ -60,7 +60,7 @@ def _typical_sizes(squares: Array, fourth_powers: Array) -> Array:
 
 def scale_columns(rows: Rows, basis: Basis) -> ColumnAnalysis:
     """Scale the columns, and no more, where there are too many for a Gram matrix."""
-    _, squares, fourth_powers = power_sums(rows, basis.frame, basis.width)
+    _, squares, fourth_powers = power_sums(rows, basis.transform, basis.width)
     scale = _typical_sizes(squares, fourth_powers)
     return ColumnAnalysis(replace(basis, scale=scale), {}, squares / scale**2)
 

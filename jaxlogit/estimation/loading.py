@@ -53,8 +53,8 @@ def load_rows(
         padding=padding,
     )
 
-    pieces, samples = _pack(packer, batches, first, rates)
-    rows = as_rows(pieces, n_rows=batches.n_rows)
+    chunks, samples = _pack(packer, batches, first, rates)
+    rows = as_rows(chunks, n_rows=batches.n_rows)
     if not samples:
         return Loaded(rows, None, _centres(batches.holding([first])))
     sample = batches.holding([concatenate(samples)])
@@ -66,7 +66,7 @@ def _pack(
     packer: Packer, batches: Batches[Observations], first: Observations, rates: Array | None
 ) -> tuple[Batches[PackedChunk], list[Observations]]:
     """Return the packed chunks, and a sample of each batch. A few batches are in hand at a time."""
-    devices, samples, pieces = packer.placement.devices, [], batches.new_store()
+    devices, samples, chunks = packer.placement.devices, [], batches.new_store()
     room, together = (0.0, 2) if batches.streamed else (packer.placement.room(), n_cores())
     numbers = range(len(batches))
     for start in numbers[::together]:
@@ -77,12 +77,12 @@ def _pack(
                 draws.append(partial(draw_sample, batch, rates, seed=number))
             for cut in packer.cuts(batch):
                 room -= packer.bytes_for(batch)
-                device = devices[(len(pieces) + len(jobs)) % len(devices)] if room > 0 else None
-                jobs.append(partial(packer.piece, batch, cut, batches.first_rows[number], device))
+                device = devices[(len(chunks) + len(jobs)) % len(devices)] if room > 0 else None
+                jobs.append(partial(packer.pack, batch, cut, batches.first_rows[number], device))
         done: list[Any] = in_threads(lambda job: job(), draws + jobs)
         samples += done[: len(draws)]
-        pieces.extend(done[len(draws) :])
-    return Batches(pieces, batches.streamed, batches.distributed), samples
+        chunks.extend(done[len(draws) :])
+    return Batches(chunks, batches.streamed, batches.distributed), samples
 
 
 def _centres(rows: Batches[Observations]) -> Array:

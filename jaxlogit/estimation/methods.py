@@ -151,8 +151,8 @@ def _minibatches(
                 packer = Packer.small(placement, rows.padding)
             else:
                 packer = Packer.suited_to(placement, part.design, len(part), streamed=False)
-            pieces = [packer.piece(part, cut, 0, device) for cut in packer.cuts(part)]
+            chunks = [packer.pack(part, cut, 0, device) for cut in packer.cuts(part)]
             few = replace(
-                rows, pieces=Batches(pieces), placement=placement, n_rows=len(part), changes=()
+                rows, chunks=Batches(chunks), placement=placement, n_rows=len(part), changes=()
             )
             yield replace(likelihood, rows=few)

@@ -254,7 +254,7 @@ def _from_sample(problem: Problem, free: Array, theta: Array) -> tuple[Array, Ar
     rows_per_draw = problem.rows.n_rows / problem.sample.n_rows
     likelihood = replace(problem.objective(free, theta), rows=problem.sample)
     slopes = problem.layout.is_slope[free]
-    dense = np.isin(problem.layout.column[free], problem.basis.frame.positions)
+    dense = np.isin(problem.layout.column[free], problem.basis.transform.positions)
     prior = slopes * np.where(dense, _NUMBER_PRIOR * problem.independence, _LEVEL_PRIOR)
     objective = Ridged(likelihood, prior * rows_per_draw * problem.unit)
     # The sample's optimum is this far from the true one, so there is no point in getting closer.

@@ -190,9 +190,9 @@ class Problem:
     def reweighted(self, multiplicity: Array) -> Self:
         """Return this problem with each row counted `multiplicity` times, the data in place."""
 
-        def change(piece: PackedChunk) -> dict[str, Any]:
-            weights = np.asarray(piece.chunk.weights)[: len(piece.cut.rows)]
-            return {"weights": piece.padded(weights * multiplicity[piece.index])}
+        def change(packed: PackedChunk) -> dict[str, Any]:
+            weights = np.asarray(packed.chunk.weights)[: len(packed.cut.rows)]
+            return {"weights": packed.padded(weights * multiplicity[packed.index])}
 
         whole = multiplicity if self.multiplicity is None else multiplicity * self.multiplicity
         return replace(self, rows=self.rows.changed(change), sample=None, multiplicity=whole)
@@ -200,7 +200,7 @@ class Problem:
     def column_moments(self) -> tuple[Array, Array]:
         """Return the weighted mean and the population variance of each of the user's columns."""
         basis = self.basis
-        sums, squares, _ = power_sums(self.rows, basis.frame, basis.kernel_width)
+        sums, squares, _ = power_sums(self.rows, basis.transform, basis.kernel_width)
         means, squares = (values[: basis.width] / sums[0] for values in (sums, squares))
         return means + basis.centre, np.maximum(squares - means**2, 0.0)
 
@@ -230,7 +230,7 @@ def build_problem(
     loaded = load_rows(batches, first, placement, family.n_predictors, rates)
     if loaded.sample is not None and placement.on_cpu:  # a GPU times its kernels as it compiles
         basis = _centred(family, used, positions, loaded.centres)
-        compile_ahead(loaded.rows, family, basis.frame, basis.arguments(np.zeros(basis.size)))
+        compile_ahead(loaded.rows, family, basis.transform, basis.arguments(np.zeros(basis.size)))
     if examine:
         columns = _examined(loaded, family, used, positions, totals.weight, shrunk)
     else:

@@ -35,7 +35,7 @@ _SETTLED_STEP = 0.02
 
 def can_refit_side_by_side(problem: Problem) -> bool:
     """Say whether each core can take a refit of its own, so that none waits for another's pass."""
-    return problem.rows.pieces.is_local_in_memory and problem.rows.placement.on_cpu
+    return problem.rows.chunks.is_local_in_memory and problem.rows.placement.on_cpu
 
 
 def refit(

@@ -98,13 +98,15 @@ def _gram_product(problem: Problem, columns: Array, lengths: Array) -> Callable[
     basis, rows = problem.basis, problem.rows
     family = _OF_MATCHED_SETS if isinstance(problem.family.unit, MatchedSet) else _OF_ROWS
     if rows.has_offset:
-        rows = rows.changed(lambda piece: {"offset": None})
+        rows = rows.changed(lambda packed: {"offset": None})
 
     def product(vector: Array) -> Array:
         coefficients = np.zeros((basis.kernel_width, 1))
         coefficients[columns, 0] = vector / lengths
         arguments = terms.Arguments(coefficients, None)
-        sums = sum_terms(rows, terms.log_likelihood, family, basis.frame, arguments, Order.GRADIENT)
+        sums = sum_terms(
+            rows, terms.log_likelihood, family, basis.transform, arguments, Order.GRADIENT
+        )
         return -sums.vector[columns] / lengths
 
     return product

@@ -73,6 +73,6 @@ def row_influence(optimum: Optimum, sampling: bool) -> tuple[Array, Array]:
     """Return each row's leverage and Cook's distance. Both are 0 in a separated row."""
     problem, arguments = optimum.problem, leverage_arguments(optimum, sampling)
     change, leverage, _ = row_terms(
-        problem.rows, _influence, problem.family, problem.basis.frame, arguments
+        problem.rows, _influence, problem.family, problem.basis.transform, arguments
     )
     return np.asarray(leverage)[0], np.asarray(change) / max(len(optimum.free), 1)

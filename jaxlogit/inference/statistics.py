@@ -86,7 +86,7 @@ def fit_statistics(
         iterations=max(len(optimum.trace), 1),
         method=optimum.method,
         device=solution.problem.rows.placement.name,
-        streamed=problem.rows.pieces.streamed,
+        streamed=problem.rows.chunks.streamed,
         dropped=DroppedRows(**{name: getattr(dropped, name) for name in DroppedRows.model_fields}),
     )
 

@@ -215,7 +215,7 @@ def _faults(probe: _Probe, results: _Results) -> Iterator[str]:
 def _derivative_faults(
     probe: _Probe, results: _Results, word: str, function: np.ndarray, derivative: np.ndarray
 ) -> Iterator[str]:
-    """Compare with the differences to either side, which also allows for a true kink."""
+    """Compare with the differences to either side, which also allows for a true corner."""
     here = function[: results.n_near, ..., None]
     back = (here - results.by_axis(function, _BACK)) / STEP
     forward = (results.by_axis(function, _FORWARD) - here) / STEP

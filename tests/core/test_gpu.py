@@ -94,7 +94,7 @@ def test_rows_beyond_the_card_are_sent_on_each_pass(monkeypatch):
     X, y = simulate.arrays(1_300_001, 60)
     monkeypatch.setattr(Placement, "room", lambda self: 3e8)
     model = on_both(lambda solver: jl.fit_arrays(X, y, solver=solver))
-    pieces = result_of(model).training.problem().rows.pieces
+    pieces = result_of(model).training.problem().rows.chunks
     assert {isinstance(piece.chunk.y, np.ndarray) for piece in pieces} == {True, False}
 
 

@@ -240,7 +240,7 @@ X, y = simulate.arrays(70_001, 30)
 model = jl.fit_arrays(X, y, solver={"device": "cpu", "tolerance": 1e-10})
 simulate.assert_same_fit(model, simulate.textbook_fit(X, y), 1e-9)
 from jaxlogit.model.model import result_of
-pieces = result_of(model).training.problem().rows.pieces
+pieces = result_of(model).training.problem().rows.chunks
 assert len({piece.chunk.y.device for piece in pieces}) == 3
 assert model.statistics.device == "3 x cpu"
 assert dict(jax.config.values) == before

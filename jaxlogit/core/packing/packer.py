@@ -63,7 +63,7 @@ class PackedChunk:
         )
 
     def padded(self, values: Array) -> Array:
-        """Return values for this piece's rows, along the last axis, with zeros up to capacity."""
+        """Return values for this chunk's rows, along the last axis, with zeros up to capacity."""
         result = _aligned((*values.shape[:-1], self.chunk.capacity), values.dtype)
         result[..., : values.shape[-1]] = values
         result[..., values.shape[-1] :] = 0
@@ -120,8 +120,8 @@ class Packer:
     placement: Placement
     capacity: int
     row_major: bool
-    shares: int = 1
-    """A batch makes a multiple of this many equal chunks, which keeps the lanes equally busy."""
+    n_workers: int = 1
+    """A batch makes a multiple of this many equal chunks, which keeps the cores equally busy."""
     usual_lengths: tuple[int, ...] = ()
     """Those that the rows of a sparse matrix are padded to."""
     padding: Padding | None = None
@@ -150,9 +150,9 @@ class Packer:
             capacity = int(np.clip(power_of_two(2**20 / cells), 2 * LARGEST_CPU_BLOCK, 2**16))
         if streamed or not placement.on_cpu:  # there, a chunk's unused part is moved too
             capacity = min(capacity, power_of_two(max(design.n_rows, 2**12)))
-        shares = 1 if streamed else placement.workers
+        n_workers = 1 if streamed else placement.workers
         lengths = usual_lengths(design.dense) if _is_sparse(design.dense) else ()
-        return cls(placement, capacity, _is_row_major(design.dense), shares, lengths)
+        return cls(placement, capacity, _is_row_major(design.dense), n_workers, lengths)
 
     def bytes_for(self, batch: Observations) -> int:
         """Return about how much of a device's memory one chunk takes."""
@@ -175,8 +175,8 @@ class Packer:
             edges = [Cut(np.r_[:start, stop : len(batch)])]
         size = self.capacity
         if self.placement.on_cpu:
-            shares = self.shares if stop - start > 3 * LARGEST_CPU_BLOCK else 1
-            n_chunks = -(-(stop - start) // (size * shares)) * shares
+            n_workers = self.n_workers if stop - start > 3 * LARGEST_CPU_BLOCK else 1
+            n_chunks = -(-(stop - start) // (size * n_workers)) * n_workers
             size = -(-(stop - start) // (n_chunks * LARGEST_CPU_BLOCK)) * LARGEST_CPU_BLOCK
         return [Cut(range(row, min(row + size, stop))) for row in range(start, stop, size)] + edges
 
@@ -214,7 +214,7 @@ class Packer:
             and len(matrix) > self.capacity + 4 * ALIGNMENT
         )
 
-    def piece(self, batch: Observations, cut: Cut, first_row: int, device: Any) -> PackedChunk:
+    def pack(self, batch: Observations, cut: Cut, first_row: int, device: Any) -> PackedChunk:
         """Pack one cut. It is sent to `device` now, or with None on each pass."""
         capacity = self._sparse_capacity(cut.n_entries) if cut.n_entries else self.capacity
         capacity = max(capacity, cut.group_size)

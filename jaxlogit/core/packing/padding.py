@@ -53,9 +53,9 @@ class Padding:
             matrix[slot.index, rows] = 1.0 if slot.values is None else slot.values
         return matrix[1:]
 
-    def frame(self, frame: ColumnTransform) -> ColumnTransform:
-        centre, combinations = np.zeros(self.width + self.n_spare), frame.combinations
-        centre[self.dense_positions] = frame.centre
+    def transform(self, transform: ColumnTransform) -> ColumnTransform:
+        centre, combinations = np.zeros(self.width + self.n_spare), transform.combinations
+        centre[self.dense_positions] = transform.centre
         positions = np.arange(len(centre), dtype=np.int32)
         if combinations is not None:
             count = combinations.shape[1]

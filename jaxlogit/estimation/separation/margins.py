@@ -125,22 +125,22 @@ def limit_problem(problem: Problem, closed: Closed) -> Problem:
     """Return the problem that is left when the `closed` margins are infinite."""
     family, certain = problem.family, closed.certain(problem.family)
 
-    def change(piece: PackedChunk) -> dict[str, Any]:
+    def change(packed: PackedChunk) -> dict[str, Any]:
         if not len(certain):  # they are all another process's
             return {}
-        positions = piece.positions
+        positions = packed.positions
         places = np.minimum(np.searchsorted(closed.positions, positions), len(certain) - 1)
         rows = np.flatnonzero(closed.positions[places] == positions)
         places = places[rows]
         if not len(rows):
             return {}
-        weights = np.array(piece.chunk.weights)
+        weights = np.array(packed.chunk.weights)
         weights[rows[certain[places]]] = 0.0
         if certain.all():
             return {"weights": weights}
-        offset = np.zeros((family.size, piece.chunk.capacity))
-        if piece.chunk.offset is not None:
-            offset[: len(piece.chunk.offset)] = piece.chunk.offset
+        offset = np.zeros((family.size, packed.chunk.capacity))
+        if packed.chunk.offset is not None:
+            offset[: len(packed.chunk.offset)] = packed.chunk.offset
         for outcome in np.unique(closed.outcomes[places]):
             alike = closed.outcomes[places] == outcome
             offset[:, rows[alike]] += closing_offsets(family, outcome, closed.mask[places[alike]]).T

@@ -64,7 +64,7 @@ def cluster_score_squares(optimum: Optimum, n_clusters: int, rows: Rows | None =
     middle = np.zeros((len(optimum.free),) * 2)
     for first in range(0, n_clusters, count):
         totals = cluster_scores(
-            rows or objective.rows, basis.family, basis.frame, arguments, first, count
+            rows or objective.rows, basis.family, basis.transform, arguments, first, count
         )
         scores = objective.restrict(totals[: n_clusters - first])
         middle += scores.T @ scores
