@@ -9,6 +9,7 @@ import pandas as pd
 
 from jaxlogit.arrays import Array
 from jaxlogit.design.encoder import Unseen
+from jaxlogit.errors import InputError
 from jaxlogit.estimation.estimability import NullSpace
 from jaxlogit.estimation.separation.margins import ON_THE_BOUNDARY
 from jaxlogit.scoring import within_groups
@@ -73,6 +74,17 @@ class MatchedSetScorer(GroupScorer):
         chances = self._by_group(within_groups.event_chances, inputs, y).clip(0, 1)
         with np.errstate(divide="ignore"):
             return np.array([np.log1p(-chances), np.log(chances)])
+
+    def _require_defined(self, inputs: RowInputs, values: Array) -> None:
+        undefined = np.isnan(values).any(axis=0)
+        if undefined.any() and self.family.counts_events and np.isfinite(inputs.z).all():
+            raise InputError(
+                f"{inputs.scope.table.locate(int(undefined.argmax()))}: the likelihood "
+                f"{self.family.likelihood.name!r} gives the members of this group no probabilities of "
+                "their own. With several events, a choice of members has to be as likely as the "
+                "product of their odds. Use `linear_predictors`, or compare models by their AIC."
+            )
+        super()._require_defined(inputs, values)
 
     def predicted(self, table: Table, probabilities: Array) -> Array:
         """Return 1 for the likeliest members of each group, as many as it has events."""

@@ -47,7 +47,7 @@ def _chances_from_scores(
 
     Where a choice is as likely as the product of its members' odds, a member's score is some
     multiple of its outcome less its chance. Its scores under both outcomes then give the chance.
-    Under any other model the results do not add up to the number of events, and are left empty.
+    Under any other model the results do not add up to the number of events, and are NaN.
     """
     n_members, n_events = present.sum(), y.sum()
     # Turning the events round the group by this many places shows every member both outcomes.
