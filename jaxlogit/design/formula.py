@@ -174,16 +174,27 @@ def parse_formula(
     right: str, key: str, derived: Mapping[str, Expression], dot: Sequence[str]
 ) -> Formula:
     """Parse the right side from `split_sides`. `dot` lists the columns that `.` stands for."""
-    if right in ("0", "1"):  # as for arrays, which then never wait for formulaic to be imported
+    if right in ("0", "1"):
         return Formula(right == "1", (), {}, has_dot=False, removed=frozenset())
     right, hidden_code = _with_stand_ins(right)
-    names, has_dot = _operands(right, key, len(dot))
+    # Most formulas are a dot or a sum of names. They need not wait for formulaic to be imported.
+    summed = tuple(name.strip() for name in right.split("+"))
+    is_plain = summed == (".",) or all(name.isascii() and name.isidentifier() for name in summed)
+    is_plain &= len(summed) + len(dot) <= MAX_TERMS
+    if is_plain:
+        names, has_dot = ((), True) if summed == (".",) else (summed, False)
+    else:
+        names, has_dot = _operands(right, key, len(dot))
     # A column that is also written out must have the same spelling, or `. - x` would keep it.
     spelling = {reveal(name, quote=""): name for name in names}
     available = tuple(spelling.get(name, placeholder(name)) for name in dot) if has_dot else ()
     factors: dict[str, Factor] = {}
     terms: dict[frozenset[str], tuple[str, ...]] = {}
-    for codes in _expand(right, key, available):
+    if is_plain:
+        expanded = ((), *((name,) for name in (available if has_dot else names)))
+    else:
+        expanded = _expand(right, key, available)
+    for codes in expanded:
         parsed = [parse_factor(hidden_code.get(code, code), key, derived) for code in codes]
         factors |= {factor.name: factor for factor in parsed if factor.name not in factors}
         term = tuple(dict.fromkeys(factor.name for factor in parsed))

@@ -17,6 +17,8 @@ WIDTHS = (16, 24, 32, 48, 64, 96, 128)
 MOST_ROWS = 2**13
 # A Hessian of this many multiply-adds takes about a millisecond.
 _MOST_WORK = 2e7
+# Below this many the zeros cost less than the call, so even a narrow design gets the usual width.
+_SLIGHT_WORK, _USUAL_WIDTH = 3e6, 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +34,12 @@ class Padding:
     @classmethod
     def of(cls, design: Design, n_rows: int, n_predictors: int) -> "Padding | None":
         """Return None unless the fit is small enough for the zeros to cost next to nothing."""
-        padded = next((width for width in WIDTHS if width >= design.width), None)
+        products = n_rows * n_predictors * (n_predictors + 1) / 2  # for each pair of columns
+        least = _USUAL_WIDTH if products * _USUAL_WIDTH**2 <= _SLIGHT_WORK else 0
+        padded = next((width for width in WIDTHS if width >= max(design.width, least)), None)
         if padded is None or n_rows > MOST_ROWS or not isinstance(design.dense, list | np.ndarray):
             return None
-        if n_rows * padded**2 * n_predictors * (n_predictors + 1) / 2 > _MOST_WORK:
+        if products * padded**2 > _MOST_WORK:
             return None
         plain = all(slot.values is None for slot in design.slots)
         return cls(design.width, padded - design.width, design.dense_positions, plain)
