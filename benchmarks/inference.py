@@ -89,7 +89,7 @@ def firth(data):
 JOBS = [
     ("Effects", effects, 500_000, 30, 2),
     ("Effects of 4 classes", effects, 20_000, 10, 4),
-    ("Cluster errors", cluster, 1_000_000, 50, 2),
+    ("Cluster standard errors", cluster, 1_000_000, 50, 2),
     ("Profile intervals", profile, 50_000, 15, 2),
     ("Firth", firth, 50_000, 20, 2),
     ("Firth", firth, 5_000, 15, 2),

@@ -108,7 +108,7 @@ class Basis:
 
     def on_user_columns(self, combinations: Array) -> Array:
         """Return combinations of the unscaled columns, (any, width, any), as ones of the user's."""
-        result = self._on_centred(combinations).copy()
+        result = self._on_centred(combinations).copy(order="K")
         result[:, 0] -= self.centre @ result
         return result
 
