@@ -2,9 +2,17 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, FiniteFloat, field_validator, model_validator
+from pydantic import BeforeValidator, Field, FiniteFloat, field_validator, model_validator
 
 from jaxlogit.settings.base import Label, Section, Share
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+_OneOrSeveral = BeforeValidator(_as_list)
+"""Lets a single name stand for a list of one."""
 
 
 class Weights(Section):
@@ -27,7 +35,9 @@ class Penalty(Section):
         None, description="The lasso's share of an elastic net; 0.5 by default."
     )
     standardize: bool = Field(True, description="Penalise as if each column had variance 1.")
-    exempt: list[Label] = Field([], description="Terms or columns that are not penalised.")
+    exempt: Annotated[list[Label], _OneOrSeveral] = Field(
+        [], description="Terms or columns that are not penalised."
+    )
     rule: Literal["min", "1se"] = Field(
         "min", description="Take the least loss, or the strongest within a standard error of it."
     )
@@ -46,11 +56,6 @@ class Penalty(Section):
         ):
             return value | {"strength": "cv"}
         return value
-
-    @field_validator("exempt", mode="before")
-    @classmethod
-    def _from_one_term(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str) else value
 
     @field_validator("strength", mode="wrap")
     @classmethod
@@ -111,7 +116,7 @@ class ModelSettings(Section):
     trials: Label | None = Field(None, description="The outcome counts events out of this column.")
     offset: Label | None = Field(None, description="A column added to the linear predictor.")
     predictors: dict[str, str] = Field({}, description="Formulas of a likelihood's predictors.")
-    without_intercept: list[str] = Field(
+    without_intercept: Annotated[list[str], _OneOrSeveral] = Field(
         [],
         description="Those of `predictors` whose intercept is fixed at 0. Unlike with `~ 0 + g`, "
         "their factors keep a reference level.",
@@ -123,11 +128,6 @@ class ModelSettings(Section):
     start: dict[Label, FiniteFloat | list[FiniteFloat]] = Field(
         {}, description="Starting values by term, `class[term]` or parameter: `{age: 0.1}`."
     )
-
-    @field_validator("without_intercept", mode="before")
-    @classmethod
-    def _from_one_predictor(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str) else value
 
     @field_validator("start", mode="wrap")
     @classmethod

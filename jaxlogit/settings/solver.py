@@ -101,8 +101,3 @@ class SolverSettings(Section):
     @property
     def is_optax(self) -> bool:
         return self.name not in _OWN_METHODS
-
-    @property
-    def for_refits(self) -> "SolverSettings":
-        """The settings for fits that are only a step towards an interval or a test."""
-        return SolverSettings(tolerance=self.tolerance)
