@@ -6,6 +6,7 @@ from typing import Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from jaxlogit.settings.base import Label, Section
+from jaxlogit.settings.choice import WideSettings
 
 SPACES = " "
 """The separator that stands for any run of spaces and tabs."""
@@ -44,6 +45,9 @@ class DataSettings(Section):
     footer: int | None = Field(None, ge=0, le=1000, description="The lines below the data.")
     derive: dict[Label, Label] = Field({}, description="New columns, each an expression.")
     filter: str | None = Field(None, description="An expression; only rows where it holds count.")
+    wide: WideSettings | None = Field(
+        None, description="How to read a file that has one row for each choice."
+    )
 
     @field_validator("missing", mode="before")
     @classmethod

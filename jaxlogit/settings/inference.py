@@ -1,6 +1,6 @@
 """The keys under `inference`."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -23,7 +23,15 @@ class InferenceSettings(Section):
     effects: bool = Field(False, description="Write average marginal effects.")
     term_tests: bool = Field(False, description="Write a test for each term.")
     contrasts: list[str] = Field(
-        [], description="Linear combinations of coefficients to estimate, as `g[T.b] - g[T.c]`."
+        [],
+        description="Smooth expressions of coefficients to estimate, as `g[T.b] - g[T.c]` or "
+        "`time / price`.",
+    )
+    by: list[Label] = Field(
+        [], description="Columns whose subgroups get their own effects and risks."
+    )
+    at: dict[Label, Any] = Field(
+        {}, description="Values at which other variables are held, for effects and risks."
     )
     diagnostics: bool = Field(
         False, description="Write variance inflation and the most influential rows."
