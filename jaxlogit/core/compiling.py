@@ -117,6 +117,18 @@ def jitted(*static: int) -> Callable[[Kernel], Kernel]:
     return lambda function: lambda *given: _call(function, given[:count], given[count:])
 
 
+def _options_on_own_core(*static: Any) -> dict[str, Any]:
+    return _ON_CPU
+
+
+def elementwise(*static: int) -> Callable[[Kernel], Kernel]:
+    """As `jitted`, for a kernel that each core calls on blocks of its own."""
+    count = len(static)
+    return lambda function: (
+        lambda *given: _call(function, given[:count], given[count:], (), _options_on_own_core)
+    )
+
+
 def _options_of_job(job: Any) -> dict[str, Any] | None:
     if not job.on_cpu:
         return None
