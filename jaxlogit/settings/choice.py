@@ -1,4 +1,4 @@
-"""The keys of choice models: `data.wide`, and what is published under `inference`."""
+"""The keys of choice models: `data.wide`, and the section `choice`."""
 
 from typing import Annotated, Self
 
@@ -21,6 +21,12 @@ class WideSettings(Section):
     )
     alternatives: Annotated[list[Label], Field(min_length=2)] | None = Field(
         None, description="The alternatives. By default, those that the columns' names show."
+    )
+    codes: dict[Label, Label] = Field(
+        {}, description="The alternative that each code of the outcome stands for: `{1: train}`."
+    )
+    absent: dict[Label, float] = Field(
+        {}, description="The values of columns that the table does not have: `{wait.car: 0}`."
     )
 
     @field_validator("pattern")
@@ -45,3 +51,50 @@ class WideSettings(Section):
         before, after = self.pattern.split(VARIABLE)
         parts = (part.replace(ALTERNATIVE, alternative) for part in (before, after))
         return variable.join(parts)
+
+
+class Scenario(Section):
+    """A change to what is on offer."""
+
+    change: dict[Label, Label | dict[Label, Label]] = Field(
+        {},
+        description="Each column's new value, as an expression: `{price: price * 1.1}`, or for "
+        "some alternatives alone, `{price: {bus: price * 1.1}}`.",
+    )
+    without: list[Label] = Field([], description="Alternatives that are withdrawn.")
+
+    @field_validator("without", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: object) -> object:
+        return [value] if isinstance(value, str | int) else value
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> Self:
+        if not (self.change or self.without):
+            raise ValueError("a scenario needs `change`, `without` or both. Add one")
+        return self
+
+
+class ChoiceSettings(Section):
+    """Shares, elasticities and consumer surplus, for a model with `model.alternative`."""
+
+    elasticities: list[Label] | None = Field(
+        None,
+        description="The variables to give elasticities for. By default a run takes each number "
+        "that differs between the alternatives.",
+    )
+    scenarios: dict[Label, Scenario] = Field({}, description="Scenarios to give shares for.")
+    price: Label | None = Field(
+        None, description="The variable in whose units each scenario's consumer surplus is given."
+    )
+
+    @field_validator("elasticities", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: object) -> object:
+        return [value] if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _price_goes_with_scenarios(self) -> Self:
+        if self.price and not self.scenarios:
+            raise ValueError("`price` values the change that a scenario makes. Add `scenarios`")
+        return self
