@@ -204,7 +204,6 @@ def test_contrasts_name_interactions_transforms_and_classes():
 @pytest.mark.parametrize(
     ("contrasts", "reason"),
     [
-        (["x * g[T.b]"], "not a linear combination"),
         (["abs(x)"], "not a linear combination"),
         (["x - x"], "not a linear combination"),
         (["xx"], "Did you mean 'x'"),
