@@ -33,7 +33,7 @@ from jaxlogit.tables.table import Column, Table, is_missing
 
 MAX_LEVELS = 20_000
 _MOST_THIN_LEVELS = 200
-# Levels that are pooled, or that become one column, cost only their place in the saved model.
+# Levels that are pooled, that become one column or that a penalty shrinks need no Hessian.
 MAX_DISTINCT = 2_000_000
 
 
@@ -119,9 +119,11 @@ def _count_levels(
 
 
 def _too_many(name: str, levels: list[str], most: int) -> InputError:
+    pooling = "Otherwise give it `min_count` or `kind: target` under `encodings`, or add a ridge penalty. "
     return InputError(
         f"{name!r} has over {most:,} levels ({listing(levels, 3)}). If it identifies rows, take it "
-        "out of the formula. Otherwise give it `min_count` or `kind: target` under `encodings`.",
+        f"out of the formula. {pooling if most == MAX_LEVELS else ''}For a fixed effect of each "
+        f"level write `y ~ x | {name}`, and for a random one `(1 | {name})`.",
         FORMULA,
     )
 
@@ -132,7 +134,8 @@ def _refuse_identifier(name: str, levels: list[str], n_rows: int) -> None:
         raise InputError(
             f"{name!r} has {len(levels):,} levels in {n_rows:,} rows ({listing(levels, 3)}). If it "
             "identifies rows, take it out of the formula. Otherwise give it `min_count` or "
-            "`kind: target` under `encodings`, or add a ridge penalty.",
+            "`kind: target` under `encodings`, or add a ridge penalty. For a fixed effect of each "
+            f"level write `y ~ x | {name}`, and for a random one `(1 | {name})`.",
             FORMULA,
         )
 
@@ -143,7 +146,9 @@ def learn_category(
     """Learn the levels of a category, or with `cut` the bins of a number."""
     edges = (settings.edges or _quantile_edges(column, settings.bins or 10)) if cut else None
     keeps_missing, supervised = settings.missing in ("level", "indicator"), settings.supervised
-    most = MAX_DISTINCT if settings.min_count or supervised else MAX_LEVELS
+    shrunk = column.recipe.settings.model.shrunk
+    most_kept = MAX_DISTINCT if supervised or shrunk else MAX_LEVELS
+    most = MAX_DISTINCT if settings.min_count else most_kept
     counts, missing_weight = _count_levels(column, edges, keeps_missing, most)
     seen, numbers = counts.sorted()
     sizes = counts.weights if column.repeated else counts.rows
@@ -160,9 +165,9 @@ def learn_category(
     weights: dict[str, float] = {
         level: counts.weights[level] for level in seen if level not in rare
     }
-    if len(weights) > MAX_LEVELS and not supervised:
-        raise _too_many(column.name, seen, MAX_LEVELS)
-    if not (settings.cross_fitted or column.recipe.settings.model.shrunk):
+    if len(weights) > most_kept:
+        raise _too_many(column.name, seen, most_kept)
+    if not (settings.cross_fitted or shrunk):
         _refuse_identifier(column.name, list(weights), counts.rows.total())
     values = [counts.numbers[level] for level in (*weights, *pooled)] if numbers else None
     if pooled:

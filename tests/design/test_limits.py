@@ -3,8 +3,10 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+import jaxlogit as jl
 from tests.conftest import ROOT
 
 # The cap counts what the process writes to. Any of these models, once built, would pass it.
@@ -36,3 +38,14 @@ def test_limits_hold_under_a_cap_on_memory_and_time():
     assert done.returncode == 0, done.stderr
     for words, message in zip(expected, done.stdout.splitlines(), strict=True):
         assert words in message
+
+
+def test_a_penalty_lifts_the_limit_on_levels():
+    n = np.arange(62_000)
+    rows = {"y": (n % 31_000 % 3 == 0) & (n % 7 > 0), "g": n % 31_000}
+    with pytest.raises(jl.InputError, match=r"20,000 levels.*`y ~ x \| g`.*`\(1 \| g\)`"):
+        jl.fit("y ~ C(g)", rows)
+    model = jl.fit("y ~ C(g)", rows, penalty={"kind": "ridge", "strength": 1.0})
+    assert len(model.coefficients) == 31_000
+    # With a free intercept, the fitted probabilities add up to the events.
+    assert model.predict_proba(rows)[:, 1].sum() == pytest.approx(rows["y"].sum(), rel=1e-4)
