@@ -10,12 +10,12 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from jaxlogit.arrays import Array
+from jaxlogit.design.binning.intervals import bin_names, binned
 from jaxlogit.errors import InputError, suggest
 from jaxlogit.plain_data import plain_data
 from jaxlogit.tables.precision import (
     as_float64,
     exact_number,
-    float32_thresholds,
     is_float32,
     reaches_long,
 )
@@ -126,6 +126,9 @@ class Category(_Encoding):
     values: list[float] | None = None
     """Of the ordinary levels and then the pooled ones, if they all are numbers."""
     edges: list[float] | None = None
+    """Where a number is cut. Its levels are then among `bin_names(edges, special)`."""
+    special: list[float] = Field(default_factory=list, exclude=True)
+    """With `edges`, the codes that lie in no interval. Each is a level, named by its digits."""
     keeps_missing: bool = False
     reference: int = 0
     weights: list[Annotated[float, Field(ge=0)]]
@@ -142,36 +145,37 @@ class Category(_Encoding):
         _require(self.values is None or len(self.values) == len(self._seen), "values are lacking")
         if self.edges is not None:
             _require(_rising(self.edges), "the edges do not rise")
+            _require(len(set(self.special)) == len(self.special), "a special code is listed twice")
             _require(self._seen.keys() <= set(self._bins), "the levels are not the edges' bins")
         return self
 
     @property
     def numbers(self) -> list[float] | None:
         """The value of each level, if all have one."""
-        return None if self._special else self.values
+        return None if self._added else self.values
 
     @cached_property
-    def _special(self) -> list[str]:
+    def _added(self) -> list[str]:
         missing = self.keeps_missing and self.levels[-1] == MISSING
-        special = [OTHER] if self.pooled else []
-        return [*special, MISSING] if missing else special
+        added = [OTHER] if self.pooled else []
+        return [*added, MISSING] if missing else added
 
     @cached_property
     def _seen(self) -> dict[str, int]:
-        ordinary = self.levels[: len(self.levels) - len(self._special)]
+        ordinary = self.levels[: len(self.levels) - len(self._added)]
         return {level: place for place, level in enumerate([*ordinary, *self.pooled])}
 
     @cached_property
     def _bins(self) -> list[str]:
-        return bin_names(self.edges or [])
+        return bin_names(self.edges or [], self.special)
 
     @cached_property
     def _level_of(self) -> Array:
         """The level of each value that was seen, then of an unseen one, then of a missing one."""
         count = len(self.levels)
-        ordinary = count - len(self._special)
+        ordinary = count - len(self._added)
         unseen = ordinary if self.pooled and self.unseen is None else count
-        missing = count - 1 if MISSING in self._special else unseen
+        missing = count - 1 if MISSING in self._added else unseen
         places = [*range(ordinary), *[ordinary] * len(self.pooled), unseen, missing]
         return np.array(places, np.min_scalar_type(-count - 1))
 
@@ -179,7 +183,7 @@ class Category(_Encoding):
         """Return a column as the category that it is, before any pooling."""
         if self.edges is None or isinstance(column, Labels):
             return as_labels(column)
-        return binned(column, self.edges, self._bins)
+        return binned(column, self.edges, self._bins, self.special)
 
     def codes(self, column: Column) -> Array:
         """Return each row's level, and one past the last where training did not see it."""
@@ -196,11 +200,17 @@ class Supervised(Category):
     """All but the first. Each has a column."""
     scores: list[list[float]]
     """Of each level, for each of `classes`."""
+    groups: list[int] | None = Field(None, exclude=True)
+    """The bin of each level, numbered from 0, where levels were grouped. A bin's levels have one
+    score, so scoring has no need of this."""
 
     @model_validator(mode="after")
     def _has_scores(self) -> Self:
         sizes = [len(scores) for scores in self.scores]
         _require(sizes == [len(self.levels)] * len(self.classes), "levels and scores differ")
+        _require(
+            self.groups is None or len(self.groups) == len(self.levels), "levels and groups differ"
+        )
         return self
 
     @property
@@ -322,29 +332,3 @@ def _places_of_value(text: str, numbers: list[float]) -> list[int]:
     except ValueError:
         return []
     return [place for place, number in enumerate(numbers) if number == value]
-
-
-def bin_names(edges: list[float]) -> list[str]:
-    """Return the intervals that `edges` cut out, with digits enough to tell them apart."""
-    for digits in range(6, 18):
-        ends = [np.format_float_positional(e, digits, fractional=False, trim="-") for e in edges]
-        if len(set(ends)) == len(ends):
-            break
-    ends = [
-        f"{e:.0f}" if float(e).is_integer() else end for e, end in zip(edges, ends, strict=True)
-    ]
-    names = [f"({low}, {high}]" for low, high in pairwise(["-inf", *ends, "inf"])]
-    return [*names[:-1], names[-1].replace("]", ")")]
-
-
-def binned(values: Array, edges: list[float], names: list[str]) -> Labels:
-    """Return numbers as a category of the intervals `names`, each of which holds its upper edge."""
-    cuts = np.array(edges, np.float64)
-    if is_float32(values):
-        # An edge that is itself a float32 was learned from such values, and is no decimal.
-        with np.errstate(over="ignore"):
-            cuts = np.where(cuts.astype(np.float32) == cuts, cuts, float32_thresholds(cuts))
-        cuts = np.maximum.accumulate(cuts)
-    codes = np.searchsorted(cuts, values).astype(np.int16)
-    codes[np.isnan(values)] = -1
-    return Labels(codes, names, categorical=True, ordered=True)

@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 
+from jaxlogit.design.binning.intervals import bin_names, binned
 from jaxlogit.design.encodings import (
     MISSING,
     OTHER,
@@ -15,8 +16,6 @@ from jaxlogit.design.encodings import (
     Numeric,
     Spline,
     Standardized,
-    bin_names,
-    binned,
     find_level,
 )
 from jaxlogit.design.formula import Factor
@@ -119,7 +118,7 @@ def _count_levels(
 
 
 def _too_many(name: str, levels: list[str], most: int) -> InputError:
-    pooling = "Otherwise give it `min_count` or `kind: target` under `encodings`, or add a ridge penalty. "
+    pooling = "Otherwise give it `min_count` or `kind: target` under `encodings`, or a penalty. "
     return InputError(
         f"{name!r} has over {most:,} levels ({listing(levels, 3)}). If it identifies rows, take it "
         f"out of the formula. {pooling if most == MAX_LEVELS else ''}For a fixed effect of each "

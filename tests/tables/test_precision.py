@@ -5,7 +5,8 @@ import operator
 import numpy as np
 import pytest
 
-from jaxlogit.design.encodings import LevelCounts, bin_names, binned, find_level, match_levels
+from jaxlogit.design.binning.intervals import bin_names, binned
+from jaxlogit.design.encodings import LevelCounts, find_level, match_levels
 from jaxlogit.errors import InputError
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.expressions import parse_expression

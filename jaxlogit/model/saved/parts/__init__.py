@@ -1,0 +1,1 @@
+"""The schemas of what single features add to format 2."""

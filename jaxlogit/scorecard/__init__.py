@@ -1,0 +1,1 @@
+"""Scorecards: the table of bins, the points card, rating grades, and the screening of candidates."""
