@@ -1,5 +1,6 @@
 """A problem: observations packed on their devices, with well-conditioned coordinates."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -16,6 +17,7 @@ from jaxlogit.core.rows import Rows
 from jaxlogit.design.matrix import Observations
 from jaxlogit.estimation.aliasing import ColumnAnalysis, Dependence, examine_columns, scale_columns
 from jaxlogit.estimation.loading import Loaded, load_rows
+from jaxlogit.estimation.scores import cluster_totals
 from jaxlogit.estimation.subsample import sampling_rates
 from jaxlogit.likelihoods.family import Family
 from jaxlogit.likelihoods.layout import ParameterLayout, layout_of
@@ -177,6 +179,25 @@ class Problem:
 
     def objective(self, free: Array, held: Array) -> NegativeLogLikelihood:
         return NegativeLogLikelihood(self.rows, self.basis, free, held, self.unit)
+
+    def cluster_scores(
+        self, free: Array, theta: Array, clusters: Array | None, count: int
+    ) -> Iterator[Array]:
+        """Yield the total scores of clusters 0 to `count` - 1 in order, a block of them at a time.
+
+        A block is of shape (clusters, free), in the solver's coordinates, at the whole vector `theta`.
+        Scores include the weights, and totals cover all processes. `clusters` numbers this process's
+        rows, and None stands for the observations' own `clusters`.
+        """
+        return cluster_totals(self.objective(free, theta), theta[free], clusters, count)
+
+    @property
+    def has_plain_scores(self) -> bool:
+        """Whether the kernels' terms for a row are the model's own, so that leverage can use them.
+
+        They are not in a subclass that scores its clusters in another way.
+        """
+        return type(self).cluster_scores is Problem.cluster_scores
 
     def restricted(self, used: Array) -> "Problem":
         """Return the problem of a model with fewer columns, on the same packed rows."""
