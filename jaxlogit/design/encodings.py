@@ -189,6 +189,12 @@ class Category(_Encoding):
         """Return each row's level, and one past the last where training did not see it."""
         column = column if self.edges is None else self.labels(column)
         places = match_levels(column, self._seen, self.values)
+        if (
+            not self.pooled
+            and places.min(initial=0) >= 0
+            and places.max(initial=0) < len(self._seen)
+        ):
+            return places
         return self._level_of[places] if self.pooled or self.keeps_missing else places
 
 
@@ -203,6 +209,8 @@ class Supervised(Category):
     groups: list[int] | None = Field(None, exclude=True)
     """The bin of each level, numbered from 0, where levels were grouped. A bin's levels have one
     score, so scoring has no need of this."""
+    counts: list[list[float]] | None = Field(None, exclude=True)
+    """Each level's non-events and events, for the table of bins. That is saved, and these are not."""
 
     @model_validator(mode="after")
     def _has_scores(self) -> Self:

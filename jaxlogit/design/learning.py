@@ -1,8 +1,10 @@
 """Learns each factor's encoding from the training rows, and from no others."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from typing import TypeVar
 
 import numpy as np
 
@@ -25,15 +27,20 @@ from jaxlogit.design.splits import OfRows
 from jaxlogit.design.supervised import CrossFitted, Supervisor
 from jaxlogit.design.training_column import TrainingColumn
 from jaxlogit.errors import InputError, listing
-from jaxlogit.settings import EncodingSettings
+from jaxlogit.settings import EncodingSettings, label_of
 from jaxlogit.tables.batches import Batches, merged
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.table import Column, Table, is_missing
+from jaxlogit.threads import parallel_map
 
 MAX_LEVELS = 20_000
 _MOST_THIN_LEVELS = 200
 # Levels that are pooled, that become one column or that a penalty shrinks need no Hessian.
 MAX_DISTINCT = 2_000_000
+# Past this many levels, optimal groups start by pooling those that expect fewer events than this.
+_MOST_UNPOOLED, _LEAST_EVENTS = 20, 5
+
+T = TypeVar("T")
 
 
 def _fill(column: TrainingColumn, policy: str) -> float:
@@ -91,7 +98,7 @@ def _count_levels(
     column: TrainingColumn, edges: list[float] | None, keeps_missing: bool, most: int
 ) -> tuple[LevelCounts, float]:
     """Return the levels, and the weight of the rows that miss one."""
-    names = bin_names(edges) if edges is not None else []
+    names = bin_names(edges, column.special) if edges is not None else []
 
     def of_batch(batch: Table) -> tuple[LevelCounts, float]:
         scope, counts, missing_weight = Scope(batch), LevelCounts(), 0.0
@@ -99,7 +106,7 @@ def _count_levels(
         if edges is None:
             values = scope.column(column.expression)
         else:
-            values = binned(scope.numbers(column.expression), edges, names)
+            values = binned(scope.numbers(column.expression), edges, names, column.special)
         weights = column.weights(scope)
         if keeps_missing and (missing := is_missing(values)).any():
             missing_weight = float(missing.sum() if weights is None else weights[missing].sum())
@@ -143,17 +150,22 @@ def learn_category(
     column: TrainingColumn, settings: EncodingSettings, cut: bool, fills: dict[str, float]
 ) -> Category:
     """Learn the levels of a category, or with `cut` the bins of a number."""
-    edges = (settings.edges or _quantile_edges(column, settings.bins or 10)) if cut else None
-    keeps_missing, supervised = settings.missing in ("level", "indicator"), settings.supervised
+    n_bins = settings.bins if isinstance(settings.bins, int) else 10
+    edges = (settings.edges or _quantile_edges(column, n_bins)) if cut else None
+    keeps_missing, supervised = settings.keeps_missing, settings.supervised
     shrunk = column.recipe.settings.model.shrunk
     most_kept = MAX_DISTINCT if supervised or shrunk else MAX_LEVELS
     most = MAX_DISTINCT if settings.min_count else most_kept
     counts, missing_weight = _count_levels(column, edges, keeps_missing, most)
     seen, numbers = counts.sorted()
     sizes = counts.weights if column.repeated else counts.rows
-    pooled = (
-        [level for level in seen if sizes[level] < settings.min_count] if settings.min_count else []
-    )
+    codes = set(map(label_of, column.special))
+    pooled = []
+    if settings.min_count:
+        pooled = [
+            level for level in seen if sizes[level] < settings.min_count and level not in codes
+        ]
+
     if pooled and OTHER in seen and OTHER not in pooled:
         pooled.append(OTHER)
     if keeps_missing and MISSING in seen:
@@ -179,6 +191,7 @@ def learn_category(
         pooled=pooled,
         values=values,
         edges=edges,
+        special=list(column.special) if cut else [],
         keeps_missing=keeps_missing,
         reference=_reference(column, settings.reference, list(weights), counts, rare),
         weights=list(weights.values()),
@@ -260,36 +273,77 @@ def _indicators(
     }
 
 
-def learn_encodings(
-    recipe: Recipe, batches: Batches[Table], classes: Sequence[str], class_codes: OfRows
-) -> tuple[dict[str, Encoding], CrossFitted | None]:
-    """Return each factor's encoding, and the training rows' scores where some are supervised."""
-    chosen, supervisor = recipe.settings.encodings, None
-    fill_of: Callable[[str], float] = cache(
-        lambda name: _fill(
-            TrainingColumn(recipe, batches, recipe.encoded(name), name), chosen[name].missing
+class Learner:
+    """Learns the encodings of a recipe's factors from one set of training rows."""
+
+    def __init__(
+        self, recipe: Recipe, batches: Batches[Table], classes: Sequence[str], class_codes: OfRows
+    ) -> None:
+        self._recipe, self._batches, self._fill_of = recipe, batches, cache(self._fill)
+        self.supervisor: Supervisor | None = None
+        for factor in recipe.factors.values():
+            settings = recipe.encoding_of(factor)
+            if settings.supervised:
+                column = self._column(factor)
+                self.supervisor = self.supervisor or Supervisor(column, classes, class_codes)
+                if settings.optimal:
+                    self.supervisor.prepare_optimal_bins(column)
+
+    def _fill(self, name: str) -> float:
+        recipe = self._recipe
+        chosen = recipe.settings.encodings[name]
+        column = TrainingColumn(recipe, self._batches, recipe.encoded(name), name)
+        return _fill(replace(column, special=chosen.special or ()), chosen.missing)
+
+    def _column(self, factor: Factor) -> TrainingColumn:
+        name, special = (
+            factor.expression.column or factor.name,
+            self._recipe.encoding_of(factor).special,
         )
-    )
-    encodings: dict[str, Encoding] = {}
-    for name, factor in recipe.factors.items():
+        return TrainingColumn(self._recipe, self._batches, factor.expression, name, special or ())
+
+    def learn(self, factor: Factor) -> Encoding:
+        recipe, column = self._recipe, self._column(factor)
         settings = recipe.encoding_of(factor)
-        column = TrainingColumn(
-            recipe, batches, factor.expression, factor.expression.column or name
-        )
         by_level = _by_level(column, factor, settings)
         has_levels = by_level or settings.binned or settings.kind == "woe"
         # A category's own missing values are a level, and are not filled.
         own = column.name if has_levels and settings.missing == "indicator" else None
-        keys = recipe.fills_of(factor) if chosen else []
-        if fills := {key: fill_of(key) for key in keys if key != own}:
+        keys = recipe.fills_of(factor) if recipe.settings.encodings else []
+        if fills := {key: self._fill_of(key) for key in keys if key != own}:
             column = replace(column, expression=recipe.filled(factor, fills).expression)
         if not has_levels:
-            encodings[name] = _learn_number(column, settings, fills)
-            continue
-        encodings[name] = category = learn_category(column, settings, not by_level, fills)
-        if settings.supervised:
-            supervisor = supervisor or Supervisor(column, classes, class_codes)
-            encodings[name] = supervisor.learn(name, column, category, settings)
-    if chosen:
+            return _learn_number(column, settings, fills)
+        if not settings.supervised:
+            return learn_category(column, settings, not by_level, fills)
+        assert self.supervisor is not None
+        if settings.optimal and not by_level:
+            return self.supervisor.learn_intervals(factor.name, column, settings, fills)
+        category = learn_category(column, settings, not by_level, fills)
+        if not settings.optimal:
+            return self.supervisor.learn(factor.name, column, category, settings)
+        if len(category.levels) > _MOST_UNPOOLED and not (settings.min_count or settings.in_order):
+            # Among many small levels, the order of the event rates is mostly chance.
+            min_count = math.ceil(self.supervisor.rows_for_events(_LEAST_EVENTS) - 1e-9)
+            pooling = settings.model_copy(update={"min_count": min_count})
+            category = learn_category(column, pooling, False, fills)
+        return self.supervisor.learn_groups(factor.name, column, category, settings)
+
+    def each(self, of_factor: Callable[[Factor], T]) -> dict[str, T]:
+        """Return a result for each factor. The cores share out those that have to be sorted."""
+        factors = self._recipe.factors
+        chosen = self._recipe.settings.encodings.values()
+        side_by_side = self._batches.is_local_in_memory and any(each.optimal for each in chosen)
+        results = (parallel_map if side_by_side else map)(of_factor, factors.values())
+        return dict(zip(factors, results, strict=True))
+
+
+def learn_encodings(
+    recipe: Recipe, batches: Batches[Table], classes: Sequence[str], class_codes: OfRows
+) -> tuple[dict[str, Encoding], CrossFitted | None]:
+    """Return each factor's encoding, and the training rows' scores where some are supervised."""
+    learner = Learner(recipe, batches, classes, class_codes)
+    encodings = learner.each(learner.learn)
+    if recipe.settings.encodings:
         encodings |= _indicators(recipe, batches, encodings)
-    return encodings, supervisor.cross_fitted() if supervisor else None
+    return encodings, learner.supervisor.cross_fitted() if learner.supervisor else None

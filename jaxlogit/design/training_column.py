@@ -1,5 +1,6 @@
 """One column of the training rows, and its summaries in bounded memory."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,8 @@ class TrainingColumn:
     batches: Batches[Table]
     expression: Expression
     name: str
+    special: Sequence[float] = ()
+    """Codes that are no amounts, and so have no part in `numbers`."""
 
     @property
     def repeated(self) -> bool:
@@ -65,11 +68,14 @@ class TrainingColumn:
             scope = Scope(batch)
             values, weights = as_float64(scope.numbers(self.expression)), self.weights(scope)
             known = ~np.isnan(values)
+            if self.special:
+                known &= ~np.isin(values, self.special)
             return values[known], None if weights is None else weights[known]
 
         parts = self.batches.map(present)
         if not parts.sum(lambda part: len(part[0])):
-            raise self.fault(f"{self.name!r} is missing in every training row. Leave it out.")
+            lack = "missing or special" if self.special else "missing"
+            raise self.fault(f"{self.name!r} is {lack} in every training row. Leave it out.")
         return parts
 
     def quantiles(self, fractions: Any) -> Array:

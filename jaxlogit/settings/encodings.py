@@ -1,5 +1,6 @@
 """The keys under `encodings`."""
 
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
@@ -156,6 +157,16 @@ class EncodingSettings(Section):
         return self.bins == "optimal"
 
     @property
+    def in_order(self) -> bool:
+        """Whether optimal groups of a category keep to the order of its levels."""
+        return self.monotone in ("increasing", "decreasing", "peak", "valley")
+
+    @property
+    def keeps_missing(self) -> bool:
+        """Whether a category or bins get the level `(missing)`."""
+        return self.missing in ("level", "indicator")
+
+    @property
     def supervised(self) -> bool:
         """Whether its values are learned from the outcome."""
         return self.kind in ("woe", "target")
@@ -190,3 +201,13 @@ class EncodingSettings(Section):
         """Whether all that it learns from training rows is which levels there are."""
         given = self.kind in (None, "dummy", "onehot") or (self.kind == "bins" and self.edges)
         return bool(given) and self.min_count is None and not self.fills
+
+
+def for_each_predictor(
+    encodings: Mapping[str, EncodingSettings], keys: Iterable[str]
+) -> dict[str, EncodingSettings]:
+    """Return `encodings` with the entry of `*` under each of the predictors' `keys` that has none."""
+    own = dict(encodings)
+    if (default := own.pop(EVERY_PREDICTOR, None)) is None:
+        return own
+    return dict.fromkeys(keys, default) | own
