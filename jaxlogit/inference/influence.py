@@ -10,13 +10,26 @@ from jaxlogit.core.chunks import Rowset
 from jaxlogit.core.job import Order, TermsOfRows
 from jaxlogit.core.kernels import row_terms
 from jaxlogit.core.terms import Arguments, RowTerms
+from jaxlogit.errors import InputError
 from jaxlogit.estimation.optimum import Optimum
+from jaxlogit.estimation.problem import Problem
 from jaxlogit.likelihoods.family import Family
 
 # With no row above this leverage, each direction rests on at least 20 rows.
 _NOTABLE_LEVERAGE = 0.05
 # A row is indispensable if less than this part of the information's determinant is left without it.
 _NOTHING_LEFT = 1e-8
+
+
+def require_leverage(problem: Problem, purpose: str, key: str | None) -> None:
+    """Refuse a model whose rows have no leverage. `purpose` ends the sentence, and gives advice."""
+    problem.family.unit.require_row_leverage(purpose, key)
+    if not problem.has_plain_scores:
+        raise InputError(
+            "with random effects or absorbed factors, rows share parameters that are not among the "
+            f"coefficients, so a row has no leverage of its own, which {purpose}",
+            key,
+        )
 
 
 def leverage_arguments(optimum: Optimum, sampling: bool) -> Arguments:
@@ -49,7 +62,7 @@ def _count(optimum: Optimum, sampling: bool, of: TermsOfRows) -> int:
 
 def has_notable_rows(optimum: Optimum, sampling: bool) -> bool:
     """Say whether some direction may rest on so few rows that a resample could miss them all."""
-    return _count(optimum, sampling, _notable) > 0
+    return not optimum.problem.has_plain_scores or _count(optimum, sampling, _notable) > 0
 
 
 def count_indispensable_rows(optimum: Optimum, sampling: bool) -> int:
@@ -71,6 +84,7 @@ def _influence(family: Family, rows: Rowset, arguments: Arguments, group_size: i
 
 def row_influence(optimum: Optimum, sampling: bool) -> tuple[Array, Array]:
     """Return each row's leverage and Cook's distance. Both are 0 in a separated row."""
+    require_leverage(optimum.problem, "diagnostics of single rows need.", None)
     problem, arguments = optimum.problem, leverage_arguments(optimum, sampling)
     change, leverage, _ = row_terms(
         problem.rows, _influence, problem.family, problem.basis.transform, arguments

@@ -7,11 +7,16 @@ from functools import partial
 import numpy as np
 
 from jaxlogit.arrays import Array
+from jaxlogit.design.matrix import Observations
 from jaxlogit.errors import InputError, counted, listing
 from jaxlogit.inference.covariance import sandwich
 from jaxlogit.inference.covariance.bootstrap import Units, bootstrap_estimates, draws_root
 from jaxlogit.inference.covariance.matrix import Covariance, on_user_columns
-from jaxlogit.inference.influence import count_indispensable_rows, has_notable_rows
+from jaxlogit.inference.influence import (
+    count_indispensable_rows,
+    has_notable_rows,
+    require_leverage,
+)
 from jaxlogit.records import Note, ResultTable
 from jaxlogit.settings import Settings
 from jaxlogit.training.solution import Solution
@@ -72,16 +77,16 @@ def _sandwich(solution: Solution, middle: Array) -> CovarianceEstimate:
 
 def _robust(solution: Solution, spent: Callable[[Solution], int]) -> CovarianceEstimate:
     """Sum the squared scores of the likelihood's own units, and multiply by n / (n - spent)."""
-    optimum, training, sampled = (
-        solution.optimum,
-        solution.training,
-        solution.settings.model.sampled,
-    )
-    if training.n_clusters:
-        middle = sandwich.group_score_squares(optimum, training.n_clusters, sampled)
-        n = _weight_of_groups(solution)
+    optimum, model = solution.optimum, solution.settings.model
+    count, n = solution.training.n_clusters, solution.training.totals.weight
+    if not count:
+        middle = sandwich.score_squares(optimum, model.sampled)
+    elif model.group and model.weight_kind == "frequency":
+        # A frequency weight stands for separate groups, so it multiplies the square only once.
+        weights = _group_weights(solution, count)
+        middle, n = sandwich.cluster_score_squares(optimum, None, count, 1 / weights), weights.sum()
     else:
-        middle, n = sandwich.score_squares(optimum, sampled), training.totals.weight
+        middle, n = sandwich.cluster_score_squares(optimum, None, count), count
     if n <= (lost := spent(solution)):
         raise InputError(
             f"this covariance divides by n - {lost}, and n is {n:g}. Use `HC0`, or more rows.", _KEY
@@ -89,31 +94,31 @@ def _robust(solution: Solution, spent: Callable[[Solution], int]) -> CovarianceE
     return _sandwich(solution, middle * n / (n - lost))
 
 
-def _weight_of_groups(solution: Solution) -> float:
-    """Return the number of groups, counting those that frequency weights stand for."""
-    if solution.settings.model.weight_kind != "frequency":
-        return solution.training.n_clusters or 0
-    return solution.problem.batches.sum(
-        lambda batch: np.asarray(batch.weights)[np.unique(np.asarray(batch.groups), True)[1]].sum()
-    )
+def _group_weights(solution: Solution, count: int) -> Array:
+    def of_batch(batch: Observations) -> Array:
+        weights = np.zeros(count)
+        weights[batch.clusters] = batch.weights
+        return weights
+
+    return solution.problem.batches.sum(of_batch)
 
 
 def _hc3(solution: Solution) -> CovarianceEstimate:
     optimum, sampled = solution.optimum, solution.settings.model.sampled
     advice = "HC3 needs. Use `HC1` or `bootstrap`, which go by groups."
-    solution.problem.family.unit.require_row_leverage(advice, _KEY)
+    require_leverage(solution.problem, advice, _KEY)
     if count := count_indispensable_rows(optimum, sampled):
         raise InputError(
             f"HC3 divides by 1 - leverage, and the leverage is 1 in {counted(count, 'row')}, as in "
             "the only row of a level. Pool rare levels, or use `HC0`.",
             _KEY,
         )
-    return _sandwich(solution, sandwich.score_squares(optimum, sampled, inflated=True))
+    return _sandwich(solution, sandwich.inflated_score_squares(optimum, sampled))
 
 
 def _clustered(solution: Solution) -> CovarianceEstimate:
     count = solution.training.n_clusters or 0
-    middle = sandwich.cluster_score_squares(solution.optimum, count)
+    middle = sandwich.cluster_score_squares(solution.optimum, None, count)
     return _sandwich(solution, middle * count / (count - 1))
 
 

@@ -1,25 +1,26 @@
-"""Covariance of the estimates: the inverse information, and sandwiches around it."""
+"""Sandwiches around the inverse information. Scores come from `Problem.cluster_scores`.
 
-from typing import Any
+A model with plain scores has a quicker way to the squares of single rows, and to nothing else.
+"""
+
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import eigh
 
 from jaxlogit.arrays import Array
-from jaxlogit.core import terms
 from jaxlogit.core.job import Order
-from jaxlogit.core.kernels import cluster_scores
-from jaxlogit.core.packing.packer import PackedChunk, power_of_two
-from jaxlogit.core.rows import Rows
 from jaxlogit.estimation.optimum import Optimum
 from jaxlogit.estimation.problem import Problem
+from jaxlogit.estimation.scores import row_score_squares
 from jaxlogit.inference.covariance.matrix import square_root
 from jaxlogit.solvers.curvature import DenseCurvature
 
-_MOST_CELLS = 2**24
 # A variance that is this small a share of the model-based one is what the solver left.
 _VANISHING = 1e-9
+# With fewer clusters of one row, a pass of their own costs more than it saves.
+_MANY_SINGLE_ROWS = 10_000
 
 
 def sandwich(optimum: Optimum, middle: Array) -> Array:
@@ -28,47 +29,62 @@ def sandwich(optimum: Optimum, middle: Array) -> Array:
     return half @ half.T
 
 
-def score_squares(optimum: Optimum, sampling: bool, inflated: bool = False) -> Array:
-    """Return the sum of the rows' squared scores, which `inflated` divides by (1 - leverage)^2."""
-    objective = optimum.objective
-    inverse = optimum.inverse_information if inflated else None
-    arguments = objective.arguments(optimum.theta[optimum.free], inverse)
-    sums = objective.total(
-        terms.score_squares, arguments._replace(sampling=np.float64(sampling)), Order.EXACT
-    )
-    assert sums.matrix is not None
-    return sums.matrix
+def score_squares(optimum: Optimum, sampling: bool) -> Array:
+    """Return the sum of the rows' squared scores."""
+    problem = optimum.problem
+    if problem.has_plain_scores:
+        return row_score_squares(optimum.objective, optimum.theta[optimum.free], sampling)
+    batches, count = problem.batches, problem.totals.n_rows
+    first = sum(batches.collect(len)[: batches.first_number]) if batches.distributed else 0
+    rows = np.arange(first, first + sum(batches.sizes))
+    if sampling or batches[0].weights is None:
+        return cluster_score_squares(optimum, rows, count)
+    # A frequency weight stands for separate rows, so it multiplies the square only once.
+    weights = np.concatenate(batches.collect(lambda batch: np.asarray(batch.weights)))
+    return cluster_score_squares(optimum, rows, count, 1 / weights)
 
 
-def group_score_squares(optimum: Optimum, n_groups: int, sampling: bool) -> Array:
-    """Return the sum of the groups' squared scores, where the rows' clusters are their groups."""
-
-    def square_roots(piece: PackedChunk) -> dict[str, Any]:
-        weights = np.asarray(piece.chunk.weights)[: len(piece.cut.rows)]
-        return {"weights": piece.padded(np.sqrt(weights))}
-
-    # A frequency weight stands for separate groups, so it multiplies the square only once.
-    rows = optimum.problem.rows
-    return cluster_score_squares(
-        optimum, n_groups, rows if sampling else rows.changed(square_roots)
-    )
+def inflated_score_squares(optimum: Optimum, sampling: bool) -> Array:
+    """Return the sum of the rows' squared scores, each divided by (1 - leverage)^2."""
+    theta, inverse = optimum.theta[optimum.free], optimum.inverse_information
+    return row_score_squares(optimum.objective, theta, sampling, inverse_information=inverse)
 
 
-def cluster_score_squares(optimum: Optimum, n_clusters: int, rows: Rows | None = None) -> Array:
-    """Return the sum of the clusters' squared scores, taking as many at a time as memory allows."""
-    objective, basis = optimum.objective, optimum.problem.basis
-    arguments = objective.arguments(optimum.theta[optimum.free])
-    # Rounding the count up lets other numbers of clusters use the same compiled kernel.
-    count = max(256, power_of_two(n_clusters))
-    count = min(count, max(1, _MOST_CELLS // (basis.kernel_width * basis.family.size)))
-    middle = np.zeros((len(optimum.free),) * 2)
-    for first in range(0, n_clusters, count):
-        totals = cluster_scores(
-            rows or objective.rows, basis.family, basis.transform, arguments, first, count
-        )
-        scores = objective.restrict(totals[: n_clusters - first])
-        middle += scores.T @ scores
+def score_blocks(
+    optimum: Optimum, clusters: Array | None, count: int
+) -> Iterator[tuple[slice, Array]]:
+    """Yield the numbers of some clusters, and their total scores."""
+    first = 0
+    for scores in optimum.problem.cluster_scores(optimum.free, optimum.theta, clusters, count):
+        yield slice(first, first + len(scores)), scores
+        first += len(scores)
+
+
+def cluster_score_squares(
+    optimum: Optimum, clusters: Array | None, count: int, factors: Array | None = None
+) -> Array:
+    """Return the sum of the clusters' squared scores, each times its entry in `factors`.
+
+    `clusters` numbers the rows, and None stands for the observations' own clusters.
+    """
+    middle, problem = np.zeros((len(optimum.free),) * 2), optimum.problem
+    if clusters is not None and count >= _MANY_SINGLE_ROWS and _rows_stand_alone(problem):
+        sizes = problem.batches.holding([clusters]).sum(lambda own: np.bincount(own, None, count))
+        if np.count_nonzero(sizes == 1) >= _MANY_SINGLE_ROWS:
+            scales = (sizes == 1) * (1.0 if factors is None else np.sqrt(factors))
+            theta = optimum.theta[optimum.free]
+            middle += row_score_squares(optimum.objective, theta, True, scales=scales[clusters])
+            larger = sizes > 1
+            clusters = np.where(larger, np.cumsum(larger) - 1, -1)[clusters]
+            count, factors = int(larger.sum()), None if factors is None else factors[larger]
+    for numbers, scores in score_blocks(optimum, clusters, count):
+        scaled = scores if factors is None else scores * np.sqrt(factors[numbers, None])
+        middle += scaled.T @ scaled
     return middle
+
+
+def _rows_stand_alone(problem: Problem) -> bool:
+    return problem.has_plain_scores and not problem.rows.chunks[0].cut.group_size
 
 
 def unmeasured_directions(optimum: Optimum, middle: Array) -> Array | None:
