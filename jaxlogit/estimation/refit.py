@@ -3,11 +3,14 @@
 The rows stay packed and the kernels stay compiled, and the search starts at the optimum of all rows.
 """
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from jaxlogit.arrays import Array
+from jaxlogit.blas import one_thread
 from jaxlogit.core.job import Order
 from jaxlogit.core.objective import Objective, Point
 from jaxlogit.estimation.optimum import Optimum, find_optimum
@@ -19,6 +22,9 @@ from jaxlogit.solvers.moves import whole_step
 from jaxlogit.solvers.newton import newton
 from jaxlogit.solvers.result import Status
 from jaxlogit.solvers.steps import SmoothStepper
+from jaxlogit.threads import parallel_map
+
+T = TypeVar("T")
 
 LEAST_INFORMATION = 1e-4
 """A parameter that keeps a smaller proportion of its information under new weights is in doubt."""
@@ -36,6 +42,14 @@ _SETTLED_STEP = 0.02
 def can_refit_side_by_side(problem: Problem) -> bool:
     """Say whether each core can take a refit of its own, so that none waits for another's pass."""
     return problem.rows.chunks.is_local_in_memory and problem.rows.placement.on_cpu
+
+
+def refit_each(problem: Problem, fitted: Callable[[T], Array], items: Iterable[T]) -> Array:
+    """Return the estimates that `fitted` gives each item, working side by side where that can be."""
+    if not can_refit_side_by_side(problem):
+        return np.array([fitted(item) for item in items])
+    with one_thread(True):
+        return np.array(list(parallel_map(fitted, items)))
 
 
 def refit(

@@ -45,6 +45,11 @@ class DataSettings(Section):
     footer: int | None = Field(None, ge=0, le=1000, description="The lines below the data.")
     derive: dict[Label, Label] = Field({}, description="New columns, each an expression.")
     filter: str | None = Field(None, description="An expression; only rows where it holds count.")
+    imputation: Label | None = Field(
+        None,
+        description="The column that numbers stacked imputed copies. 0 is the original, and is left "
+        "out.",
+    )
     wide: WideSettings | None = Field(
         None, description="How to read a file that has one row for each choice."
     )

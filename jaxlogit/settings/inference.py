@@ -1,10 +1,11 @@
 """The keys under `inference`."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from jaxlogit.settings.base import Label, Section, Seed, Share
+from jaxlogit.settings.survey import SurveySettings
 
 
 class InferenceSettings(Section):
@@ -13,7 +14,10 @@ class InferenceSettings(Section):
     covariance: Literal["model", "HC0", "HC1", "HC3", "cluster", "bootstrap", "none"] = Field(
         "model", description="The source of standard errors."
     )
-    cluster: Label | None = Field(None, description="The column that names each row's cluster.")
+    cluster: Label | Annotated[list[Label], Field(min_length=1, max_length=6)] | None = Field(
+        None, description="The column that names each row's cluster, or a list of such columns."
+    )
+    survey: SurveySettings | None = Field(None, description="The design of a sample survey.")
     draws: int = Field(200, ge=20, le=100_000, description="The number of bootstrap draws.")
     seed: Seed = Field(0, description="Fixes the bootstrap's draws.")
     intervals: Literal["wald", "profile"] | None = Field(
@@ -37,6 +41,29 @@ class InferenceSettings(Section):
         False, description="Write variance inflation and the most influential rows."
     )
 
+    @property
+    def clusters(self) -> list[str]:
+        """The columns that `cluster` names."""
+        return [self.cluster] if isinstance(self.cluster, str) else self.cluster or []
+
+    @field_validator("cluster", mode="before")
+    @classmethod
+    def _different_columns(cls, value: Any) -> Any:
+        if not isinstance(value, list | tuple):
+            return value
+        if len(set(map(str, value))) < len(value):
+            raise ValueError("a column is listed twice. Remove one")
+        return value[0] if len(value) == 1 else list(value)
+
+    @model_validator(mode="after")
+    def _survey_is_the_covariance(self) -> Self:
+        if self.survey and (self.cluster or self.covariance not in ("model", "none")):
+            raise ValueError(
+                "a survey's design decides the standard errors. Remove `covariance` and `cluster`, "
+                "and name any clusters in `survey.psu`"
+            )
+        return self
+
     def bare(self) -> "InferenceSettings":
         """Return settings that use the same rows and compute no inference, as a fold needs."""
         return InferenceSettings(covariance="none").model_copy(update={"cluster": self.cluster})
@@ -47,6 +74,11 @@ class InferenceSettings(Section):
             raise ValueError("cluster errors need the column of clusters. Add `cluster: COLUMN`")
         if self.cluster is not None and self.covariance not in ("cluster", "bootstrap"):
             raise ValueError("`cluster` applies only with `covariance: cluster` or `bootstrap`")
+        if len(self.clusters) > 1 and self.covariance == "bootstrap":
+            raise ValueError(
+                "the bootstrap draws the clusters of one column. For several, use "
+                "`covariance: cluster`"
+            )
         return self
 
     @model_validator(mode="after")

@@ -10,6 +10,7 @@ from jaxlogit.tables.batches import Batches, merged
 from jaxlogit.tables.table import Table
 from jaxlogit.threads import parallel_map
 from jaxlogit.training.groups import with_whole_groups
+from jaxlogit.training.sampling.survey_design import with_design
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,12 +37,14 @@ def prepare(
     tables = iter(tables)
     first = next(tables)
     recipe, dropped = recipe.for_table(first), Dropped()
+    parts: Iterable[Table] = chain([first], tables)
+    if recipe.settings.inference.survey:
+        recipe, parts = with_design(recipe, parts, streamed)
 
     def usable(table: Table) -> tuple[Table, Dropped]:
         counts = Dropped()
         return recipe.usable_rows(table, counts), counts
 
-    parts: Iterable[Table] = chain([first], tables)
     if matrix_columns is None:  # a matrix stays whole, so that the engine can read it where it lies
         parts = chain.from_iterable(table.slices() for table in parts)
 

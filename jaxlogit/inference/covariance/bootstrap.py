@@ -6,11 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.blas import one_thread
 from jaxlogit.estimation.optimum import Optimum
 from jaxlogit.estimation.problem import Problem
-from jaxlogit.estimation.refit import can_refit_side_by_side, fit_as_new_data, refit
-from jaxlogit.threads import parallel_map
+from jaxlogit.estimation.refit import fit_as_new_data, refit, refit_each
 
 _MOST_COPIES = 2**22
 
@@ -61,10 +59,9 @@ def bootstrap_estimates(
         estimates = refit(optimum, weights, hessian=hessian, rough=True)
         return fit_as_new_data(problem, optimum, weights) if estimates is None else estimates
 
-    if fragile or not can_refit_side_by_side(problem):
+    if fragile:
         return np.array([fitted(number) for number in range(draws)])
-    with one_thread(True):
-        return np.array(list(parallel_map(fitted, range(draws))))
+    return refit_each(problem, fitted, range(draws))
 
 
 def draws_root(estimates: Array) -> Array:

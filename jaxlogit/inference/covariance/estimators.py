@@ -1,7 +1,7 @@
 """The table of covariance estimators. `inference.covariance` names one of them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -11,7 +11,11 @@ from jaxlogit.design.matrix import Observations
 from jaxlogit.errors import InputError, counted, listing
 from jaxlogit.inference.covariance import sandwich
 from jaxlogit.inference.covariance.bootstrap import Units, bootstrap_estimates, draws_root
-from jaxlogit.inference.covariance.matrix import Covariance, on_user_columns
+from jaxlogit.inference.covariance.clusters import clustered, require_two_clusters, with_cluster_df
+from jaxlogit.inference.covariance.estimate import CovarianceEstimate, with_unmeasured
+from jaxlogit.inference.covariance.matrix import Covariance
+from jaxlogit.inference.covariance.replicates import replicated
+from jaxlogit.inference.covariance.survey import linearised
 from jaxlogit.inference.influence import (
     count_indispensable_rows,
     has_notable_rows,
@@ -23,16 +27,6 @@ from jaxlogit.training.solution import Solution
 
 _KEY = "inference.covariance"
 _MOST_LOST_DRAWS = 0.01
-_FEW_CLUSTERS = 30
-
-
-@dataclass(frozen=True, eq=False)
-class CovarianceEstimate:
-    """A covariance, and what its estimator has to tell the reader."""
-
-    covariance: Covariance | None
-    notes: list[Note] = field(default_factory=list)
-    tables: dict[str, ResultTable] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -59,20 +53,10 @@ def _model_based(solution: Solution) -> CovarianceEstimate:
 
 
 def _sandwich(solution: Solution, middle: Array) -> CovarianceEstimate:
-    optimum, cluster = solution.optimum, solution.settings.inference.cluster
+    optimum = solution.optimum
     covariance = Covariance.of(optimum, sandwich.sandwich(optimum, middle))
-    if (directions := sandwich.unmeasured_directions(optimum, middle)) is None:
-        return CovarianceEstimate(covariance)
-    unmeasured = on_user_columns(optimum.problem.basis, optimum.free, directions)
-    covariance, finite = replace(covariance, unmeasured=unmeasured), solution.finite_indices
-    terms = solution.training.describe(finite[covariance.lacks_variance[finite]])
-    unit = f"cluster of {cluster!r}" if cluster else "row or group"
-    message = (
-        f"There is no standard error for {listing(terms)}: each rests on a single {unit}, and a "
-        "sandwich measures only how those differ from one another."
-    )
-    notes = [Note(kind="one_cluster", message=message, terms=terms)] if terms else []
-    return CovarianceEstimate(covariance, notes)
+    directions = sandwich.unmeasured_directions(optimum, middle)
+    return with_unmeasured(solution, covariance, directions, "row or group")
 
 
 def _robust(solution: Solution, spent: Callable[[Solution], int]) -> CovarianceEstimate:
@@ -116,12 +100,6 @@ def _hc3(solution: Solution) -> CovarianceEstimate:
     return _sandwich(solution, sandwich.inflated_score_squares(optimum, sampled))
 
 
-def _clustered(solution: Solution) -> CovarianceEstimate:
-    count = solution.training.n_clusters or 0
-    middle = sandwich.cluster_score_squares(solution.optimum, None, count)
-    return _sandwich(solution, middle * count / (count - 1))
-
-
 def _resampled_units(solution: Solution) -> Units:
     """Return what a draw samples: clusters, or else a likelihood's groups, or else rows."""
     problem, settings = solution.problem, solution.settings
@@ -146,6 +124,9 @@ def _resampled_units(solution: Solution) -> Units:
 
 def _bootstrap(solution: Solution) -> CovarianceEstimate:
     problem, optimum, settings = solution.problem, solution.optimum, solution.settings
+    counts = dict.fromkeys(settings.inference.clusters, solution.training.n_clusters or 0)
+    if counts:
+        require_two_clusters(counts)
     draws, units = settings.inference.draws, _resampled_units(solution)
     cheap = not optimum.objective.hessian_cost
     fragile = cheap or units.of_row is not None or has_notable_rows(optimum, settings.model.sampled)
@@ -170,7 +151,14 @@ def _bootstrap(solution: Solution) -> CovarianceEstimate:
         "term": [names[index] for index in problem.free],
         "lost_draws": lost[problem.free].tolist(),
     }
-    return CovarianceEstimate(Covariance(covariance, lambda: root), notes, {"bootstrap": table})
+    estimate = CovarianceEstimate(Covariance(covariance, lambda: root), notes, {"bootstrap": table})
+    return with_cluster_df(estimate, counts) if counts else estimate
+
+
+def _of_survey(solution: Solution) -> CovarianceEstimate:
+    survey = solution.settings.inference.survey
+    assert survey is not None
+    return (replicated if survey.replicates else linearised)(solution, survey)
 
 
 ESTIMATORS = {
@@ -179,15 +167,18 @@ ESTIMATORS = {
     "HC0": Estimator("HC0", partial(_robust, spent=lambda _: 0)),
     "HC1": Estimator("HC1", partial(_robust, spent=lambda solution: len(solution.problem.free))),
     "HC3": Estimator("HC3", _hc3),
-    "cluster": Estimator("cluster", _clustered),
+    "cluster": Estimator("cluster", clustered),
     "bootstrap": Estimator("bootstrap", _bootstrap),
 }
 _OF_SAMPLING_WEIGHTS = Estimator("sandwich", partial(_robust, spent=lambda _: 1))
+_OF_SURVEY = Estimator("survey design", _of_survey)
 
 
 def estimator_of(settings: Settings) -> Estimator:
     """Return the estimator that the settings name. Sampling weights never trust the likelihood."""
     chosen = ESTIMATORS[settings.inference.covariance]
+    if settings.inference.survey and settings.inference.covariance == "model":
+        return _OF_SURVEY
     if not settings.model.sampled:
         return chosen
     if settings.inference.covariance == "model":
@@ -197,22 +188,7 @@ def estimator_of(settings: Settings) -> Estimator:
 
 def estimate_covariance(solution: Solution) -> CovarianceEstimate:
     """Return the covariance that the settings ask for, of a fit or of a smaller model of its rows."""
-    settings, count = solution.settings, solution.training.n_clusters or 0
+    settings = solution.settings
     if solution.optimum.hessian is None or settings.model.shrunk:
         return CovarianceEstimate(None)
-    if (name := settings.inference.cluster) and count < 2:
-        raise InputError(
-            f"{name!r} has one value in all fitted rows, and standard errors by cluster need at least "
-            "two clusters. Name another column.",
-            "inference.cluster",
-        )
-    estimate = estimator_of(settings).estimate(solution)
-    if not name or estimate.covariance is None:
-        return estimate
-    message = (
-        f"{name!r} has only {count} clusters. With under {_FEW_CLUSTERS}, standard errors by cluster "
-        f"tend to be too small, for which t with {count - 1} degrees of freedom makes up only in part."
-    )
-    notes = [Note(kind="few_clusters", message=message)] if count < _FEW_CLUSTERS else []
-    covariance = replace(estimate.covariance, df=count - 1)
-    return replace(estimate, covariance=covariance, notes=notes + estimate.notes)
+    return estimator_of(settings).estimate(solution)

@@ -87,11 +87,15 @@ def _rows_stand_alone(problem: Problem) -> bool:
     return problem.has_plain_scores and not problem.rows.chunks[0].cut.group_size
 
 
-def unmeasured_directions(optimum: Optimum, middle: Array) -> Array | None:
+def unmeasured_directions(
+    optimum: Optimum, middle: Array, units: Array | None = None
+) -> Array | None:
     """Return the directions that rest on a single unit, such as a dummy inside one cluster.
 
     That unit's score in such a direction is zero at the optimum, so the sandwich sees no variance
     there. Each direction comes as a column, as long as its model-based standard error.
+
+    `units` numbers the rows, where the units are not the observations' own.
     """
     hessian, problem = optimum.hessian, optimum.problem
     assert hessian is not None
@@ -105,13 +109,17 @@ def unmeasured_directions(optimum: Optimum, middle: Array) -> Array | None:
         return None
     # With few units, scores vanish in other directions too. But only a direction within one unit is
     # left as it is, apart from its length, when each unit gets a random weight of its own.
-    weights = _random_unit_weights(problem)
+    weights = _random_unit_weights(problem) if units is None else _random_weights(units)
     once, twice = (_information(optimum, weights**power) for power in (1, 2))
     moved = once @ directions
     escaping = directions.T @ twice @ directions - moved.T @ optimum.curvature.solve(moved)
     shares, combinations = np.linalg.eigh(escaping)
     within_one = np.abs(shares) < _VANISHING
     return directions @ combinations[:, within_one] if within_one.any() else None
+
+
+def _random_weights(units: Array) -> Array:
+    return 0.5 + pd.util.hash_array(units.astype(np.int64)) / 2.0**64
 
 
 def _random_unit_weights(problem: Problem) -> Array:
@@ -122,7 +130,7 @@ def _random_unit_weights(problem: Problem) -> Array:
         units = batch.clusters
         if units is None:
             units = np.arange(len(batch)) + ((first_number + number) << 32)
-        return 0.5 + pd.util.hash_array(units.astype(np.int64)) / 2.0**64
+        return _random_weights(units)
 
     first_number = batches.first_number
     return np.concatenate(list(batches.numbers().each(of_batch)))

@@ -1,0 +1,43 @@
+"""The settings that do not go with a survey's design."""
+
+from jaxlogit.errors import InputError
+from jaxlogit.settings import Settings
+
+_AS_SAMPLING = "Give the survey's weights as `weights: {column: COLUMN, kind: sampling}`."
+
+
+def check_survey(settings: Settings) -> None:
+    """Refuse a design that the weights, the penalty or the solver rule out."""
+    survey, model = settings.inference.survey, settings.model
+    if survey is None:
+        return
+    if model.weight_kind == "frequency":
+        message = f"frequency weights count equal rows, which a survey's do not. {_AS_SAMPLING}"
+        raise InputError(message, "model.weights")
+    if not model.weights and survey.replicates:
+        message = f"replicate weights need the full sample's weights beside them. {_AS_SAMPLING}"
+        raise InputError(message, "model.weights")
+    if not model.weights and survey.strata and survey.fpc:
+        message = f"strata that were sampled at different rates need weights. {_AS_SAMPLING}"
+        raise InputError(message, "model.weights")
+    if model.firth or (model.shrunk and settings.inference.covariance != "none"):
+        raise InputError(
+            "a penalty biases the estimates on purpose, so the design gives them no valid standard "
+            "errors. Remove the penalty or `inference.survey`.",
+            "model.penalty",
+        )
+    if model.bounds and survey.replicates:
+        raise InputError(
+            "replicate weights are not valid where an estimate may rest on a bound. Remove this.",
+            "model.bounds",
+        )
+    if settings.inference.intervals == "profile":
+        raise InputError(
+            "a profile interval takes the rows to be independent, and in a survey they are not. Use "
+            "`intervals: wald`.",
+            "inference.intervals",
+        )
+    if settings.solver.distributed:
+        raise InputError(
+            "a survey's PSUs are counted on one machine. Remove this.", "solver.distributed"
+        )

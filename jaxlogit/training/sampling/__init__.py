@@ -1,0 +1,1 @@
+"""How the rows came to be: clusters, the design of a survey, and imputed copies."""
