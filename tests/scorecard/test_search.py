@@ -71,7 +71,9 @@ def test_a_decisive_column_is_not_left_as_one_bin():
 def histogram_of(values, y, weights=None, n_batches=1):
     def by_class(rows):
         both = [rows[y[rows] == label] for label in (0, 1)]
-        return [sorted_values(values, (r, None if weights is None else weights[r]), []) for r in both]
+        return [
+            sorted_values(values, (r, None if weights is None else weights[r]), []) for r in both
+        ]
 
     return histogram(Batches(list(map(by_class, np.array_split(np.arange(len(y)), n_batches)))))
 

@@ -1,0 +1,25 @@
+"""Results that are computed when they are first shown or saved, so that no fit waits for them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from jaxlogit.errors import InputError
+from jaxlogit.inference.counts import COUNTS, level_counts
+from jaxlogit.inference.result import FitResult
+from jaxlogit.records import ResultTable
+
+_SUPPLEMENTS: dict[str, Callable[[FitResult], ResultTable]] = {
+    COUNTS: lambda result: level_counts(result.training_rows()),
+}
+
+
+def supplemented(result: FitResult, *names: str) -> FitResult:
+    """Return the result with these tables, or with all, as far as they can be had."""
+    tables = dict(result.tables)
+    for name in names or _SUPPLEMENTS:
+        if name not in tables:
+            try:
+                tables[name] = _SUPPLEMENTS[name](result)
+            except InputError:
+                continue  # it does not apply to this model, or the training rows are gone
+    return replace(result, tables=tables)
