@@ -8,7 +8,10 @@ from jaxlogit.display.publication.sheet import Sheet
 from jaxlogit.errors import printable
 
 _ROWS_ON_A_PAGE = 38
-_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa mu nu xi pi rho sigma tau phi chi psi omega"
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa mu nu xi pi rho sigma tau phi chi "
+    "psi omega"
+)
 _SIGNS = (
     {sign: f"\\{sign}" for sign in "#$%&_{}"}
     # After the end of a row, a bracket or a star would be read as an argument of it.

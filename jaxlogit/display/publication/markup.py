@@ -113,4 +113,5 @@ def as_html(sheet: Sheet) -> str:
 
 def as_html_page(sheet: Sheet) -> str:
     title = _element("title", sheet.caption or "Table")
-    return f'<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n{title}\n{as_html(sheet)}</html>\n'
+    head = f'<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n{title}\n'
+    return f"{head}{as_html(sheet)}</html>\n"

@@ -95,14 +95,18 @@ class NoteWriter:
             origins = [self._origin(f) for t in above for f in t.factors if f not in own]
             if conditions := list(filter(None, origins)):
                 by_condition.setdefault(joined(conditions), []).append(self._term_label(term))
-        for condition, labels in by_condition.items():
-            yield f"Because of an interaction, the figures of {joined(labels)} hold where {condition}."
+        clauses = [f"{joined(labels)} where {where}" for where, labels in by_condition.items()]
+        if len(clauses) > _MOST_NAMED:
+            clauses[_MOST_NAMED:] = ["and so on"]
+        if clauses:
+            yield f"Because of interactions, the figures are of {'; '.join(clauses)}."
         present = {frozenset(term.factors) for term in terms}
         pure = [
             t for t in interactions if all(frozenset(t.factors) - {f} in present for f in t.factors)
         ]
         if pure and self.writer.result.estimates.has_odds_ratio.any():
-            yield f"The figures of {joined(list(map(self._term_label, pure)))} are ratios of odds ratios."
+            labels = joined(list(map(self._term_label, pure)))
+            yield f"The figures of {labels} are ratios of odds ratios."
 
     def _encodings(self) -> Iterator[str]:
         encoder = self.writer.result.scorer.encoder
@@ -110,6 +114,7 @@ class NoteWriter:
             return
         kinds: dict[str, list[str]] = {"spline": [], "learned": [], "unreferenced": []}
         mains = [term.name for term in encoder.terms if len(term.factors) == 1]
+        categories = {name for name in mains if len(self.writer.levels(name)[0]) > 1}
         referenced = {
             ln.subjects[0].variable for ln in self.lines if ln.figures.status == REFERENCE
         }
@@ -118,13 +123,12 @@ class NoteWriter:
                 kinds["spline"].append(self._label(factor))
             elif isinstance(encoding, Supervised):
                 kinds["learned"].append(self._label(factor))
-            elif isinstance(encoding, Category) and factor in mains and len(encoding.levels) > 1:
-                if self.writer.variable(factor) not in referenced:
-                    kinds["unreferenced"].append(self._label(factor))
+            elif factor in categories and self.writer.variable(factor) not in referenced:
+                kinds["unreferenced"].append(self._label(factor))
         texts = {
             "spline": "For {}, a natural spline is shown at its knots, with Wald intervals.",
             "learned": "The values of {} were learned from the outcome, so there is no valid interval.",
-            "unreferenced": "There is no reference level of {}, so compare its levels with one another.",
+            "unreferenced": "No level of {} is a reference, so compare the levels with one another.",
         }
         yield from (texts[kind].format(joined(labels)) for kind, labels in kinds.items() if labels)
         numbers = [name for name in mains if encoder.encodings[name].kind == "numeric"]

@@ -79,7 +79,7 @@ def _add_head(table: Any, sheet: Sheet, size: float) -> None:
             merged.paragraphs[0].alignment = WD_ALIGN_PARAGRAPH.CENTER
             _rule([merged] if span else [], "bottom", _THIN)
             first += width
-    titles = [heading.title for heading in sheet.headings]
+    titles = [heading.title.replace("% CI", "%\N{NO-BREAK SPACE}CI") for heading in sheet.headings]
     _rule(_add_row(table, Entry("variable", "Variable", titles), size, bold=True), "bottom", _THIN)
     _rule(table.rows[0].cells, "top", _THICK)
     for row in table.rows:  # the head is repeated on each page
