@@ -1,0 +1,1 @@
+"""A fitted model as one SQL query that scores a table."""

@@ -1,0 +1,110 @@
+"""A category's codes in SQL. The encoding itself says which code each possible value has."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+import numpy as np
+
+from jaxlogit.design.encodings import MISSING, OTHER, Category
+from jaxlogit.export.query import Query
+from jaxlogit.export.syntax import (
+    Sql,
+    by_interval,
+    case,
+    fill,
+    integer,
+    is_among,
+    numeral,
+    string,
+)
+from jaxlogit.export.values import Value, spellings
+from jaxlogit.tables.precision import LONG
+from jaxlogit.tables.table import Labels
+
+_MANY_LEVELS = 100
+_ENDING = 2
+
+
+def category_codes(query: Query, encoding: Category, value: Value, name: str) -> Sql:
+    """Return each row's level, one past the last where training did not see it."""
+    codes = (
+        _of_levels(query, encoding, value) if encoding.edges is None else _of_bins(encoding, value)
+    )
+    return query.let(codes, f"{name} level")
+
+
+def _with_policy(encoding: Category, codes: np.ndarray) -> list[int]:
+    if encoding.unseen == "reference":
+        codes = np.where(codes == len(encoding.levels), encoding.reference, codes)
+    return [code % (len(encoding.levels) + 1) for code in codes.tolist()]
+
+
+def _of_bins(encoding: Category, value: Value) -> Sql:
+    number, edges, special = value.number(), encoding.edges or [], encoding.special
+    # A value for each interval: its upper edge, unless a special code has taken that.
+    inside = [np.nextafter(edge, -np.inf) if edge in special else edge for edge in edges]
+    tried = np.array([np.nan, *special, *inside, np.finfo(float).max])
+    missing, *codes = map(integer, _with_policy(encoding, encoding.codes(tried)))
+    exceptions = [(fill("x IS NULL", x=number), missing)]
+    for special_value, code in zip(special, codes, strict=False):
+        exceptions.append((fill("x = special", x=number, special=special_value), code))
+    return case(exceptions, by_interval(number, list(map(numeral, edges)), codes[len(special) :]))
+
+
+def _of_levels(query: Query, encoding: Category, value: Value) -> Sql:
+    added = {OTHER} if encoding.pooled else set()
+    added |= {MISSING} if encoding.keeps_missing else set()
+    seen = [level for level in encoding.levels if level not in added] + encoding.pooled
+    never_seen = max(seen, key=len, default="") + "?"
+    tried = Labels(np.arange(-1, len(seen) + 1), [*seen, never_seen])
+    missing, *codes, unseen = _with_policy(encoding, encoding.codes(tried))
+    code_of = dict(zip(seen, codes, strict=True))
+    by_text = {text: code_of[level] for text, level in spellings(seen).items()}
+    found = integer(unseen)
+    if encoding.values:
+        # Numbers have no spelling, so they match the one level that has their value.
+        repeats, number = Counter(encoding.values), value.number(or_text=True)
+        exact = [
+            (v, level)
+            for v, level in zip(encoding.values, seen, strict=True)
+            if repeats[v] == 1 and abs(v) < LONG
+        ]
+        found = _by_number(number, {v: code_of[level] for v, level in exact}, unseen)
+        by_value = {level for _, level in exact}
+        by_text = {level: code_of[level] for level in seen if level not in by_value}
+    if by_text:
+        found = _by_text(value.text(), by_text, found)
+    return case([(value.is_missing(), integer(missing))], found)
+
+
+def _by_number(number: Sql, codes: Mapping[float, int], unseen: int) -> Sql:
+    def among(values: list[float]) -> Sql:
+        return case(((numeral(v), integer(codes[v])) for v in values), integer(unseen), of=number)
+
+    values = sorted(codes)
+    if len(values) <= _MANY_LEVELS:
+        return among(values)
+    parts = [values[start : start + 10] for start in range(0, len(values), 10)]
+    return by_interval(number, [numeral(part[-1]) for part in parts[:-1]], list(map(among, parts)))
+
+
+def _by_text(word: Sql, codes: Mapping[str, int], otherwise: Sql) -> Sql:
+    def among(texts: list[str], otherwise: Sql | None = None) -> Sql:
+        by_code = defaultdict(list)
+        for text in texts:
+            by_code[codes[text]].append(string(text))
+        return case(((is_among(word, s), integer(c)) for c, s in by_code.items()), otherwise)
+
+    if len(codes) <= _MANY_LEVELS:
+        return among(list(codes), otherwise)
+    # Databases sort text in different ways, so many levels are divided by their last letters.
+    by_ending = defaultdict(list)
+    for text in codes:
+        by_ending[text[-_ENDING:]].append(text)
+    ending = fill(
+        "CASE WHEN LENGTH(word) > n THEN SUBSTRING(word, LENGTH(word) - n + 1) ELSE word END",
+        word=word,
+        n=integer(_ENDING),
+    )
+    found = case(((string(end), among(texts)) for end, texts in by_ending.items()), of=ending)
+    return fill("COALESCE(found, otherwise)", found=found, otherwise=otherwise)
