@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from jaxlogit.settings.base import Label, Section, label_of, validated
+from jaxlogit.settings.choice import ChoiceSettings
 from jaxlogit.settings.data import DataSettings
 from jaxlogit.settings.encodings import EncodingSettings
 from jaxlogit.settings.evaluation import EvaluationSettings, SplitSettings
@@ -34,4 +35,5 @@ class Settings(Section):
     solver: SolverSettings = Field(default_factory=SolverSettings)
     inference: InferenceSettings = Field(default_factory=InferenceSettings)
     evaluation: EvaluationSettings = Field(default_factory=EvaluationSettings)
+    choice: ChoiceSettings | None = None
     report: bool = Field(True, description="Write `report.html`.")

@@ -107,12 +107,27 @@ class ModelSettings(Section):
     likelihood: Any = Field(
         None,
         description="`logit` for two classes and `multinomial` for more, unless given: `probit`, "
-        "`cloglog`, `ordinal`, `conditional`, or your own as `file.py:name`.",
+        "`cloglog`, `ordinal`, `conditional`, `nested`, or your own as `file.py:name`.",
     )
     event: Label | None = Field(None, description="Of two classes, the one that is modelled.")
     baseline: Label | None = Field(None, description="The class that others are compared with.")
     order: list[Label] | None = Field(None, description="The classes of an ordinal model, rising.")
     group: Label | None = Field(None, description="The matched set of a conditional model.")
+    alternative: Label | None = Field(
+        None, description="The column that names each row's alternative, in a model of choices."
+    )
+    available: Label | None = Field(
+        None, description="The column that says whether a row's alternative was on offer."
+    )
+    nests: dict[Label, list[Label]] | None = Field(
+        None,
+        description="The alternatives in each nest of a nested logit: `{rail: [tram, train]}`.",
+    )
+    characteristics: list[Label] | None = Field(
+        None,
+        description="The factors that are constant within every group, whose interactions with a "
+        "category leave out its reference level. By default the rows show which they are.",
+    )
     trials: Label | None = Field(None, description="The outcome counts events out of this column.")
     offset: Label | None = Field(None, description="A column added to the linear predictor.")
     predictors: dict[str, str] = Field({}, description="Formulas of a likelihood's predictors.")

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from jaxlogit.arrays import Array
 from jaxlogit.errors import InputError, suggest
 from jaxlogit.settings import label_of
+from jaxlogit.settings.choice import WideSettings
 from jaxlogit.tables.numerals import TRUTHS, as_typed
 
 # Work on a table goes by slices of this many rows, which bounds its temporary arrays.
@@ -109,6 +110,17 @@ def count_codes(codes: Array, n_levels: int, weights: Array | None = None) -> Ar
 
 
 @dataclass(frozen=True)
+class WideNeeds:
+    """A source has one row for each choice, which is to become one for each alternative."""
+
+    settings: WideSettings
+    outcome: str | None
+    """The column that names the alternative that was chosen."""
+    situation: str
+    """A name for the rows' numbers, unless the source has such a column."""
+
+
+@dataclass(frozen=True)
 class Needs:
     """The columns that a job reads, and how it uses them."""
 
@@ -130,6 +142,7 @@ class Needs:
     """As `data.letter_case`."""
     percentages: str = "fraction"
     """As `data.percentages`."""
+    wide: WideNeeds | None = None
     for_trained_model: bool = False
     """The rows are new ones, which may be too few to show what kind each column is."""
 
