@@ -90,6 +90,24 @@ def predict(
 
 
 @app.command()
+def export(
+    model: Annotated[Path, typer.Argument(metavar="RUN_OR_MODEL", help="A run folder or model.")],
+    dialect: Annotated[str, typer.Option(help="The database: sqlite, duckdb, postgres, ...")],
+    table: Annotated[str, typer.Option(help="The table or view to score, as [SCHEMA.]NAME.")],
+    to: Annotated[str, typer.Option(help="The language.")] = "sql",
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="COL", help="A column to copy. It may be repeated.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="A file; standard output by default.")] = None,
+) -> None:
+    """Write a model as one SELECT with the columns of `predict`."""
+    from jaxlogit.app.commands.export import export_model
+
+    _stdout_is_a_document()
+    export_model(model, to, dialect, table, keep or (), out)
+
+
+@app.command()
 def init(
     data: Annotated[Path, typer.Argument(help="A data file.")],
     target: Annotated[str, typer.Option(metavar="COL", help="The column to predict.")],

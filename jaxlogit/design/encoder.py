@@ -45,7 +45,7 @@ class Term:
 
 
 @dataclass(frozen=True, eq=False)
-class _Product:
+class Product:
     """Columns that are one product of numeric columns, times each combination of some levels."""
 
     numeric: tuple[tuple[str, int], ...]
@@ -90,7 +90,7 @@ class FormulaEncoder:
             name: formula.intercept and name not in implied
             for name, formula in recipe.formulas.items()
         }
-        self._products: list[_Product] = []
+        self.products: list[Product] = []
         with_reference = frozenset(name for name, e in encodings.items() if e.kind == "dummy")
         for predictor, formula in recipe.formulas.items():
             spanned = formula.intercept or predictor in implied
@@ -112,8 +112,8 @@ class FormulaEncoder:
         """Return an encoder of the same columns whose design is zero but in terms of `factors`."""
         part = copy(self)
         part._cross_fitted = self._cross_fitted
-        part._products = [p for p in self._products if not p.factors.isdisjoint(factors)]
-        needed = set().union(*(p.factors for p in part._products))
+        part.products = [p for p in self.products if not p.factors.isdisjoint(factors)]
+        needed = set().union(*(p.factors for p in part.products))
         part.encodings = {name: e for name, e in self.encodings.items() if name in needed}
         vars(part).pop("categories", None)
         return part
@@ -167,7 +167,7 @@ class FormulaEncoder:
                 sizes = [len(self.categories[name].levels) + 1 for name in categories]
                 table = np.zeros(sizes, np.min_scalar_type(len(self.names)))
                 table[np.ix_(*levels)] = positions[choice]
-            self._products.append(_Product(numeric, categories, table))
+            self.products.append(Product(numeric, categories, table))
 
     def _input(self, scope: Scope, name: str) -> Column:
         expression = self.recipe.factors[name].expression
@@ -208,7 +208,7 @@ class FormulaEncoder:
         return numeric
 
     @staticmethod
-    def _values(part: _Product, numeric: Mapping[str, list[Any]]) -> Any:
+    def _values(part: Product, numeric: Mapping[str, list[Any]]) -> Any:
         columns = [numeric[name][column] for name, column in part.numeric]
         if len(columns) < 2:
             return columns[0] if columns else None
@@ -233,7 +233,7 @@ class FormulaEncoder:
         codes = {name: self.codes(scope, name, unseen) for name in self.categories}
         numeric = self._numeric(scope, codes, cross_fitted)
         dense, positions, slots = [], [], []
-        for part in self._products:
+        for part in self.products:
             values = self._values(part, numeric)
             if len(part.categories) == 1:
                 slots.append(Slot(_columns_of(part.positions, codes[part.categories[0]]), values))
@@ -247,12 +247,20 @@ class FormulaEncoder:
 
     @cached_property
     def _diagonal_block(self) -> range:
-        tables = (p.positions for p in self._products if p.categories and not p.numeric)
+        tables = (p.positions for p in self.products if p.categories and not p.numeric)
         widest = max(tables, key=np.size, default=np.zeros(0))
         columns = widest[widest > 0]
         return (
             range(int(columns.min()), int(columns.max()) + 1) if len(columns) > _WIDE else range(0)
         )
+
+    def level_effects(self, part: Product, coefficients: Array) -> Array:
+        """Return the coefficients at a part's `positions`, and their average for an unseen level."""
+        effects = coefficients[part.positions] * (part.positions > 0)[..., None]
+        for axis, name in enumerate(part.categories):
+            by_level = np.moveaxis(effects, axis, 0)
+            by_level[-1] = np.average(by_level[:-1], 0, self.categories[name].weights)
+        return effects
 
     def averaged(
         self, scope: Scope, coefficients: Array, unseen: Unseen
@@ -267,13 +275,10 @@ class FormulaEncoder:
             return 0.0, counts
         added = np.zeros((len(scope.table), coefficients.shape[1]))
         numeric = self._numeric(scope, codes)
-        for part in self._products:
+        for part in self.products:
             if counts.keys().isdisjoint(part.categories):
                 continue
-            effects = coefficients[part.positions] * (part.positions > 0)[..., None]
-            for axis, name in enumerate(part.categories):
-                by_level = np.moveaxis(effects, axis, 0)
-                by_level[-1] = np.average(by_level[:-1], 0, self.categories[name].weights)
+            effects = self.level_effects(part, coefficients)
             rows = np.flatnonzero(np.any([new[name] for name in part.categories], axis=0))
             effect, values = (
                 effects[tuple(codes[n][rows] for n in part.categories)],

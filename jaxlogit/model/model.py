@@ -1,6 +1,7 @@
 """The fitted model that users hold. Its members are the public ones, and do no work of their own."""
 
 import pickle
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from os import PathLike
@@ -277,6 +278,19 @@ class Model:
         >>> model.save("model.json")
         """
         write_model(self._result, self._source(), Path(path))
+
+    def to_sql(self, table: str, dialect: str, keep: str | Sequence[str] = ()) -> str:
+        """Return one SELECT that gives the columns of `jaxlogit predict` for each row of `table`.
+
+        `dialect` names the database, such as "sqlite", "duckdb" or "postgres". `keep` lists columns
+        to copy, such as a key.
+
+        >>> query = model.to_sql("applications", "postgres", keep="id")
+        """
+        from jaxlogit.export.sql import select_statement  # sqlglot is slow to import
+
+        kept = [keep] if isinstance(keep, str) else keep
+        return Text(select_statement(self._result.scorer, table, dialect, kept))
 
     def _source(self) -> str | None:
         choice, likelihood = (

@@ -37,10 +37,14 @@ class Edges:
             edges = edges @ 10 ** np.random.default_rng(0).uniform(0, 3, (count, _MOST_DIRECTIONS))
         return cls(edges)
 
+    @property
+    def interior(self) -> Array:
+        """A direction inside the cone, in which the edges do not cancel by chance."""
+        return self.directions @ np.random.default_rng(0).uniform(1, 2, self.directions.shape[1])
+
     def determines(self, family: Family, moves: Moves, n_rows: int) -> Array:
         """Return the rows in which the same classes stay possible along every direction."""
-        shares = np.random.default_rng(0).uniform(1, 2, (self.directions.shape[1], 1))
-        inside = moves(self.directions @ shares, np.arange(n_rows))[..., 0]
+        inside = moves(self.interior[:, None], np.arange(n_rows))[..., 0]
         determined = np.abs(inside).max(axis=1) <= ON_THE_BOUNDARY
         moved = np.flatnonzero(~determined)
         if len(moved):
