@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxlogit.api.keywords import DATA_KEYS, settings_from_keywords
+from jaxlogit.api.sampling_arrays import with_arrays_named
 from jaxlogit.design.encoder import MATRIX
 from jaxlogit.design.recipe import Recipe
 from jaxlogit.errors import InputError, listing
@@ -71,12 +72,10 @@ def _arrays_named(keywords: dict[str, Any], y: Any) -> dict[str, Any]:
             "say what kind they are: weights={'column': w, 'kind': 'frequency'}, or 'sampling'.",
             "model.weights",
         )
-    for section, key, name in (
-        ("weights", "column", "weights"),
-        ("inference", "cluster", "cluster"),
-    ):
-        if isinstance(inner := keywords.get(section), Mapping) and inner.get(key) is not None:
-            keywords[section] = {**inner, key: named(inner[key], name)}
+    if weights and weights.get("column") is not None:
+        keywords["weights"] = {**weights, "column": named(weights["column"], "weights")}
+    if isinstance(inference := keywords.get("inference"), Mapping):
+        keywords["inference"] = with_arrays_named(inference, named)
     return vectors
 
 

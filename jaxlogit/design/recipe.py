@@ -22,6 +22,13 @@ from jaxlogit.design.formula import (
 )
 from jaxlogit.design.missing import Filler, Guarded, incomplete_rows, indicator_of, wholly_filled
 from jaxlogit.design.orders import stated_orders, with_orders
+from jaxlogit.design.sampling_roles import (
+    is_sampling_role,
+    is_unit_role,
+    replicate_columns,
+    replicate_patterns,
+    sampling_columns,
+)
 from jaxlogit.errors import InputError, suggest
 from jaxlogit.plain_data import plain_data
 from jaxlogit.settings import EncodingSettings, EvaluationSettings, InferenceSettings, Settings
@@ -37,7 +44,6 @@ from jaxlogit.tables.expressions import (
 from jaxlogit.tables.table import Needs, Table, is_missing
 
 _DEFAULT_ENCODING = EncodingSettings()
-_LABEL_ROLES = ("group", "cluster")
 
 
 @plain_data
@@ -82,7 +88,7 @@ class Recipe:
             "trials": (model.trials, "model.trials"),
             "offset": (model.offset, "model.offset"),
             "group": (model.group, "model.group"),
-            "cluster": (settings.inference.cluster, "inference.cluster"),
+            **sampling_columns(settings),
             **{f"column {name}": (name, "model.columns") for name in model.columns},
         }
         self.roles = {
@@ -103,6 +109,7 @@ class Recipe:
         )
 
         spoken_for = {*self.outcome.sources, *self.outcome.all_derived()}
+        spoken_for.update(replicate_columns(settings, available or ()))
         for expression in (*self.roles.values(), *self._split_expressions()):
             spoken_for.update(expression.names)
         if model.trials in derived and derived[model.trials].text == model.trials:
@@ -142,7 +149,7 @@ class Recipe:
     def for_folds(self) -> "Recipe":
         """Return this recipe for fits whose predictions alone are wanted."""
         bare = copy(self)
-        bare.roles = {role: e for role, e in self.roles.items() if role != "cluster"}
+        bare.roles = {role: e for role, e in self.roles.items() if not is_sampling_role(role)}
         inference = InferenceSettings(covariance="none")
         bare.settings = self.settings.model_copy(
             update={"inference": inference, "evaluation": EvaluationSettings()}
@@ -260,12 +267,16 @@ class Recipe:
 
     def scoring_expressions(self) -> list[Expression]:
         """Return what a prediction depends on."""
-        roles = [e for r, e in self.roles.items() if r not in ("weights", "trials", "cluster")]
+        roles = [
+            e
+            for r, e in self.roles.items()
+            if r not in ("weights", "trials") and not is_sampling_role(r)
+        ]
         return [*self._term_expressions, *roles]
 
     def fitting_expressions(self, training: bool = True) -> list[Expression]:
         """Return what a row needs in order to be fitted, or else only to be evaluated."""
-        roles = [e for role, e in self.roles.items() if training or role != "cluster"]
+        roles = [e for role, e in self.roles.items() if training or not is_sampling_role(role)]
         split = self._split_expressions() if training else []
         return list(dict.fromkeys([self.outcome, *self.scoring_expressions(), *roles, *split]))
 
@@ -275,7 +286,7 @@ class Recipe:
         """Return the columns behind `expressions`. Learned `categories` keep their text."""
         expressions = list(expressions)
         by_text = {name for name, learned in (categories or {}).items() if learned.edges is None}
-        as_text = [self.roles[role] for role in _LABEL_ROLES if role in self.roles]
+        as_text = [e for role, e in self.roles.items() if is_unit_role(role)]
         as_text += [self.split_group] if self.split_group else []
         as_text += [] if self.settings.model.trials else [self.outcome]
         as_text += [
@@ -304,6 +315,12 @@ class Recipe:
         """Return the columns that a fit reads, having refused what only a saved model may hold."""
         self._refuse_counts_as_classes()
         needs = self.needs(self._training_expressions())
+        needs = replace(
+            needs,
+            patterns=dict.fromkeys(
+                replicate_patterns(self.settings), "inference.survey.replicates"
+            ),
+        )
         removed = frozenset().union(*(formula.removed for formula in self.formulas.values()))
         return replace(needs, everything=self.has_dot, ignored=removed - needs.names.keys())
 

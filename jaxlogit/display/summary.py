@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from jaxlogit.display.sampling import sampling_phrase
 from jaxlogit.display.text import (
     Grid,
     fixed,
@@ -86,10 +87,10 @@ def _filled(result: FitResult) -> str:
 
 
 def _standard_errors(result: FitResult) -> str:
-    cluster, estimates = result.settings.inference.cluster, result.estimates
+    estimates = result.estimates
     if estimates.covariance is None:
         return "not computed"
-    source = estimator_of(result.settings).label + (f" by {cluster}" if cluster else "")
+    source = estimator_of(result.settings).label + sampling_phrase(result)
     intervals = "Wald intervals" if estimates.intervals is None else "profile intervals"
     reference = "" if estimates.df is None else f"; t with {estimates.df:g} degrees of freedom"
     return f"{source}; {intervals}{reference}"

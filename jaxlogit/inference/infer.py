@@ -60,6 +60,7 @@ def _require_information(solution: Solution) -> None:
     chosen = solution.settings.inference
     wanted = [key for key in ("intervals", "term_tests", "diagnostics") if getattr(chosen, key)]
     wanted += [] if chosen.covariance in ("model", "none") else ["covariance"]
+    wanted += ["survey"] if chosen.survey and chosen.covariance != "none" else []
     if wanted:
         require_information(solution, f"inference.{wanted[0]}")
 

@@ -20,7 +20,7 @@ from jaxlogit.settings import Settings
 from jaxlogit.tables.table import Labels, Needs, Table
 
 OUTCOME = "y"
-_IDENTIFIERS = ("group", "cluster")
+_IDENTIFIERS = ("group", "cluster", "cluster2", "cluster3", "strata", "psu")
 _TIMES = (date, timedelta, np.datetime64, np.timedelta64, pd.Period)
 _NEEDS = Needs(
     labels=frozenset((OUTCOME, *_IDENTIFIERS)),

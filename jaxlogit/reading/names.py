@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from jaxlogit.errors import InputError, listing, suggest
+from jaxlogit.tables.patterns import matching
 from jaxlogit.tables.table import Needs
 
 
@@ -70,6 +71,9 @@ def choose_columns(
     """
     index = _Header(header, source)
     chosen = {name: index.place(name, key) for name, key in needs.names.items()}
+    for pattern, key in needs.patterns.items():
+        places = {n: index.place(n, key) for n in matching(pattern, map(tidy, header)) or [pattern]}
+        chosen |= {name: place for name, place in places.items() if place not in chosen.values()}
     if not needs.everything:
         return chosen, []
     unread = [name for name in sorted(needs.ignored) if index.places(name)]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from jaxlogit.errors import InputError
 from jaxlogit.settings import Settings
+from jaxlogit.settings.sampling_conflicts import check_survey
 
 _Test = Callable[[Settings], object]
 
@@ -107,6 +108,7 @@ def _check(settings: Settings, request: _Request, key: str | None) -> None:
 
 def check_conflicts(settings: Settings) -> None:
     """Refuse the first setting that another rules out."""
+    check_survey(settings)
     for request in _CONFLICTS:
         if request.is_made(settings):
             _check(settings, request, request.key)

@@ -40,7 +40,7 @@ class SplitSettings(Section):
     group: Label | None = Field(
         None,
         description="Rows with one value of this column stay together (holdout, kfold). Default: "
-        "`model.group`, then `inference.cluster`.",
+        "a survey's PSUs, `model.group`, or `inference.cluster`.",
     )
     column: Label | None = Field(None, description="The dates or numbers that order rows (time).")
 
