@@ -134,6 +134,38 @@ def compare(
 
 
 @app.command()
+def table(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders or models.")],
+    crude: Annotated[bool, typer.Option("--crude", help="Also fit each variable alone.")] = False,
+    to: Annotated[str | None, typer.Option(help="markdown, latex, html, docx or text.")] = None,
+    out: Annotated[Path | None, typer.Option(help="A file; standard output by default.")] = None,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=TEXT", help="As sex=Sex or sex[f]=Female.")
+    ] = None,
+    labels: Annotated[Path | None, typer.Option(help="A YAML file of such labels.")] = None,
+    per: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=STEP", help="An odds ratio's step: age=10.")
+    ] = None,
+    name: Annotated[list[str] | None, typer.Option(help="A heading; one for each run.")] = None,
+    caption: Annotated[str, typer.Option(help="The table's title.")] = "",
+    digits: Annotated[int, typer.Option(help="The decimals of an estimate.")] = 2,
+    counts: Annotated[bool, typer.Option(help="Show counts and events.")] = True,
+    p_values: Annotated[bool, typer.Option(help="Show p-values.")] = True,
+    intercepts: Annotated[bool, typer.Option(help="Show intercepts and cutpoints.")] = False,
+    trust_code: Annotated[
+        bool, typer.Option("--trust-code", help="Run the likelihood's code that a model names.")
+    ] = False,
+) -> None:
+    """Print the table for a paper: levels, counts, and odds ratios with their intervals."""
+    from jaxlogit.app.commands.table import write_table
+
+    _stdout_is_a_document()
+    shown = {"counts": counts, "p_values": p_values, "intercepts": intercepts}
+    options = {"names": name, "caption": caption, "digits": digits, **shown}
+    write_table(runs, to, out, crude, trust_code, labels, label or (), per or (), **options)
+
+
+@app.command()
 def schema(
     write: Annotated[
         Path | None,

@@ -101,6 +101,7 @@ def write_run(settings: Settings, folder: Path, process: Process = _ALONE) -> "S
         from jaxlogit.app.output import write_csv
         from jaxlogit.model.model import Model
         from jaxlogit.model.saved.store import MODEL_FILE
+        from jaxlogit.model.supplements import supplemented
         from jaxlogit.training.prepared import prepare
         from jaxlogit.training.solution import check_solver
         from jaxlogit.validation.study import run_study
@@ -113,6 +114,7 @@ def write_run(settings: Settings, folder: Path, process: Process = _ALONE) -> "S
         lap("read")
         with _parquet_sink(_predictions_path(folder, process)) as write:
             study = run_study(prepared, write)
+        study = replace(study, result=supplemented(study.result))
         lap("fit_and_evaluate")
     data_hash = _data_hash(prepared.batches.holding(list(hashing)).collect(str))
     if not process.is_first:

@@ -1,13 +1,14 @@
 """The report's words and tables, cut to a size that stays readable."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
 from jaxlogit.display.metric_tables import class_grid, main_part, part_name
-from jaxlogit.display.summary import FURTHER_TABLES, coefficient_grid, strongest
+from jaxlogit.display.publication.report import coefficient_line_grid, coefficient_lines
+from jaxlogit.display.summary import FURTHER_TABLES, strongest
 from jaxlogit.display.text import Grid, count, fixed
 from jaxlogit.errors import counted
 from jaxlogit.plots.chart import shortened
@@ -50,8 +51,9 @@ def _listing(
 
 def coefficient_listing(study: Study) -> Listing:
     level = study.result.settings.inference.level
-    table = study.result.estimates.table(level)
-    return _listing("coefficients", table, lambda rows: coefficient_grid(rows, level), ranked=True)
+    table, notes = coefficient_lines(study.result)
+    listing = _listing("coefficients", table, lambda rows: coefficient_line_grid(rows, level), True)
+    return replace(listing, remark=" ".join(filter(None, [listing.remark, *notes])))
 
 
 def further_listings(study: Study) -> dict[str, Listing]:

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import product
 from operator import mul
@@ -104,6 +104,24 @@ class FormulaEncoder:
 
     def with_encodings(self, encodings: Mapping[str, Encoding]) -> "FormulaEncoder":
         return FormulaEncoder(self._given, encodings, self._intercept)
+
+    def of_main_effects(self, factors: Sequence[str]) -> "FormulaEncoder":
+        """Return the encoder of a model with these terms alone, encoded as they are here."""
+        recipe = copy(self.recipe)  # its factors have their fills already
+        recipe.factors = {name: recipe.factors[name] for name in factors}
+        recipe.formulas = {name: replace(f, terms=()) for name, f in recipe.formulas.items()}
+        terms = tuple((name,) for name in factors)
+        recipe.formulas[""] = replace(recipe.formulas[""], terms=terms, intercept=True)
+        encodings = {n: self.encodings[n].model_copy(update={"fills": {}}) for n in factors}
+        return FormulaEncoder(recipe, encodings, self._intercept, self._cross_fitted)
+
+    def column_parts(self) -> dict[int, dict[str, int]]:
+        """Return the factors of each column, with the place of the level or the basis column."""
+        return {
+            int(p.positions[tuple(at)]): dict([*p.numeric, *zip(p.categories, at, strict=True)])
+            for p in self.products
+            for at in np.argwhere(p.positions).tolist()
+        }
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_cross_fitted": None}  # it tells of single training rows

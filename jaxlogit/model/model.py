@@ -14,6 +14,7 @@ import pandas as pd
 from jaxlogit.arrays import Array
 from jaxlogit.display.equations import write_equations
 from jaxlogit.display.notebook import notebook_html
+from jaxlogit.display.publication.table import PublicationTable
 from jaxlogit.display.summary import write_summary
 from jaxlogit.errors import InputError
 from jaxlogit.inference.diagnostics import row_diagnostics, variance_inflation
@@ -28,8 +29,10 @@ from jaxlogit.inference.wald import HypothesisTest
 from jaxlogit.metrics.evaluation import evaluate_batches, predictor_frame
 from jaxlogit.model.new_rows import rows_to_evaluate, rows_to_score
 from jaxlogit.model.pickling import pickled
+from jaxlogit.model.publishing import publication_table
 from jaxlogit.model.saved.likelihood import source_of
 from jaxlogit.model.saved.store import read_model, write_model
+from jaxlogit.model.supplements import supplemented
 from jaxlogit.records import Note, ResultTable, Statistics
 from jaxlogit.settings.conflicts import check_tests_allowed
 
@@ -125,6 +128,25 @@ class Model:
         >>> print(model.equations(digits=3))
         """
         return Text(write_equations(self._result, digits))
+
+    def table(self, *others: "Model", crude: bool = False, **options: Any) -> PublicationTable:
+        """Return the table for a paper: levels, counts, and odds ratios with their intervals.
+
+        Parameters
+        ----------
+        *others : further models, to set beside this one
+        crude : also fit each variable alone, to the same rows
+        labels : what to print for variables and levels, as {"sex": "Sex", "sex[f]": "Female"}
+        per : the step that a number's odds ratio is for, as {"age": 10}
+        names, caption : a heading for each model, and one for the table
+        digits : the decimals of an estimate; 2 by default
+        counts, p_values, intercepts : whether to show these; all but the intercepts by default
+
+        >>> model.table(crude=True, labels={"x": "Dose"}).save("table.docx")
+        """
+        if not all(isinstance(other, Model) for other in others):
+            raise InputError("give fitted models to set side by side, and options by name.")
+        return publication_table([model._result for model in (self, *others)], crude, options)
 
     def predict_proba(self, rows: Any, **vectors: Any) -> Array:
         """Return the probability of each of `classes` for each of `rows`.
@@ -228,11 +250,11 @@ class Model:
         return pd.DataFrame(term_tests(result.solution(), result.estimates.covariance))
 
     def contrast(self, *contrasts: Contrast) -> pd.DataFrame:
-        """Estimate linear combinations of coefficients, each as text or as weights by name.
+        """Estimate smooth functions of coefficients, each as text or as weights by name.
 
         Where several classes have coefficients, they are named `class[term]`.
 
-        >>> model.contrast("g[T.b] - g[T.c]", {"x": 10})
+        >>> model.contrast("g[T.b] - g[T.c]", {"x": 10}, "time / price")
         """
         level = self._result.settings.inference.level
         return pd.DataFrame(self._contrasts().table(contrasts, level))
@@ -277,7 +299,7 @@ class Model:
 
         >>> model.save("model.json")
         """
-        write_model(self._result, self._source(), Path(path))
+        write_model(supplemented(self._result), self._source(), Path(path))
 
     def to_sql(self, table: str, dialect: str, keep: str | Sequence[str] = ()) -> str:
         """Return one SELECT that gives the columns of `jaxlogit predict` for each row of `table`.
@@ -319,7 +341,7 @@ class Model:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (pickled(self._result), self._source())
+        return _unpickled, (pickled(supplemented(self._result)), self._source())
 
     def _repr_html_(self) -> str:
         return notebook_html(self._result)

@@ -114,7 +114,9 @@ def test_the_page_has_every_part_in_order(tmp_path):
     places = [page.text.index(part) for part in parts]
     assert places == sorted(places)
     for row in pd.read_csv(tmp_path / "run/coefficients.csv").itertuples():
-        assert f"{row.term} {row.estimate:.5g} {row.std_error:.5g}" in page.text
+        assert f" {row.estimate:.5g} {row.std_error:.5g}" in page.text
+    for level, y in frame.dropna().groupby("g").y:
+        assert f" {level} {len(y)} {y.sum()} ({100 * y.mean():.1f}) " in page.text
     assert str(tmp_path) not in page.html
 
 
@@ -163,10 +165,10 @@ def test_900_terms_show_the_strongest_and_fold_the_rest_away(tmp_path):
     page = reported(tmp_path, frame, "y ~ g + x")
     assert_whole(page)
     first = page.html[: page.html.index("<details>")]
-    assert first.count("g[T.") <= 40
+    assert first.count('"label">level ') <= 40
     assert '<th class="label">x</th>' in first
-    assert "40 strongest of 901 rows" in page.text
-    assert "g[T.level 899]" in page.text
+    assert "40 strongest of 902 rows" in page.text
+    assert '"label">level 899<' in page.html
     assert "more terms)" in page.text
 
 
