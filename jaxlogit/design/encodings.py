@@ -226,6 +226,16 @@ class Supervised(Category):
         several = len(self.classes) > 1
         return [f"[{self.kind} {name}]" if several else f"[{self.kind}]" for name in self.classes]
 
+    @property
+    def bins(self) -> Array:
+        """The bin of each level."""
+        return np.arange(len(self.levels)) if self.groups is None else np.array(self.groups)
+
+    @property
+    def n_bins(self) -> int:
+        """Those that have training rows."""
+        return int(np.count_nonzero(np.bincount(self.bins, self.weights)))
+
     @cached_property
     def _table(self) -> Array:
         return np.column_stack([self.scores, np.average(self.scores, 1, self.weights)])

@@ -7,7 +7,7 @@ import pandas as pd
 from pydantic import ConfigDict, Field, model_validator
 
 from jaxlogit.arrays import Array
-from jaxlogit.design.encoder import FormulaEncoder, Unseen
+from jaxlogit.design.encoder import Encoder, FormulaEncoder, Unseen
 from jaxlogit.design.encodings import Learned
 from jaxlogit.tables.evaluate import Scope
 
@@ -26,7 +26,7 @@ class CardVariable(Learned):
 
 
 class Card(Learned):
-    """A row's score is the sum of the points that its level of each variable has, and nothing else.
+    """It is `Scorer.card`. A row's score is the sum of the points of its level of each variable.
 
     Its grade is 1, the best, plus the number of `grade_limits` that are above the score.
     Its reasons are the variables in which its points are below `best`, the furthest below first.
@@ -50,6 +50,11 @@ class Card(Learned):
         if (np.diff(self.grade_limits) >= 0).any():
             raise ValueError("the limits of the grades do not fall")
         return self
+
+    def suits(self, encoder: Encoder) -> bool:
+        """Say whether it has points for each level of each of a model's categories."""
+        sizes = {name: len(category.levels) + 1 for name, category in encoder.categories.items()}
+        return sizes == {variable.factor: len(variable.points) for variable in self.variables}
 
     def points(self, encoder: FormulaEncoder, scope: Scope, unseen: Unseen) -> Array:
         """Return the points of complete rows, of shape (variables, rows)."""
