@@ -114,7 +114,7 @@ class _Surveyor:
         """Return the first batch of some columns."""
         data = self.data.model_copy(update={"missing": [*self.data.missing, *self.survey.missing]})
         labels = frozenset([self.target, *(names if as_text else ())])
-        needs = Needs(dict.fromkeys([self.target, *names], ""), labels)
+        needs = Needs(dict.fromkeys([self.target, *names], ""), labels=labels)
         table = next(read_tables(data, needs, BATCH_BYTES))
         self.survey.n_rows = len(table)
         return {name: table[name] for name in names}

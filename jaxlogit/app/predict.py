@@ -88,7 +88,7 @@ def _request(scorer: Scorer, path: Path, keep: list[str], overrides: Sequence[st
     if isinstance(scorer.encoder, MatrixEncoder):
         columns = scorer.encoder.names[1:]
         names = {**needs.names, **dict.fromkeys(columns, "")}
-        needs = Needs(names, needs.labels, numbers=frozenset(names.keys() - needs.labels))
+        needs = Needs(names, labels=needs.labels, numbers=frozenset(names.keys() - needs.labels))
     usual = {
         name: trained.dates if name in needs.dates else FORMATS.get(trained.decimal_mark or "")
         for name in needs.names

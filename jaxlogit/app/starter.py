@@ -69,7 +69,8 @@ def _data_settings(path: Path, overrides: Sequence[str]) -> DataSettings:
 
 def _class_rows(data: DataSettings, target: str) -> Counter[str]:
     counts = LevelCounts()
-    for table in read_tables(data, Needs({target: "--target"}, frozenset([target])), BATCH_BYTES):
+    needs = Needs({target: "--target"}, labels=frozenset([target]))
+    for table in read_tables(data, needs, BATCH_BYTES):
         counts.add(table[target][~is_missing(table[target])])
         if len(counts.rows) > _MOST_CLASSES:
             raise InputError(

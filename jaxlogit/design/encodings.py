@@ -10,9 +10,9 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from jaxlogit.arrays import Array
-from jaxlogit.design.binning.intervals import bin_names, binned
 from jaxlogit.errors import InputError, suggest
 from jaxlogit.plain_data import plain_data
+from jaxlogit.tables.intervals import bin_names, binned
 from jaxlogit.tables.precision import (
     as_float64,
     exact_number,
@@ -248,6 +248,11 @@ class Supervised(Category):
 Encoding = Annotated[
     Numeric | Standardized | Spline | Category | Supervised, Field(discriminator="kind")
 ]
+
+
+def is_evidence(encoding: Encoding) -> bool:
+    """Say whether an encoding is a weight of evidence."""
+    return isinstance(encoding, Supervised) and encoding.kind == "woe"
 
 
 def _level_numbers(column: Column, labels: Labels) -> Array | None:

@@ -8,7 +8,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from jaxlogit.design.binning.intervals import bin_names, binned
 from jaxlogit.design.encodings import (
     MISSING,
     OTHER,
@@ -30,6 +29,7 @@ from jaxlogit.errors import InputError, listing
 from jaxlogit.settings import EncodingSettings, label_of
 from jaxlogit.tables.batches import Batches, merged
 from jaxlogit.tables.evaluate import Scope
+from jaxlogit.tables.intervals import bin_names, binned
 from jaxlogit.tables.table import Column, Table, is_missing
 from jaxlogit.threads import parallel_map
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxlogit.arrays import Array
 from jaxlogit.design.binning.evidence import bin_evidence, information
 from jaxlogit.design.encoder import FormulaEncoder
-from jaxlogit.design.encodings import Category, Supervised
+from jaxlogit.design.encodings import Category, Supervised, is_evidence
 from jaxlogit.design.supervised import class_weights
 from jaxlogit.design.training_column import TrainingColumn
 from jaxlogit.errors import counted, listing
@@ -129,7 +129,7 @@ def _event_rate_note(training: Training) -> Iterator[Note]:
 def _sign_note(result: FitResult, encoder: FormulaEncoder) -> Iterator[Note]:
     scorer = result.scorer
     slopes = scorer.layout.coefficients(scorer.estimates)[0]
-    of_evidence = [term for term in encoder.terms if encoder.encodings[term.name].kind == "woe"]
+    of_evidence = [term for term in encoder.terms if is_evidence(encoder.encodings[term.name])]
     if wrong := [term.name for term in of_evidence if slopes[term.positions[0]] < 0]:
         message = (
             f"The card gives more points to the riskier bins of {listing(wrong)}, since other "

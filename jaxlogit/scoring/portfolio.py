@@ -2,7 +2,7 @@
 
 from collections import Counter
 from copy import copy
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -37,4 +37,4 @@ def as_portfolio(scorer: Scorer) -> Scorer:
     model = settings.model.model_copy(update={"weights": weights})
     recipe.settings = settings.model_copy(update={"model": model})
     own = {field.name: getattr(scorer, field.name) for field in fields(Scorer)}
-    return _PortfolioScorer(**own | {"recipe": recipe})
+    return replace(_PortfolioScorer(**own), recipe=recipe)

@@ -10,7 +10,7 @@ import numpy as np
 from jaxlogit import progress
 from jaxlogit.arrays import Array
 from jaxlogit.design.encoder import FormulaEncoder, Term
-from jaxlogit.design.encodings import Supervised
+from jaxlogit.design.encodings import Supervised, is_evidence
 from jaxlogit.design.term_subsets import encoder_for, recipe_without
 from jaxlogit.errors import InputError, suggest
 from jaxlogit.estimation.optimum import Optimum, find_optimum
@@ -170,7 +170,7 @@ class _Models:
             return {}
         faults, sign = {}, -1 if self._training.outcome.baseline else 1
         for term in self.removable(fit.terms):
-            if len(term.factors) == 1 and self._encoder.encodings[term.name].kind == "woe":
+            if len(term.factors) == 1 and is_evidence(self._encoder.encodings[term.name]):
                 slope = sign * fit.estimates[layout.indices_of(term.positions)[-1]]
                 if not 0 < slope < np.inf:
                     faults[term] = slope

@@ -5,12 +5,12 @@ import operator
 import numpy as np
 import pytest
 
-from jaxlogit.design.binning.intervals import bin_names, binned
 from jaxlogit.design.encodings import LevelCounts, find_level, match_levels
 from jaxlogit.errors import InputError
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.expressions import parse_expression
 from jaxlogit.tables.functions import FUNCTIONS
+from jaxlogit.tables.intervals import bin_names, binned
 from jaxlogit.tables.precision import as_float64
 from jaxlogit.tables.table import Labels, Table, as_labels
 from tests.conftest import ROOT

@@ -1,1 +1,1 @@
-"""Bins of numbers and groups of levels: their names, their histograms, and the best of them."""
+"""Bins of numbers and groups of levels: their histograms, and the best of them."""

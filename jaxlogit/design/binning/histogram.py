@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.design.binning.intervals import float32_edges, is_code
 from jaxlogit.tables.batches import Batches
+from jaxlogit.tables.intervals import float32_edges, is_code
 from jaxlogit.tables.precision import as_float64, is_float32
 
 MOST_CELLS = 100

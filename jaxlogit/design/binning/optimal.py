@@ -8,10 +8,10 @@ import numpy as np
 from jaxlogit.arrays import Array
 from jaxlogit.design.binning.evidence import bin_evidence
 from jaxlogit.design.binning.histogram import Histogram, spread_cuts
-from jaxlogit.design.binning.intervals import bin_names
 from jaxlogit.design.binning.search import Search
 from jaxlogit.design.encodings import MISSING, OTHER, Category
 from jaxlogit.settings import EncodingSettings, label_of
+from jaxlogit.tables.intervals import bin_names
 
 _MIN_SHARE = 0.05
 

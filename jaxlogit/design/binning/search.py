@@ -38,10 +38,10 @@ class Search:
 
     def starts(self, trend: str | None) -> Array:
         """Return the first cell of each bin. `trend` is a value of the key `monotone`."""
-        starts = self._of_trend(self._values(self._spans.all(axis=2)), trend)
+        starts = self._of_trend(self._values(self._spans.min(axis=2) > 0), trend)
         if len(starts) == 1 and not self._spans[0, 1:].all():
             # Bins of one class are a last resort: without them a decisive column would look useless.
-            return self._of_trend(self._values(self._spans.any(axis=2)), trend)
+            return self._of_trend(self._values(self._spans.max(axis=2) > 0), trend)
         return starts
 
     @cached_property
