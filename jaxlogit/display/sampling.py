@@ -6,6 +6,23 @@ from jaxlogit.inference.result import FitResult
 _REPLICATE_KINDS = {"brr": "BRR", "fay": "Fay", "successive_differences": "successive-difference"}
 
 
+def imputation_phrase(result: FitResult) -> str:
+    if not result.copies:
+        return ""
+    return (
+        f"{len(result.copies)}, pooled by Rubin's rules; rows are counted in one, likelihoods are "
+        "averaged, and a run's metrics are from the first"
+    )
+
+
+def reference_phrase(result: FitResult) -> str:
+    """Return the distribution that intervals use, unless it is the normal."""
+    if result.copies:
+        return "; t with Barnard and Rubin's degrees of freedom"
+    df = result.estimates.df
+    return "" if df is None else f"; t with {df:g} degrees of freedom"
+
+
 def sampling_phrase(result: FitResult) -> str:
     """Return what follows the name of the covariance, as ` by firm and year` does."""
     inference, tables = result.settings.inference, result.tables

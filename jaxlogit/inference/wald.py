@@ -1,14 +1,18 @@
 """The distributions that estimates are referred to: the normal and chi-squared, or t and F.
 
 `df` is always the degrees of freedom of a covariance, and None where it has as many as it could want.
+Pooled estimates have an array of them, with an item for each.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import chdtrc, fdtrc, ndtr, ndtri, stdtr, stdtrit
 
 from jaxlogit.arrays import Array
+
+DegreesOfFreedom = float | Array | None
 
 WALD, WALD_F = "Wald", "Wald F"
 RATIO, PENALISED_RATIO = "likelihood ratio", "penalised likelihood ratio"
@@ -35,22 +39,25 @@ class HypothesisTest:
             return cls.impossible(kind, 0, "it has no coefficient that is not aliased")
         if df_denominator is None:
             return cls(kind, int(df), float(chi_squared), float(chdtrc(df, chi_squared)))
-        statistic = float(chi_squared / df)
+        return cls.of_f(WALD_F, df, chi_squared / df, df_denominator)
+
+    @classmethod
+    def of_f(cls, kind: str, df: int, statistic: float, df_denominator: float) -> "HypothesisTest":
         p_value = float(fdtrc(df, df_denominator, statistic))
-        return cls(WALD_F, int(df), statistic, p_value, df_denominator)
+        return cls(kind, int(df), float(statistic), p_value, df_denominator)
 
     @classmethod
     def impossible(cls, kind: str, df: int, reason: str) -> "HypothesisTest":
         return cls(kind, int(df), np.nan, np.nan, reason=reason)
 
 
-def critical_value(level: float, df: float | None = None) -> float:
+def critical_value(level: float, df: DegreesOfFreedom = None) -> Any:
     """Return how many standard errors an interval reaches to each side."""
-    return float(ndtri(0.5 + level / 2) if df is None else stdtrit(df, 0.5 + level / 2))
+    return ndtri(0.5 + level / 2) if df is None else stdtrit(df, 0.5 + level / 2)
 
 
 def wald_columns(
-    estimates: Array, std_errors: Array, level: float, df: float | None
+    estimates: Array, std_errors: Array, level: float, df: DegreesOfFreedom
 ) -> dict[str, Array]:
     """Return estimates with their tests against 0 and their intervals."""
     half = critical_value(level, df) * std_errors
@@ -66,7 +73,7 @@ def wald_columns(
 
 
 def probability_columns(
-    estimates: Array, std_errors: Array, level: float, df: float | None
+    estimates: Array, std_errors: Array, level: float, df: DegreesOfFreedom
 ) -> dict[str, Array]:
     """Return probabilities with intervals made on the log-odds scale, which stay inside 0 to 1."""
     with np.errstate(all="ignore"):

@@ -1,4 +1,4 @@
-"""The settings that do not go with a survey's design."""
+"""The settings that do not go with a survey's design, or with imputed copies."""
 
 from jaxlogit.errors import InputError
 from jaxlogit.settings import Settings
@@ -40,4 +40,31 @@ def check_survey(settings: Settings) -> None:
     if settings.solver.distributed:
         raise InputError(
             "a survey's PSUs are counted on one machine. Remove this.", "solver.distributed"
+        )
+
+
+def check_imputation(settings: Settings) -> None:
+    """Refuse what cannot be pooled over imputed copies, and the splits that they would leak into."""
+    inference, split = settings.inference, settings.split
+    if split and split.kind != "rule":
+        raise InputError(
+            "the imputations were made from all rows and their outcomes, so rows that are held out "
+            "afterwards would flatter the model. Choose the test rows first, impute without their "
+            "outcomes, and name them with `split: {kind: rule, test: ...}`. Or fit the original data "
+            "with `missing:` policies under `encodings`, which are learned in each fold.",
+            "split",
+        )
+    if inference.intervals == "profile":
+        raise InputError(
+            "Rubin's rules pool estimates and their standard errors, and not profiles. Use `wald`.",
+            "inference.intervals",
+        )
+    if inference.diagnostics:
+        raise InputError(
+            "diagnostics are of one copy's rows. Fit a single imputation to see them.",
+            "inference.diagnostics",
+        )
+    if settings.solver.distributed:
+        raise InputError(
+            "imputed copies are pooled on one machine. Remove this.", "solver.distributed"
         )

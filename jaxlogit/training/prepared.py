@@ -1,15 +1,21 @@
 """The usable rows of a source, and why the others were dropped."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
+import numpy as np
+
+from jaxlogit.arrays import Array
+from jaxlogit.design.encoder import Encoder
 from jaxlogit.design.recipe import Dropped, Recipe
-from jaxlogit.errors import InputError, counted
+from jaxlogit.errors import InputError, counted, listing
+from jaxlogit.settings.sampling_conflicts import check_imputation
 from jaxlogit.tables.batches import Batches, merged
 from jaxlogit.tables.table import Table
 from jaxlogit.threads import parallel_map
 from jaxlogit.training.groups import with_whole_groups
+from jaxlogit.training.sampling.copies import KEY, kept_rows, parted
 from jaxlogit.training.sampling.survey_design import with_design
 
 
@@ -24,6 +30,10 @@ class Prepared:
     """The names of the columns, where the predictors are one matrix."""
     borrowed: bool = True
     """The rows are the caller's own arrays, which may be changed after the fit."""
+    copies: Mapping[str, "Prepared"] = field(default_factory=dict)
+    """Each imputed copy by its name, where there are several. The rows here are the first one's."""
+    encoder: Encoder | None = None
+    """One that was learned already, as imputed copies share."""
 
 
 def prepare(
@@ -34,6 +44,44 @@ def prepare(
     distributed: bool = False,
 ) -> Prepared:
     """Filter `tables` and drop their incomplete rows."""
+    if column := recipe.roles.get("imputation"):
+        return prepare_copies(recipe, parted(tables, column, streamed))
+    return _prepare_one(recipe, tables, matrix_columns, streamed, distributed)
+
+
+def prepare_copies(recipe: Recipe, copies: Mapping[str, Batches[Table]]) -> Prepared:
+    """Prepare each imputed copy. All must be left with the same rows."""
+    check_imputation(recipe.settings)
+    recipe = recipe.for_table(next(iter(copies.values()))[0])
+
+    def of_copy(rows: Batches[Table]) -> tuple[Prepared, Array]:
+        prepared = _prepare_one(recipe, rows, None, rows.streamed, False)
+        return prepared, kept_rows(rows, prepared.batches)
+
+    each = dict(zip(copies, parallel_map(of_copy, copies.values()), strict=True))
+    first, (prepared, kept) = next(iter(each.items()))
+    for name, (other, other_kept) in each.items():
+        if count := np.count_nonzero(other_kept != kept):
+            causes = ["the filter uses an imputed column"] if recipe.filter else []
+            if still_missing := prepared.dropped.by_column + other.dropped.by_column:
+                causes.append(f"{listing(still_missing, 3)} is still missing in other rows")
+            causes.append("the copies list their rows in different orders")
+            raise InputError(
+                f"imputations {first} and {name} differ in {counted(count, 'row')} that one can use "
+                f"and the other cannot, and Rubin's rules need the same rows in each. Check whether "
+                f"{', or '.join(causes)}.",
+                KEY,
+            )
+    return replace(prepared, copies={name: pair[0] for name, pair in each.items()})
+
+
+def _prepare_one(
+    recipe: Recipe,
+    tables: Iterable[Table],
+    matrix_columns: Sequence[str] | None,
+    streamed: bool,
+    distributed: bool,
+) -> Prepared:
     tables = iter(tables)
     first = next(tables)
     recipe, dropped = recipe.for_table(first), Dropped()

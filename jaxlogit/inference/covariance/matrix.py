@@ -14,7 +14,7 @@ from scipy.linalg import lapack, solve_triangular
 from jaxlogit.arrays import Array
 from jaxlogit.core.basis import Basis
 from jaxlogit.estimation.optimum import Optimum
-from jaxlogit.inference.wald import WALD, HypothesisTest
+from jaxlogit.inference.wald import WALD, DegreesOfFreedom, HypothesisTest
 
 _ROUNDING = 1e-13
 _ILL_CONDITIONED = 1e-7
@@ -107,6 +107,19 @@ class Covariance:
             uncancelled = np.abs(gradients) @ np.linalg.norm(self.root, axis=1)
             unknown |= std_errors**2 < 100 * _ROUNDING * uncancelled**2
         return np.where(unknown, np.nan, std_errors)
+
+    def df_of(self, gradients: Array) -> DegreesOfFreedom:
+        """Return the degrees of freedom of the functions with these gradients, one a row."""
+        return self.df
+
+    def parameter_columns(self, indices: Array) -> dict[str, Array]:
+        """Return `df`, and any further columns that the table of these parameters has."""
+        return {"df": np.full(len(indices), self.df, float)}
+
+    def standardized(self, functions: Array, values: Array) -> Array:
+        """Return columns of values of the functions, in units in which their covariance is I."""
+        triangle, std_errors = _triangle(functions @ self.root)
+        return solve_triangular(triangle.T, values / std_errors[:, None], lower=True)
 
     def wald_test(self, functions: Array, values: Array) -> HypothesisTest:
         """Test that linear functions of the parameters, whose estimates are `values`, are all 0."""

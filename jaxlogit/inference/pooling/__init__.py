@@ -1,0 +1,1 @@
+"""Pools the fits of imputed copies by Rubin's rules."""
