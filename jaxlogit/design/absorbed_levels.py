@@ -49,8 +49,8 @@ class ColumnLevels:
         """Return the levels of a column that misses no value, and the code of each row."""
         batches = list(map(_comparable, batches))
         if not any(isinstance(batch, Labels) for batch in batches):
-            codes, numbers = _factorized(np.concatenate(batches))  # type: ignore[arg-type]
-            return cls(None, numbers), codes
+            codes, values = _factorized(np.concatenate(batches))  # type: ignore[arg-type]
+            return cls(None, values), codes
         labelled = list(map(as_labels, batches))
         # Slices of one table share their list of levels, which is then looked at only once.
         lists = {id(labels.levels): labels for labels in labelled}

@@ -161,12 +161,12 @@ def _limit(problem: AbsorbedProblem, search: LimitSearch, climb: Climb, infinite
     direction = problem.basis.to_user(separation.direction.theta) * infinite
     signs = np.sign(direction)
     if np.count_nonzero(infinite) <= _MOST_SIGNS_TESTED:
-        for entry in np.flatnonzero(infinite):
+        for entry in np.flatnonzero(infinite).tolist():
             if search.sign_is_open(entry, separation, problem.null_fit()[0]):
                 signs[entry] = 0.0
     positions = np.flatnonzero(panel.unsorted(separation.closed))
     outcomes = panel.unsorted(family.response.sole_class(panel.y, panel.columns))[positions]
-    closed = Closed(positions, outcomes, family.contrasts.any(axis=2)[outcomes])
+    closed = Closed(positions, outcomes, np.asarray(family.contrasts[outcomes].any(axis=2)))
     finite_part = problem.basis.to_user(climb.ascent.state.theta)
     return Limit(closed, infinite, signs, direction, finite_part, None)
 

@@ -72,7 +72,7 @@ class _JointCovariance(Covariance):
         panel, layout = problem.panel, problem.layout
         if gradients.shape[1] == layout.size:
             return super().std_errors(gradients, averaged)
-        defined = np.isfinite(gradients).all(axis=1)
+        defined = np.isfinite(gradients.sum(axis=1))
         gradients = np.where(defined[:, None], gradients, 0.0)
         own, by_level = gradients[:, : layout.size], gradients[:, layout.size :].T
         # As the parameters move, the effects move with them.
