@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxlogit.likelihoods.matched_sets import log_probability_of_events
+from jaxlogit.likelihoods.nested import is_nested, nested_logit
 from jaxlogit.likelihoods.record import Likelihood, Parameter
 
 
@@ -137,8 +138,12 @@ conditional = Likelihood(
     margins=_toward_outcome,
 )
 
-BUILT_IN = {item.name: item for item in (logit, multinomial, probit, cloglog, ordinal, conditional)}
+BUILT_IN = {
+    item.name: item
+    for item in (logit, multinomial, probit, cloglog, ordinal, conditional, nested_logit())
+}
 
 
 def is_built_in(likelihood: Likelihood) -> bool:
-    return likelihood in (BUILT_IN.get(likelihood.name), symmetric_multinomial)
+    is_listed = likelihood in (BUILT_IN.get(likelihood.name), symmetric_multinomial)
+    return is_listed or is_nested(likelihood)

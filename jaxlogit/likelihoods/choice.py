@@ -6,6 +6,7 @@ from jaxlogit.errors import InputError, counted, listing, suggest
 from jaxlogit.likelihoods import Likelihood, logit, multinomial
 from jaxlogit.likelihoods.builtin import BUILT_IN, symmetric_multinomial
 from jaxlogit.likelihoods.loading import as_likelihood, load_likelihood
+from jaxlogit.likelihoods.nested import is_nested, nested_logit
 from jaxlogit.likelihoods.record import KEY
 from jaxlogit.likelihoods.responses import response_of
 from jaxlogit.likelihoods.units import unit_of
@@ -27,7 +28,17 @@ def chosen_likelihood(model: ModelSettings) -> Likelihood | None:
             "is named as `file.py:name` or `module:name`.",
             KEY,
         )
-    return BUILT_IN[choice]
+    return with_nests(BUILT_IN[choice], model)
+
+
+def estimated_nests(model: ModelSettings) -> dict[str, list[str]]:
+    """Return the nests that have a dissimilarity. An alternative in a nest of one stands alone."""
+    return {name: members for name, members in (model.nests or {}).items() if len(members) > 1}
+
+
+def with_nests(likelihood: Likelihood, model: ModelSettings) -> Likelihood:
+    """Give a nested logit the dissimilarities of the settings' nests."""
+    return nested_logit(estimated_nests(model)) if is_nested(likelihood) else likelihood
 
 
 def as_penalised(likelihood: Likelihood, model: ModelSettings) -> Likelihood:
@@ -48,6 +59,42 @@ def _refuse_keys(model: ModelSettings, likelihood: Likelihood, why: str, *keys: 
             )
 
 
+def _check_choice_keys(model: ModelSettings, likelihood: Likelihood) -> None:
+    if not is_nested(likelihood):
+        _refuse_keys(model, likelihood, " (it is for `likelihood: nested`)", "nests")
+    if not likelihood.relative or likelihood.outcomes != "binary":
+        why = " (it is for `likelihood: conditional` or `nested`)"
+        _refuse_keys(model, likelihood, why, "alternative", "available")
+    if not likelihood.relative:
+        _refuse_keys(model, likelihood, " (it is for matched sets)", "characteristics")
+    if model.alternative is None and (model.available or is_nested(likelihood)):
+        raise InputError(
+            f"{'`available`' if model.available else 'a nested logit'} needs the column that names "
+            "each row's alternative. Add `alternative: COLUMN`.",
+            "model.alternative",
+        )
+    if is_nested(likelihood):
+        _check_nests(model)
+
+
+def _check_nests(model: ModelSettings) -> None:
+    if not estimated_nests(model):
+        raise InputError(
+            "a nested logit needs a nest of two or more alternatives, as in "
+            "`nests: {ground: [train, bus, car]}`.",
+            "model.nests",
+        )
+    homes: dict[str, str] = {}
+    for nest, members in (model.nests or {}).items():
+        for name in members:
+            if name in homes:
+                raise InputError(
+                    f"{name!r} is in the nest {homes[name]!r} already. List an alternative once.",
+                    f"model.nests.{nest}",
+                )
+            homes[name] = nest
+
+
 def check_keys(model: ModelSettings, likelihood: Likelihood) -> None:
     """Refuse the keys that the likelihood would ignore, and ask for those that it needs."""
     name = likelihood.name
@@ -55,6 +102,7 @@ def check_keys(model: ModelSettings, likelihood: Likelihood) -> None:
     unit.require_column(model.group)
     for why, keys in (unit.unused_keys, response_of(likelihood, bool(model.trials)).unused_keys):
         _refuse_keys(model, likelihood, why, *keys)
+    _check_choice_keys(model, likelihood)
     if likelihood.per_class:
         _refuse_keys(model, likelihood, ", which has a predictor for each class", "offset")
     if likelihood.symmetric and not model.shrunk:
@@ -80,10 +128,11 @@ def check_keys(model: ModelSettings, likelihood: Likelihood) -> None:
             f"`predictors: {{{absent}: '~ z'}}`.",
             "model.predictors",
         )
-    if len(model.columns) != len(likelihood.columns):
-        reads = f" ({listing(likelihood.columns)})" if likelihood.columns else ""
+    columns = () if is_nested(likelihood) else likelihood.columns  # nests come from `model.nests`
+    if len(model.columns) != len(columns):
+        reads = f" ({listing(columns)})" if columns else ""
         raise InputError(
-            f"the {name} likelihood reads {counted(len(likelihood.columns), 'further column')}"
+            f"the {name} likelihood reads {counted(len(columns), 'further column')}"
             f"{reads}, and this lists {len(model.columns)}. List one for each, in that order.",
             "model.columns",
         )

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 # Stands in for log(0) where a true infinity would make a derivative NaN.
-_IMPOSSIBLE = -1e30
+IMPOSSIBLE = -1e30
 # The recursion's derivatives keep members x events numbers, which is little up to this many members.
 _LARGEST_RECURSION = 32
 # A probability below exp(-this) is lost in rounding.
@@ -24,7 +24,7 @@ def log_probability_of_events(
     scores: Array, events: Array, present: Array, most_events: int
 ) -> Array:
     """Return the log-probability of a set's events, given how many there are."""
-    scores = jnp.where(present, scores, _IMPOSSIBLE)
+    scores = jnp.where(present, scores, IMPOSSIBLE)
     if most_events > 1 and len(scores) > _LARGEST_RECURSION:
         return _by_fourier_sum(scores, events, present, most_events)
     if most_events == 1:
@@ -44,7 +44,7 @@ def _log_sums_by_recursion(scores: Array, most_events: int) -> Array:
         either = top + jnp.log(jnp.exp(without - top) + jnp.exp(within - top))
         return log_sums.at[1:].set(either), None
 
-    nobody = jnp.full(most_events + 1, _IMPOSSIBLE, scores.dtype).at[0].set(0.0)
+    nobody = jnp.full(most_events + 1, IMPOSSIBLE, scores.dtype).at[0].set(0.0)
     return jax.lax.scan(add_member, nobody, scores)[0]
 
 
@@ -57,7 +57,7 @@ def _by_fourier_sum(scores: Array, events: Array, present: Array, most_events: i
     characteristic function loses no digits.
     """
     sign = jnp.where(events, 1.0, -1.0).astype(scores.dtype)
-    lead = jnp.where(present, sign * _centred(scores, events.sum()), -_IMPOSSIBLE)
+    lead = jnp.where(present, sign * _centred(scores, events.sum()), -IMPOSSIBLE)
     # One condition picks both branches, so that derivatives are right at 0.
     tail = jnp.exp(jnp.where(lead > 0, -lead, lead))
     independent = jnp.where(lead > 0, 0.0, lead) - jnp.log1p(tail)
@@ -91,7 +91,7 @@ def _period(n_members: int, most_events: int) -> int:
 def _centred(scores: Array, n_events: Array) -> Array:
     """Return the scores plus the intercept at which independent logits expect `n_events`."""
     fixed = jax.lax.stop_gradient(scores)  # the intercept cancels, so it needs no derivative
-    ends = jnp.full(1, _IMPOSSIBLE, scores.dtype)
+    ends = jnp.full(1, IMPOSSIBLE, scores.dtype)
     falling = jnp.concatenate([-ends, -jnp.sort(-fixed), ends])
     # The intercept is near the gap between the `n_events` highest scores and the rest.
     gap = (falling[n_events] + falling[n_events + 1]) / 2

@@ -20,6 +20,11 @@ def varies_within(groups: Array, values: Array) -> Array:
     return (np.bincount(groups, values != one[groups]) > 0)[groups]
 
 
+def has_event(groups: Array, y: Array) -> Array:
+    """Return, for each row, whether its group has an event. Groups count from 0."""
+    return (np.bincount(groups, y == 1) > 0)[groups]
+
+
 @dataclass(frozen=True)
 class Unit:
     """What all units share. Unless one says otherwise, each row stands alone."""
@@ -94,7 +99,8 @@ class MatchedSet(Group):
     def require_row_probabilities(self, wanted: str, key: str | None = None) -> None:
         raise InputError(
             f"a {self.likelihood.name} model gives a row no probability apart from its group, so "
-            f"it has no {wanted}. Read its coefficients.",
+            f"it has no {wanted}. Read its coefficients, or for a choice among alternatives its "
+            "shares and elasticities.",
             key,
         )
 

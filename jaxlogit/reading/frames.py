@@ -12,6 +12,8 @@ from jaxlogit.reading.cells import Origin
 from jaxlogit.reading.columns import ColumnReader
 from jaxlogit.reading.names import choose_columns
 from jaxlogit.reading.storage import arrow_column
+from jaxlogit.reading.wide.header import match_header
+from jaxlogit.reading.wide.reshape import long_table, refusing_doubtful_alternatives
 from jaxlogit.tables.table import Column, Needs, Table
 from jaxlogit.threads import parallel_map
 
@@ -49,6 +51,11 @@ def table_from_frame(
             "an Arrow table or a dict of columns; for a matrix, use `fit_arrays`."
         )
     header, column_at, n_rows = named
+    if needs.wide:
+        wide = match_header([str(name) for name in header], needs, source)
+        table = table_from_frame(named, wide.source_needs(needs), missing, source)
+        (table,) = refusing_doubtful_alternatives([long_table(table, wide, needs)], needs)
+        return table
     chosen, unread = choose_columns([str(name) for name in header], needs, source)
     values, origin = {name: column_at(place) for name, place in chosen.items()}, Origin(source)
     columns = each_column(

@@ -35,6 +35,8 @@ from jaxlogit.reading.sources import (
     unreadable,
 )
 from jaxlogit.reading.storage import series_to_copy
+from jaxlogit.reading.wide.request import WideRequest
+from jaxlogit.reading.wide.reshape import long_table, refusing_doubtful_alternatives
 from jaxlogit.settings import DataSettings, Settings
 from jaxlogit.tables.table import Labels, Needs, Table, source_name
 
@@ -76,8 +78,8 @@ def read_tables(
     Small files are joined. There is at least one table. `formats` receives what the columns
     showed, for `with_formats`.
     """
-    for table, _ in read_batches(Request(data, needs, batch_bytes), formats, files):
-        yield table
+    batches = read_batches(Request(data, needs, batch_bytes), formats, files)
+    yield from refusing_doubtful_alternatives((table for table, _ in batches), needs)
 
 
 def column_names(data: DataSettings, needs: Needs) -> list[str]:
@@ -97,9 +99,18 @@ def with_formats(settings: Settings, formats: dict[str, str]) -> Settings:
 def read_batches(
     request: Request, formats: dict[str, str] | None = None, files: list[Path] | None = None
 ) -> Iterator[tuple[Table, dict[str, pd.Series]]]:
-    """Yield each table, and its kept columns as the file holds them."""
+    """Yield each table, and its kept columns as the file holds them.
+
+    The table of a wide file has a row for each alternative, and its kept columns do not.
+    """
+    if request.needs.wide:
+        request = WideRequest.of(request)
     rows = _rows_of_files(request, formats, files or source_files(request.data))
-    yield from in_larger_batches(rows, request.batch_bytes)
+    batches = in_larger_batches(rows, request.batch_bytes)
+    if isinstance(request, WideRequest):
+        headers, needs = request.headers, request.needs
+        batches = ((long_table(table, headers[0], needs), kept) for table, kept in batches)
+    yield from batches
     if request.batch_bytes:
         pa.default_memory_pool().release_unused()
 
@@ -190,7 +201,7 @@ def _reader_of(path: Path, request: Request) -> Callable[[Path, Request], Iterat
 def _column_readers(
     choice: ChosenColumns, request: Request, files: list[Path]
 ) -> dict[str, ColumnReader]:
-    data, root = request.data, root_folder(request.data)
+    data, root = _of_source(request).data, root_folder(request.data)
     if not request.scoring:
         for key in ("formats", "letter_case"):
             if unused := [name for name in getattr(data, key) if name not in choice.used]:
@@ -211,9 +222,14 @@ def _column_readers(
     }
 
 
+def _of_source(request: Request) -> Request:
+    return request.of_source() if isinstance(request, WideRequest) else request
+
+
 def _column_reader(
     name: str, request: Request, whole: Callable[[], Iterator[Any]] | None = None
 ) -> ColumnReader:
+    request = _of_source(request)
     data, needs = request.data, request.needs
     if "percentages" in data.model_fields_set:  # otherwise a trained model's setting holds
         needs = replace(needs, percentages=data.percentages)

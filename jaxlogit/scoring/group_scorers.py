@@ -8,13 +8,16 @@ import numpy as np
 import pandas as pd
 
 from jaxlogit.arrays import Array
+from jaxlogit.design.choice.offers import is_offered
 from jaxlogit.design.encoder import Unseen
 from jaxlogit.errors import InputError
 from jaxlogit.estimation.estimability import NullSpace
 from jaxlogit.estimation.separation.margins import ON_THE_BOUNDARY
+from jaxlogit.likelihoods.units import has_event
 from jaxlogit.scoring import within_groups
-from jaxlogit.scoring.scorer import RowInputs, Scored, Scorer
+from jaxlogit.scoring.scorer import Prediction, RowInputs, Scored, Scorer
 from jaxlogit.tables.table import Table
+from jaxlogit.training.choices import refuse_several_choices
 from jaxlogit.training.groups import codes_of, joined
 from jaxlogit.training.row_values import row_columns
 
@@ -66,8 +69,31 @@ class MatchedSetScorer(GroupScorer):
         return self.evaluable(tables)
 
     def informative(self, table: Table) -> Table:
-        y = self.outcome.observed(self.recipe, table)
-        return table.take(self.family.unit.informative(self.groups(table), y))
+        y, groups = self.outcome.observed(self.recipe, table), self.groups(table)
+        if "alternative" not in self.recipe.roles:
+            return table.take(self.family.unit.informative(groups, y))
+        refuse_several_choices(self.recipe, table, groups, y)
+        return table.take(has_event(groups, y))
+
+    def offered(self, table: Table) -> Array:
+        """Return the rows whose alternative is not known to have been off offer."""
+        available = self.recipe.roles.get("available")
+        return is_offered(available, table) != 0 if available else np.ones(len(table), bool)
+
+    def row_inputs(self, table: Table, unseen: Unseen = "error") -> RowInputs:
+        offered = self.offered(table)
+        if offered.all():
+            return super().row_inputs(table, unseen)
+        inputs, usable = super().row_inputs(table.take(offered), unseen), np.zeros(len(table), bool)
+        usable[np.flatnonzero(offered)[inputs.rows]] = True
+        return inputs._replace(rows=usable)
+
+    def _by_class(
+        self, table: Table, unseen: Unseen, logs: bool, y: Array | None = None
+    ) -> Prediction:
+        prediction = super()._by_class(table, unseen, logs, y)
+        prediction.values[~self.offered(table)] = (0.0, -np.inf) if logs else (1.0, 0.0)
+        return prediction
 
     def _determined(self, table: Table, null_space: NullSpace, moves: Array) -> Array:
         groups = self.groups(table)
@@ -98,11 +124,15 @@ class MatchedSetScorer(GroupScorer):
 
     def predicted(self, table: Table, probabilities: Array) -> Array:
         """Return 1 for the likeliest members of each group, as many as it has events."""
-        known, codes = ~np.isnan(probabilities[:, 0]), np.full(len(table), -1)
+        offered = self.offered(table)
+        known, codes = ~np.isnan(probabilities[:, 0]) & offered, np.where(offered, -1, 0)
         groups, chances = self.groups(table.take(known)), probabilities[known, 1]
         n_events = np.round(np.bincount(groups, chances))
         # Ties go by lot, since files often list the event first.
-        lots = np.argsort(pd.util.hash_array(table.row_numbers()[known]))
+        tickets = table.row_numbers()
+        if wide := self.recipe.settings.data.wide:  # a situation's rows share their number
+            tickets = tickets + (table[wide.alternative].codes.astype(np.int64) << 40)
+        lots = np.argsort(pd.util.hash_array(tickets[known]))
         ranks = within_groups.ranks(groups[lots], chances[lots].round(12))
         codes[np.flatnonzero(known)[lots]] = ranks < n_events[groups[lots]]
         return codes

@@ -16,6 +16,7 @@ from jaxlogit.design.matrix import Design, Observations
 from jaxlogit.estimation.separation.margins import FAR
 from jaxlogit.likelihoods.builtin import is_built_in
 from jaxlogit.likelihoods.family import Family
+from jaxlogit.likelihoods.nested import is_nested, log_chances_and_log_sum
 
 _ROWS_AT_ONCE = 2048
 _EVENTS_AT_ONCE = 64
@@ -28,6 +29,8 @@ def event_chances(
     family: Family, z: jax.Array, y: jax.Array, present: jax.Array, columns: Any
 ) -> jax.Array:
     """Return each member's probability of being an event, given that there are as many as in `y`."""
+    if is_nested(family.likelihood):
+        return jnp.exp(log_chances_and_log_sum(z[:, 0], present, columns["nest"], z[0, 1:])[0])
     if is_built_in(family.likelihood):  # its score is the outcome less its expectation
         return y - jax.grad(family.group)(z, y, present, columns)[:, 0]
     if family.most_events > 1:

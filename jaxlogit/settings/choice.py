@@ -7,6 +7,10 @@ from pydantic import Field, field_validator, model_validator
 from jaxlogit.settings.base import Label, Section
 
 VARIABLE, ALTERNATIVE = "{variable}", "{alternative}"
+# The columns that a wide table gains as it is made long. No source's own has such a name.
+SITUATION, CHOSEN, OFFERED = "(situation)", "(chosen)", "(on offer)"
+BASE = "base"
+"""What tables call the situations as they are, beside the scenarios."""
 
 
 class WideSettings(Section):
@@ -94,7 +98,9 @@ class ChoiceSettings(Section):
         return [value] if isinstance(value, str) else value
 
     @model_validator(mode="after")
-    def _price_goes_with_scenarios(self) -> Self:
+    def _scenarios_suit_the_tables(self) -> Self:
+        if BASE in self.scenarios:
+            raise ValueError(f"{BASE!r} is the name of things as they are. Rename that scenario")
         if self.price and not self.scenarios:
             raise ValueError("`price` values the change that a scenario makes. Add `scenarios`")
         return self

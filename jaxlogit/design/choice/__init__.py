@@ -1,0 +1,1 @@
+"""What a model of choices adds to a recipe."""

@@ -1,0 +1,1 @@
+"""What choice modellers publish: shares, elasticities and consumer surplus."""
