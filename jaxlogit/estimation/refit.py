@@ -4,7 +4,7 @@ The rows stay packed and the kernels stay compiled, and the search starts at the
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
@@ -13,10 +13,8 @@ from jaxlogit.arrays import Array
 from jaxlogit.blas import one_thread
 from jaxlogit.core.job import Order
 from jaxlogit.core.objective import Objective, Point
-from jaxlogit.design.matrix import Observations
-from jaxlogit.estimation.loading import load_rows
 from jaxlogit.estimation.optimum import Optimum, find_optimum
-from jaxlogit.estimation.problem import Problem, Totals
+from jaxlogit.estimation.problem import Problem
 from jaxlogit.settings import SolverSettings
 from jaxlogit.solvers.curvature import DenseCurvature
 from jaxlogit.solvers.loop import Evaluation, HessianPolicy, Proposal, iterate, run
@@ -24,7 +22,6 @@ from jaxlogit.solvers.moves import whole_step
 from jaxlogit.solvers.newton import newton
 from jaxlogit.solvers.result import Status
 from jaxlogit.solvers.steps import SmoothStepper
-from jaxlogit.tables.batches import Batches
 from jaxlogit.threads import parallel_map
 
 T = TypeVar("T")
@@ -79,7 +76,7 @@ def refit(
     objective, theta = problem.objective(optimum.free, optimum.theta), optimum.theta[optimum.free]
     settled = False
     if gradient is not None:
-        curvature = _informed(hessian, optimum, weights)
+        curvature = informed_curvature(hessian, optimum, weights.mean())
         if curvature is None:
             return None
         theta, settled = _chord_steps(objective, theta, gradient, curvature, tolerance)
@@ -99,7 +96,7 @@ def refit(
         if rough:
             settled = np.abs(result.step).max() <= _SETTLED_STEP
         else:
-            settled = _informed(result.point.hessian, optimum, weights) is not None
+            settled = informed_curvature(result.point.hessian, optimum, weights.mean()) is not None
         theta = result.theta
     return problem.basis.to_user(objective.whole(theta)) if settled else None
 
@@ -121,36 +118,16 @@ def fit_as_new_data(problem: Problem, optimum: Optimum, weights: Array) -> Array
     return np.where(lost, np.nan, fit.estimates)
 
 
-def refit_on_other_rows(
-    optimum: Optimum, batches: Batches[Observations], totals: Totals, solver: SolverSettings
-) -> Optimum | None:
-    """Fit the same columns on rows much like the optimum's, such as another imputed copy of them.
-
-    The columns are not examined again, so return None if they would have to be, or if any estimate
-    is in doubt.
-    """
-    problem = optimum.problem
-    is_plain = type(problem) is Problem and not (problem.aliased or optimum.limit or optimum.firth)
-    if not is_plain or optimum.hessian is None or solver.name != "auto" or not len(optimum.free):
-        return None
-    rows = load_rows(batches, batches[0], problem.rows.placement, problem.family.n_predictors).rows
-    other = replace(
-        problem, batches=batches, totals=totals, rows=rows, sample=None, gram=None, one_sided=None
-    )
-    fit = find_optimum(other, solver, start=optimum.theta, hessian=optimum.hessian)
-    if fit.status != Status.CONVERGED or fit.limit:
-        return None
-    return fit if _informed(fit.hessian, optimum, np.ones(1)) else None
-
-
-def _informed(hessian: Array | None, optimum: Optimum, weights: Array) -> DenseCurvature | None:
+def informed_curvature(
+    hessian: Array | None, optimum: Optimum, mean_weight: float
+) -> DenseCurvature | None:
     """Factor a reweighted Hessian, or return None if some parameter has lost its information.
 
     A parameter that only rows without weight inform would keep the estimate that they gave it.
     """
     if hessian is None:
         return None
-    curvature, least = DenseCurvature(hessian), LEAST_INFORMATION * weights.mean() * optimum.pivots
+    curvature, least = DenseCurvature(hessian), LEAST_INFORMATION * mean_weight * optimum.pivots
     if curvature.singular or not (curvature.lower.diagonal() ** 2 >= least).all():
         return None
     return curvature

@@ -10,7 +10,8 @@ from jaxlogit.arrays import Array
 from jaxlogit.blas import one_thread
 from jaxlogit.design.recipe import Recipe
 from jaxlogit.errors import InputError, JaxlogitError, listing
-from jaxlogit.estimation.refit import can_refit_side_by_side, refit_on_other_rows
+from jaxlogit.estimation.nearby import optimum_of_other_rows
+from jaxlogit.estimation.refit import can_refit_side_by_side
 from jaxlogit.inference.infer import infer
 from jaxlogit.inference.pooling.hypotheses import pooled_term_tests
 from jaxlogit.inference.pooling.results import pooled_result
@@ -125,9 +126,7 @@ def _solved(training: Training, first: Solution | None) -> Solution:
     if first is None:
         return solve(training)
     rows = training.batches.map(training.observe, training.batches.sizes)
-    if optimum := refit_on_other_rows(
-        first.optimum, rows, training.totals, training.settings.solver
-    ):
+    if optimum := optimum_of_other_rows(first.optimum, rows, training.totals):
         return Solution(training, optimum.problem, optimum)
     # A likelihood with several maxima must be led to the same one in every copy.
     return solve(training, None if first.problem.is_convex else first.optimum.estimates)

@@ -6,16 +6,14 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.errors import listing
-from jaxlogit.estimation.refit import fit_as_new_data, refit, refit_each
+from jaxlogit.estimation.nearby import replicate_estimates
+from jaxlogit.estimation.refit import fit_as_new_data, refit_each
 from jaxlogit.inference.covariance.estimate import CovarianceEstimate
 from jaxlogit.inference.covariance.matrix import Covariance
 from jaxlogit.inference.covariance.replicate_weights import ReplicateWeights
 from jaxlogit.records import Note, ResultTable
 from jaxlogit.settings.survey import SurveySettings
 from jaxlogit.training.solution import Solution
-
-# In log-odds for a typical value of a column. The solver takes one more step than this asks for.
-_TOLERANCE = 1e-5
 
 
 def replicated(solution: Solution, survey: SurveySettings) -> CovarianceEstimate:
@@ -27,7 +25,7 @@ def replicated(solution: Solution, survey: SurveySettings) -> CovarianceEstimate
         factors = weights.factors(name)
         if not factors.any():
             return np.full(problem.layout.size, np.nan)
-        estimates = refit(optimum, factors, hessian=optimum.hessian, tolerance=_TOLERANCE)
+        estimates = replicate_estimates(optimum, factors)
         return fit_as_new_data(problem, optimum, factors) if estimates is None else estimates
 
     deviations = refit_each(problem, fitted, weights.names) - optimum.estimates

@@ -1,5 +1,8 @@
 """Numbers for the clusters, strata or PSUs of the rows, the same in all batches and processes."""
 
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +12,51 @@ from jaxlogit.arrays import Array
 from jaxlogit.tables.batches import Batches
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.expressions import Expression
-from jaxlogit.tables.table import Labels, Table, is_missing
+from jaxlogit.tables.table import Column, Labels, Table, as_labels, is_missing
+
+
+@dataclass(frozen=True, eq=False)
+class Numbering:
+    """The distinct values of a column in rising order. Each is numbered by its place."""
+
+    values: pd.Index
+    by_text: bool
+
+    @classmethod
+    def of(cls, batches: Batches[Table], expression: Expression) -> "Numbering":
+        """Work on whole arrays, since there may be nearly as many values as rows."""
+        columns = batches.map(lambda batch: Scope(batch).column(expression))
+        types = set(columns.collect(lambda c: "text" if isinstance(c, Labels) else c.dtype.name))
+        if len(types) == 1 and types != {"text"}:
+            values = columns.reduce(lambda column: pd.unique(column[~is_missing(column)]), _union)
+            return cls(pd.Index(np.sort(values)), by_text=False)
+        texts = np.array(
+            sorted(columns.reduce(_texts, lambda a, b: list(dict.fromkeys(a + b)))), object
+        )
+        with suppress(ValueError):  # numerals rise as the numbers would, had they been read as such
+            texts = texts[np.argsort(texts.astype(np.float64), kind="stable")]
+        return cls(pd.Index(texts, object), by_text=True)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def numbers(self, column: Column) -> Array:
+        """Return each row's number, and -1 where its value is missing."""
+        if not self.by_text:
+            return self.values.get_indexer(column).astype(np.int32)
+        labels = as_labels(column)
+        places = self.values.get_indexer(pd.Index(labels.levels, object))
+        return labels.lookup(places.astype(np.int32), -1)
+
+
+def _union(first: Array, second: Array) -> Array:
+    return pd.unique(np.concatenate([first, second]))
+
+
+def _texts(column: Column) -> list[str]:
+    labels = as_labels(column)
+    is_present = np.bincount(labels.codes.astype(np.intp) + 1, None, len(labels.levels) + 1)[1:] > 0
+    return list(compress(labels.levels, is_present.tolist()))
 
 
 class Partition(NamedTuple):
@@ -41,31 +88,16 @@ def partition_of(batches: Batches[Table], values: Array) -> Partition:
 
 def partition_by(batches: Batches[Table], expression: Expression) -> Partition:
     """Divide the rows by the values of a column."""
-
-    def keys_of(batch: Table) -> tuple[Array, Array]:
-        column = Scope(batch).column(expression)
-        if isinstance(column, Labels):
-            keys = column.lookup(pd.util.hash_array(np.array(column.levels, object)), 0)
-        elif column.dtype.kind == "M":
-            keys = column.astype("M8[us]")
-        else:  # adding 0 gives -0.0 the bits of 0.0
-            keys = column + np.float64(0) if column.dtype.kind == "f" else column.astype(np.int64)
-        return keys.view(np.int64), is_missing(column)
-
-    keys, missing = map(np.concatenate, zip(*batches.each(keys_of), strict=True))
-    return _among(batches, keys, ~missing)
+    numbering = Numbering.of(batches, expression)
+    numbers = batches.each(lambda batch: numbering.numbers(Scope(batch).column(expression)))
+    return Partition(np.concatenate(list(numbers)), len(numbering))
 
 
 def intersection(batches: Batches[Table], first: Partition, second: Partition) -> Partition:
     """Divide the rows into those that share a part of `first` and a part of `second`."""
     cells = first.of_row.astype(np.int64) * second.n_parts + second.of_row
-    return _among(batches, cells, (first.of_row >= 0) & (second.of_row >= 0))
-
-
-def _among(batches: Batches[Table], keys: Array, present: Array) -> Partition:
-    if present.all():
-        return partition_of(batches, keys)
-    known, of_row = partition_of(batches, keys[present]), np.full(len(keys), -1)
+    present = (first.of_row >= 0) & (second.of_row >= 0)
+    known, of_row = partition_of(batches, cells[present]), np.full(len(cells), -1)
     of_row[present] = known.of_row
     return Partition(of_row, known.n_parts)
 
