@@ -10,15 +10,16 @@ def imputation_phrase(result: FitResult) -> str:
     if not result.copies:
         return ""
     return (
-        f"{len(result.copies)}, pooled by Rubin's rules; rows are counted in one, likelihoods are "
-        "averaged, and a run's metrics are from the first"
+        f"{len(result.copies)}, pooled by Rubin's rules; likelihoods are their mean, and counts and "
+        "metrics are the first one's"
     )
 
 
 def reference_phrase(result: FitResult) -> str:
     """Return the distribution that intervals use, unless it is the normal."""
     if result.copies:
-        return "; t with Barnard and Rubin's degrees of freedom"
+        count = len(result.copies)
+        return f"; pooled over {count} imputations; t with Barnard and Rubin's degrees of freedom"
     df = result.estimates.df
     return "" if df is None else f"; t with {df:g} degrees of freedom"
 

@@ -201,3 +201,10 @@ def test_results_of_single_rows_are_refused():
         pooled().diagnostics()
     with pytest.raises(jl.InputError, match="Give a single imputation"):
         jl.penalty_path(MAIN, COPIES)
+
+
+def test_the_table_pools_crude_estimates_too():
+    crude = pooled("y ~ x").coefficients.iloc[1]
+    text = pooled().table(crude=True, digits=4).to_markdown()
+    assert f"{crude.odds_ratio:.4f} ({crude.or_low:.4f}" in text
+    assert "pooled over 5 imputations" in text

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.errors import InputError, counted, listing
+from jaxlogit.estimation.optimum import Optimum
 from jaxlogit.inference.covariance import sandwich
 from jaxlogit.inference.covariance.estimate import (
     CovarianceEstimate,
@@ -42,9 +43,8 @@ def linearised(solution: Solution, survey: SurveySettings) -> CovarianceEstimate
     factors = left_out * n_sampled / np.maximum(n_sampled - 1, 1)
     # The scores of all PSUs add up to zero, so to centre a lonely one on them is to take nothing away.
     of_means = np.where(lonely & (survey.lonely == "centre"), 0.0, factors / n_sampled)
-    of_psus = factors[psus.of_part(strata.of_row)]
-    squares = sandwich.cluster_score_squares(optimum, *psus, of_psus)
-    middle = squares - sandwich.cluster_score_squares(optimum, *strata, of_means)
+    squares, totals = _sums_of_scores(optimum, psus, strata, factors)
+    middle = squares - (totals.T * of_means) @ totals
     df = survey.df or psus.n_parts - strata.n_parts
     if df < 1:
         raise InputError(
@@ -57,6 +57,22 @@ def linearised(solution: Solution, survey: SurveySettings) -> CovarianceEstimate
     estimate = with_unmeasured(solution, covariance, directions, "PSU")
     design = {"strata": [strata.n_parts], "psus": [psus.n_parts], "df": [df]}
     return CovarianceEstimate(estimate.covariance, notes + estimate.notes, {"survey": design})
+
+
+def _sums_of_scores(
+    optimum: Optimum, psus: Partition, strata: Partition, factors: Array
+) -> tuple[Array, Array]:
+    """Return the PSUs' squared scores summed with their strata's factors, and the strata's totals."""
+    stratum_of = psus.of_part(strata.of_row)
+    if psus.n_parts > len(psus.of_row) / 2:  # mostly single rows, whose scores need not be formed
+        squares = sandwich.cluster_score_squares(optimum, *psus, factors[stratum_of])
+        return squares, np.vstack([scores for _, scores in sandwich.score_blocks(optimum, *strata)])
+    size = len(optimum.free)
+    squares, totals = np.zeros((size, size)), np.zeros((strata.n_parts, size))
+    for numbers, scores in sandwich.score_blocks(optimum, *psus):
+        squares += (scores.T * factors[stratum_of[numbers]]) @ scores
+        np.add.at(totals, stratum_of[numbers], scores)
+    return squares, totals
 
 
 def _column(training: Training, name: str) -> Array:

@@ -46,8 +46,6 @@ def pooled_result(recipe: Recipe, copies: dict[str, FitResult]) -> FitResult:
         statistics,
         notes,
         _tables(fits),
-        fits[0].training,
-        fits[0].rows_checksum,
         copies=bare,
     )
 
