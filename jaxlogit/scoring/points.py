@@ -158,8 +158,8 @@ def with_card(scorer: Scorer, solution: Solution) -> Scorer:
         terms = listing(training.describe(np.flatnonzero(solution.is_separated)))
         raise InputError(
             f"the data are separated, so {terms} would have infinite points. Check that no column is "
-            "known only after the outcome. Then pool small levels, leave the term out, or set "
-            "`penalty: firth`.",
+            "known only after the outcome, or nearly repeats another. Then leave such terms out, by "
+            "hand or with `select: aic`, or set `penalty: firth`.",
             KEY,
         )
     coefficients = scorer.layout.coefficients(scorer.estimates)[0]
@@ -177,6 +177,9 @@ def with_card(scorer: Scorer, solution: Solution) -> Scorer:
             CardVariable(factor=term.name, name=name, points=points.tolist(), best=best)
         )
     card = Card(variables=variables, rounded=settings.round, n_reasons=settings.reasons)
+    if solution.problem.aliased.keys() <= set(encoder.supervised_columns):
+        # A twin of another variable gives all its bins the same points, so every row has a score.
+        scorer = replace(scorer, null_space=None)
     return replace(scorer, card=_graded(card, scorer, training, exact, settings))
 
 

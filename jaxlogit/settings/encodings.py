@@ -72,7 +72,11 @@ class EncodingSettings(Section):
         "`increasing` and `decreasing`. By default it may also turn once, if the rows clearly do.",
     )
     min_share: float | None = Field(
-        None, ge=0, le=0.5, description="An optimal bin's least share of the rows; 0.05 by default."
+        None,
+        ge=0,
+        le=0.5,
+        description="An optimal bin's least share of the rows. By default 0.05, and with many "
+        "events down to 0.01 for the first bin and the last.",
     )
     max_bins: int | None = Field(
         None, ge=2, le=100, description="The most optimal bins, besides special and missing values."

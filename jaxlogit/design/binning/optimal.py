@@ -14,6 +14,9 @@ from jaxlogit.settings import EncodingSettings, label_of
 from jaxlogit.tables.intervals import bin_names
 
 _MIN_SHARE = 0.05
+# Risk gathers at the ends of a range. So by default the outer bins may be smaller, for as long as
+# they would hold this many of the rarer class at the overall rate.
+_EVENTS_AT_AN_END, _LEAST_END_SHARE = 50, 0.01
 
 Fields = dict[str, Any]
 """Those of a `Supervised` encoding."""
@@ -22,10 +25,13 @@ Fields = dict[str, Any]
 def _starts(
     cells: Array, totals: Array, one_row: float, settings: EncodingSettings, trend: str | None
 ) -> Array:
-    min_share = _MIN_SHARE if settings.min_share is None else settings.min_share
+    min_share, end_share = settings.min_share, None
+    if min_share is None:
+        enough = _EVENTS_AT_AN_END * one_row / totals.min()
+        min_share, end_share = _MIN_SHARE, float(np.clip(enough, _LEAST_END_SHARE, _MIN_SHARE))
     if len(cells) < 2:
         return np.zeros(1, int)
-    return Search(cells, totals, one_row, min_share, settings.max_bins).starts(trend)
+    return Search(cells, totals, one_row, min_share, settings.max_bins, end_share).starts(trend)
 
 
 def _learned(counts: Array, groups: Array, one_row: float) -> Fields:

@@ -35,6 +35,8 @@ class Search:
     one_row: float
     min_share: float
     max_bins: int | None = None
+    end_share: float | None = None
+    """Takes the place of `min_share` for the first bin and the last."""
 
     def starts(self, trend: str | None) -> Array:
         """Return the first cell of each bin. `trend` is a value of the key `monotone`."""
@@ -58,7 +60,10 @@ class Search:
     def _values(self, allowed: Array) -> Array:
         """Return what each span adds to the information value, or -inf if it cannot be a bin."""
         spans, totals = self._spans, self.totals
-        allowed = allowed & (spans.sum(axis=2) >= self.min_share * totals.sum() * (1 - 1e-12))
+        least = np.full(allowed.shape, self.min_share, float)
+        if self.end_share is not None:
+            least[0] = least[:, -1] = self.end_share
+        allowed = allowed & (spans.sum(axis=2) >= least * totals.sum() * (1 - 1e-12))
         allowed[0, -1] = True
         values, counts = np.full(allowed.shape, -np.inf), spans[allowed]
         evidence = bin_evidence(counts, totals, self.one_row)
