@@ -81,5 +81,7 @@ class Statistics(Record):
     """The penalised coefficients that are not zero."""
     df_denominator: float | None = None
     """The covariance's degrees of freedom, where tests use t and F."""
+    integration: str | None = None
+    """How random effects were integrated, and what the check of that found."""
     finishing_steps: int | None = None
     """The steps of Newton's method, or of L-BFGS, that checked and finished another method's fit."""

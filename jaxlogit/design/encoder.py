@@ -17,6 +17,7 @@ from jaxlogit.design.encodings import MISSING, Category, Encoding, Supervised
 from jaxlogit.design.formula import code_terms
 from jaxlogit.design.learning import learn_encodings
 from jaxlogit.design.matrix import Design, Slot
+from jaxlogit.design.random_terms import is_random
 from jaxlogit.design.recipe import FORMULA, Recipe
 from jaxlogit.design.supervised import CrossFitted
 from jaxlogit.errors import InputError, counted, listing
@@ -86,6 +87,10 @@ class FormulaEncoder:
         self.names, self.terms = [INTERCEPT], list[Term]()
         # These predictors have no intercept, though their categories keep a reference level.
         implied = {*recipe.settings.model.without_intercept, *([] if intercept else [""])}
+        self.random_terms: list[Term] = []
+        """Their columns have effects that vary between groups, and no fixed coefficient."""
+        if not intercept and "group" in recipe.roles:  # in a matched set a random one cancels too
+            implied.update(filter(is_random, recipe.formulas))
         self.intercepts = {
             name: formula.intercept and name not in implied
             for name, formula in recipe.formulas.items()
@@ -100,7 +105,8 @@ class FormulaEncoder:
                 for coding in parts:
                     self._add_columns(coding)
                 positions = np.arange(first, len(self.names))
-                self.terms.append(Term(":".join(factors), predictor, factors, positions))
+                terms = self.random_terms if is_random(predictor) else self.terms
+                terms.append(Term(":".join(factors), predictor, factors, positions))
 
     def with_encodings(self, encodings: Mapping[str, Encoding]) -> "FormulaEncoder":
         return FormulaEncoder(self._given, encodings, self._intercept)
@@ -316,6 +322,7 @@ class MatrixEncoder:
         self.intercepts = {"": intercept}
         self.categories: dict[str, Category] = {}
         self.supervised_columns: list[int] = []
+        self.random_terms: list[Term] = []
 
     @cached_property
     def terms(self) -> list[Term]:

@@ -30,8 +30,8 @@ FORMULA = "model.formula"
 _CALL = re.compile(r"(?<![\w.])([^\W\d][\w.]*)\(|\{")
 _KEYWORD = re.compile(r"\s*([\w.]+)\s*=(?!=)")
 _OTHER_SYNTAX = {
-    r"\|": "Random effects, as in (1 | g), are not fitted. Use `C(g)` for an effect of each level, "
-    "`strata(g)` to condition on it, or `inference.cluster` for standard errors that allow for it.",
+    r"\|": "A random term stands in brackets of its own, joined to the others by +, as in "
+    "`y ~ x + (1 + x | g)`.",
     r"#|(?<![\w.])(?:i|c|ib\d+)\.\w": "Stata's i.g is `C(g)` here, c.x is `x`, a#b is `a:b` and "
     "a##b is `a * b`, with + between terms.",
 }

@@ -69,6 +69,15 @@ class Design:
         product[0] = vectors.sum(axis=0)
         return product
 
+    def to_array(self) -> Array:
+        """Return the whole matrix, for a few rows."""
+        matrix, dense = np.zeros((self.n_rows, self.width)), self._dense_matrix()
+        matrix[:, self.dense_positions] = dense.toarray() if hasattr(dense, "tocsr") else dense
+        for slot in self.slots:
+            matrix[np.arange(self.n_rows), slot.index] = 1.0 if slot.values is None else slot.values
+        matrix[:, 0] = 1.0
+        return matrix
+
     def _blocks(self) -> list[slice]:
         size = max(1024, 2**17 // max(len(self.dense_positions), 1))
         return [slice(start, start + size) for start in range(0, self.n_rows, size)]

@@ -22,6 +22,7 @@ from jaxlogit.design.formula import (
 )
 from jaxlogit.design.missing import Filler, Guarded, incomplete_rows, indicator_of, wholly_filled
 from jaxlogit.design.orders import stated_orders, with_orders
+from jaxlogit.design.random_terms import is_random, split_random_terms
 from jaxlogit.design.sampling_roles import (
     is_sampling_role,
     is_unit_role,
@@ -32,6 +33,7 @@ from jaxlogit.design.sampling_roles import (
 from jaxlogit.errors import InputError, suggest
 from jaxlogit.plain_data import plain_data
 from jaxlogit.settings import EncodingSettings, EvaluationSettings, InferenceSettings, Settings
+from jaxlogit.settings.random_effects import check_latent_settings
 from jaxlogit.tables.chains import Chain
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.expressions import (
@@ -82,6 +84,10 @@ class Recipe:
         left, right = split_sides(model.formula, FORMULA)
         if not left:
             raise InputError("name the outcome before the `~`, as in `y ~ x`.", FORMULA)
+        right, self.random_terms = split_random_terms(right, derived)
+        self.groupings = list(dict.fromkeys(p for term in self.random_terms for p in term.parts))
+        """The columns behind the grouping factors, which new rows may lack."""
+        check_latent_settings(settings, bool(self.random_terms))
         self.outcome = parse_factor(left, FORMULA, derived).expression
         named = {
             "weights": (model.weights and model.weights.column, "model.weights.column"),
@@ -104,13 +110,14 @@ class Recipe:
         self.split_time = self._column(split and split.column, "split.column")
         self.split_group = (
             self._column(split and split.group, "split.group")
+            or next(iter(self.groupings), None)
             or self.roles.get("group")
             or self.roles.get("cluster")
         )
 
         spoken_for = {*self.outcome.sources, *self.outcome.all_derived()}
         spoken_for.update(replicate_columns(settings, available or ()))
-        for expression in (*self.roles.values(), *self._split_expressions()):
+        for expression in (*self.roles.values(), *self._split_expressions(), *self.groupings):
             spoken_for.update(expression.names)
         if model.trials in derived and derived[model.trials].text == model.trials:
             spoken_for.update(derived[model.trials].names)  # the two counts of a cbind()
@@ -121,6 +128,7 @@ class Recipe:
         for name, text in model.predictors.items():
             key = f"model.predictors.{name}"
             self.formulas[name] = parse_formula(split_sides(text, key)[1], key, derived, dot)
+        self.formulas |= {term.key: term.formula for term in self.random_terms}
         self.factors = {
             n: f for formula in self.formulas.values() for n, f in formula.factors.items()
         }
@@ -240,7 +248,9 @@ class Recipe:
         for predictor, formula in self.formulas.items():
             keys = {key for name in formula.factors for key in fills[name]}
             mains = [term for term in formula.terms if len(term) == 1]
-            mains += [(term,) for term in added if possible[term] in keys]
+            mains += [
+                (term,) for term in added if possible[term] in keys and not is_random(predictor)
+            ]
             terms = (*mains, *(term for term in formula.terms if len(term) > 1))
             learned.formulas[predictor] = replace(formula, terms=terms)
         return learned
@@ -277,7 +287,7 @@ class Recipe:
     def fitting_expressions(self, training: bool = True) -> list[Expression]:
         """Return what a row needs in order to be fitted, or else only to be evaluated."""
         roles = [e for role, e in self.roles.items() if training or not is_sampling_role(role)]
-        split = self._split_expressions() if training else []
+        split = [*self._split_expressions(), *self.groupings] if training else []
         return list(dict.fromkeys([self.outcome, *self.scoring_expressions(), *roles, *split]))
 
     def needs(
@@ -287,7 +297,7 @@ class Recipe:
         expressions = list(expressions)
         by_text = {name for name, learned in (categories or {}).items() if learned.edges is None}
         as_text = [e for role, e in self.roles.items() if is_unit_role(role)]
-        as_text += [self.split_group] if self.split_group else []
+        as_text += [*filter(None, [self.split_group]), *self.groupings]
         as_text += [] if self.settings.model.trials else [self.outcome]
         as_text += [
             factor.expression

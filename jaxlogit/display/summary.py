@@ -22,9 +22,11 @@ from jaxlogit.errors import counted
 from jaxlogit.inference.covariance.estimators import estimator_of
 from jaxlogit.inference.result import FitResult
 from jaxlogit.records import Note, Statistics
+from jaxlogit.scoring.random_scorers import RandomScorer
 
 _MOST_NOTES_OF_A_KIND = 8
 FURTHER_TABLES = {
+    "variance_components": "Variation between groups",
     "term_tests": "Tests of terms",
     "contrasts": "Contrasts",
     "variance_inflation": "Variance inflation",
@@ -106,6 +108,14 @@ def _weights(result: FitResult) -> str:
     return f"{weights.column} ({weights.kind}), total {number(total, 8)}"
 
 
+def _random_effects(result: FitResult) -> str:
+    scorer = result.scorer
+    factors = scorer.levels.factors if isinstance(scorer, RandomScorer) else []
+    phrases = [f"{factor.name} ({len(factor):,} levels)" for factor in factors]
+    phrases += [f"{name} is {law}" for name, law in result.settings.model.distributions.items()]
+    return "; ".join(phrases)
+
+
 def _solver(statistics: Statistics) -> str:
     verdict = "reached the limit of a separated fit" if statistics.separated else "converged"
     steps = counted(statistics.iterations, "iteration")
@@ -135,6 +145,8 @@ def facts(result: FitResult) -> dict[str, str]:
         "Offset": settings.offset,
         "Group": groups
         and f"{settings.group} ({groups.fitted:,} fitted, {groups.dropped:,} dropped)",
+        "Random effects": _random_effects(result),
+        "Integration": statistics.integration,
         "Penalty": _penalty(result),
         "Standard errors": _standard_errors(result),
         "Solver": _solver(statistics),

@@ -1,7 +1,7 @@
 """Finds a problem's optimum: on a sample, then on all rows, and in the limit if they separate."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, singledispatch
 from typing import NamedTuple
 
 import numpy as np
@@ -54,6 +54,11 @@ class Optimum:
     def objective(self) -> NegativeLogLikelihood:
         return self.problem.objective(self.free, self.theta)
 
+    @property
+    def bound_parameters(self) -> Array:
+        """The user's parameters that are at the end of their range."""
+        return self.at_bound
+
     @cached_property
     def curvature(self) -> Curvature:
         """The observed information as an operator. There has to be a free parameter."""
@@ -87,6 +92,7 @@ class Optimum:
         return basis.to_user(basis.to_user(whole).T)
 
 
+@singledispatch
 def find_optimum(
     problem: Problem,
     solver: SolverSettings,
@@ -97,7 +103,7 @@ def find_optimum(
 ) -> Optimum:
     """Fit `problem`. `start` is a whole vector and `hessian` is over the free entries.
 
-    The caller checks the status.
+    The caller checks the status. A kind of problem that needs another search registers that here.
     """
     method = Method(solver, firth)
     search = _search(problem, method, problem.given_start if start is None else start, hessian)

@@ -33,6 +33,8 @@ class Estimates:
     """Of shape (parameters, 2), where they are not Wald intervals."""
     p_values: Array | None = None
     """Where they are not those of Wald tests. NaN is none."""
+    least: Array | None = None
+    """Where the range of a standard deviation or a correlation starts. NaN for other parameters."""
 
     @property
     def df(self) -> float | None:
@@ -66,6 +68,9 @@ class Estimates:
         limits = self.intervals
         if limits is None:
             limits = np.column_stack([wald["ci_low"], wald["ci_high"]])
+            if self.least is not None:
+                limits = _within_range(self.values, limits, self.least)
+        untested = self.learned if self.least is None else self.learned | ~np.isnan(self.least)
         limits = np.where(self.has_interval[:, None], limits, np.nan)
         with np.errstate(all="ignore"):
             z = self.values / wald["std_error"]
@@ -77,8 +82,8 @@ class Estimates:
             "term": self.terms,
             "estimate": self.values,
             "std_error": wald["std_error"],
-            "z": np.where(self.learned, np.nan, z),
-            "p_value": np.where(self.learned, np.nan, p_values),
+            "z": np.where(untested, np.nan, z),
+            "p_value": np.where(untested, np.nan, p_values),
             "ci_low": limits[:, 0],
             "ci_high": limits[:, 1],
             "odds_ratio": ratios[:, 0],
@@ -88,3 +93,20 @@ class Estimates:
             "df": np.full(len(self.values), self.df, float),
         }
         return pd.DataFrame(columns)
+
+
+def _within_range(values: Array, limits: Array, least: Array) -> Array:
+    """Remake Wald limits on the scale of a standard deviation's log, and of a correlation's Fisher z.
+
+    A standard deviation that is within reach of zero has no use for a logarithm, and starts there.
+    """
+    values, reach = values[:, None], limits - values[:, None]
+    with np.errstate(all="ignore"):
+        correlations = np.tanh(np.arctanh(values) + reach / (1 - values**2))
+        near_zero = np.column_stack(
+            [0 * limits[:, 0], np.maximum(limits[:, 1], np.e * values[:, 0])]
+        )
+        deviations = np.where(limits[:, :1] > 0, values * np.exp(reach / values), near_zero)
+    return np.select(
+        [least[:, None] == 0, least[:, None] == -1], [deviations, correlations], limits
+    )

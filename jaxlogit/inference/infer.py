@@ -8,6 +8,7 @@ from scipy.special import chdtrc
 from jaxlogit.arrays import Array
 from jaxlogit.design.recipe import Dropped
 from jaxlogit.errors import listing
+from jaxlogit.estimation.random.fit import RandomOptimum
 from jaxlogit.inference.covariance.estimators import (
     estimate_covariance,
     estimator_of,
@@ -21,12 +22,15 @@ from jaxlogit.inference.hypotheses.contrasts import Contrasts
 from jaxlogit.inference.hypotheses.term_tests import overall_test, term_tests
 from jaxlogit.inference.notes import fit_notes, not_estimable_notes
 from jaxlogit.inference.profile import Profile
+from jaxlogit.inference.random.components import level_table, random_notes, variance_table
+from jaxlogit.inference.random.likelihood_ratios import profile_limits
 from jaxlogit.inference.result import FitResult
 from jaxlogit.inference.solver_tables import solver_tables
 from jaxlogit.inference.statistics import fit_statistics
 from jaxlogit.inference.wald import critical_value
 from jaxlogit.records import Note, ResultTable
 from jaxlogit.scoring.fitted import scorer_of
+from jaxlogit.scoring.random_scorers import RandomScorer
 from jaxlogit.scoring.scorer import Scorer
 from jaxlogit.training.separated_levels import separated_rows
 from jaxlogit.training.solution import Solution
@@ -41,6 +45,7 @@ def infer(solution: Solution, dropped: Dropped) -> FitResult:
     tables = dict(_further_tables(solution, scorer, estimates, covariance))
     notes = (
         *fit_notes(solution, dropped, separated),
+        *(random_notes(solution) if solution.training.random else ()),
         *estimated.notes,
         *profile_notes,
         *not_estimable_notes(tables),
@@ -82,9 +87,13 @@ def _profile(solution: Solution) -> tuple[Array | None, Array | None, list[Note]
     optimum, size = solution.optimum, solution.problem.layout.size
     indices = np.setdiff1d(solution.finite_indices, optimum.at_bound)
     indices = indices[~solution.training.learned[indices]]
-    profile, z = Profile(optimum), critical_value(solution.settings.inference.level)
+    z = critical_value(solution.settings.inference.level)
     intervals, p_values = np.full((size, 2), np.nan), None
-    intervals[indices] = profile.limits(profile.functions[indices], z)
+    if isinstance(optimum, RandomOptimum):
+        intervals[indices] = profile_limits(optimum, indices, z)
+    else:
+        profile = Profile(optimum)
+        intervals[indices] = profile.limits(profile.functions[indices], z)
     if optimum.firth:
         p_values = np.full(size, np.nan)
         p_values[indices] = chdtrc(1, profile.ratios(profile.functions[indices]))
@@ -109,7 +118,8 @@ def _estimates(
     optimum, problem, training = solution.optimum, solution.problem, solution.training
     values, status = optimum.estimates.copy(), np.full(problem.layout.size, "aliased", object)
     status[problem.free] = "ok"
-    status[optimum.at_bound] = "bound"
+    status[optimum.bound_parameters] = "bound"
+    values[(status == "bound") & (problem.layout.ranges == -1) & (values == 0)] = np.nan
     values[status == "aliased"] = np.nan
     if limit := optimum.limit:
         signs = limit.signs[limit.infinite]
@@ -130,6 +140,7 @@ def _estimates(
         covariance.detached(problem.is_collinear) if covariance else None,
         None if intervals is None else intervals[indices],
         None if p_values is None else p_values[indices],
+        problem.layout.ranges[indices] if training.random else None,
     )
 
 
@@ -137,6 +148,10 @@ def _further_tables(
     solution: Solution, scorer: Scorer, estimates: Estimates, covariance: Covariance | None
 ) -> Iterator[tuple[str, ResultTable]]:
     chosen, training = solution.settings.inference, solution.training
+    if isinstance(scorer, RandomScorer):
+        yield "random_effects", level_table(scorer)
+        if components := variance_table(solution, estimates):
+            yield "variance_components", components
     if chosen.contrasts:
         yield "contrasts", Contrasts(scorer, estimates).table(chosen.contrasts, chosen.level)
     if chosen.effects:

@@ -185,5 +185,6 @@ def _separation_note(solution: Solution, separated: SeparatedRows) -> Note:
     if len(terms) < len(solution.problem.free):
         sentences.append("The other estimates and their standard errors are exact.")
     penalty = "firth" if takes_firth(training.family.likelihood) else "ridge"
-    sentences.append(f"For finite estimates of every term, set `penalty: {penalty}`.")
+    if not training.random:
+        sentences.append(f"For finite estimates of every term, set `penalty: {penalty}`.")
     return Note(kind="separated", message=" ".join(sentences), terms=terms, n_rows=len(rows))

@@ -7,6 +7,8 @@ from jaxlogit.design.recipe import Dropped
 from jaxlogit.design.training_column import TrainingColumn
 from jaxlogit.estimation.constraints import ConstrainedProblem
 from jaxlogit.estimation.null import null_indices, null_log_likelihood
+from jaxlogit.estimation.random.fit import RandomOptimum
+from jaxlogit.inference.random.components import integration_phrase
 from jaxlogit.inference.wald import RATIO, HypothesisTest
 from jaxlogit.records import DroppedRows, Statistics
 from jaxlogit.tables.evaluate import Scope
@@ -81,6 +83,9 @@ def fit_statistics(
         finishing_steps=sum(line.solver != optimum.method for line in optimum.trace) or None,
         class_weights=dict(zip(outcome.classes, class_weights, strict=True)),
         events_per_coefficient=min(class_weights) / df_model if countable and df_model else None,
+        integration=integration_phrase(optimum.refinement)
+        if isinstance(optimum, RandomOptimum)
+        else None,
         converged=True,
         separated=optimum.limit is not None,
         iterations=max(len(optimum.trace), 1),

@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array
 
 from jaxlogit.errors import InputError
+from jaxlogit.likelihoods.random_effects import RandomEffects
 from jaxlogit.likelihoods.record import Likelihood, Parameter
 from jaxlogit.likelihoods.responses import TRIALS, Response, response_of
 from jaxlogit.likelihoods.units import Unit, unit_of
@@ -31,6 +32,13 @@ class Family:
     trials: bool = False
     most_events: int = 1
     """An upper bound on the events of any group."""
+    random: RandomEffects | None = None
+    """Their parameters follow the likelihood's own, and `row` averages over them."""
+
+    @cached_property
+    def given_effects(self) -> "Family":
+        """The family of a row whose random effects are known, and are in its predictors."""
+        return replace(self, random=None) if self.random else self
 
     @cached_property
     def response(self) -> Response:
@@ -60,7 +68,8 @@ class Family:
 
     @cached_property
     def n_ancillary(self) -> int:
-        return sum(part.stop - part.start for part in self.parameter_slices.values())
+        own = sum(part.stop - part.start for part in self.parameter_slices.values())
+        return own + (self.random.n_parameters if self.random else 0)
 
     @property
     def size(self) -> int:
@@ -138,6 +147,11 @@ class Family:
     def row(self, z: Array, y: Array, columns: Mapping[str, Array]) -> Array:
         """Return one row's log-probability. Under trials it lacks the binomial coefficient."""
         eta, ancillary = z[: self.n_predictors], z[self.n_predictors :]
+        if self.random:
+            plain, own = self.given_effects, z[self.n_predictors : self.given_effects.size]
+            return self.random.averaged(
+                lambda eta: plain.row(jnp.concatenate([eta, own]), y, columns), eta, z[plain.size :]
+            )
         keywords = self.parameters(ancillary) | {n: columns[n] for n in self.likelihood.columns}
         if self.likelihood.grouped:  # on its own, a row is a group of one
             alone = jax.tree.map(lambda value: value[None], (z, y, jnp.array(True), dict(columns)))

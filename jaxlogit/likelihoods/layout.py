@@ -69,6 +69,37 @@ class ParameterLayout:
         self.ancillary(mask)[self.family.cutpoints or slice(0)] = True
         return mask
 
+    @cached_property
+    def is_variance(self) -> Array:
+        """The standard deviations and the correlations of random effects, which come last."""
+        return np.arange(self.size) >= self.size - self.family.size + self.family.given_effects.size
+
+    @cached_property
+    def deviations(self) -> tuple[Array, Array]:
+        """Those standard deviations, and the column that each is multiplied by in a row's `z`."""
+        columns = self.family.random.columns if self.family.random else np.zeros(0, int)
+        return np.flatnonzero(self.is_variance)[: len(columns)], columns
+
+    @cached_property
+    def lognormal_means(self) -> Array:
+        """The coefficients that stand for the mean of the logarithm of a random one."""
+        effects = self.family.random.effects if self.family.random else ()
+        return np.array([effect.mean_column for effect in effects if effect.sign], int)
+
+    @cached_property
+    def ranges(self) -> Array:
+        """The least value of each variance parameter, 0 or -1, and NaN for any other parameter."""
+        least = np.where(self.is_variance, -1.0, np.nan)
+        least[self.deviations[0]] = 0.0
+        return least
+
+    @cached_property
+    def row_column(self) -> Array:
+        """The column that each parameter is multiplied by in a row's `z`."""
+        columns = self.column.copy()
+        columns[self.deviations[0]] = self.deviations[1]
+        return columns
+
     def indices_of(self, columns: Any) -> Array:
         """Return the coefficients of some columns, in all predictors."""
         chosen = np.zeros(self.width, bool)
@@ -102,7 +133,7 @@ class ParameterLayout:
 
     def row_inputs(self, design: Any, vector: Array, constant: bool = True) -> Array:
         """Return each row's `z`, of shape (size, rows), with or without what all rows share."""
-        vector = vector if constant else vector * self.is_slope
+        vector = vector if constant else vector * (self.row_column > 0)
         return self.row_inputs_of_each(design, vector[:, None])[:, :, 0].T
 
     def row_inputs_of_each(self, design: Any, vectors: Array) -> Array:
@@ -113,7 +144,28 @@ class ParameterLayout:
         if not self.family.n_ancillary:
             return predictors
         shape = (len(predictors), self.family.n_ancillary, count)
-        return np.concatenate([predictors, np.broadcast_to(self.ancillary(vectors), shape)], axis=1)
+        z = np.concatenate([predictors, np.broadcast_to(self.ancillary(vectors), shape)], axis=1)
+        if self.family.random:
+            z[:, self._deviations_in_z] *= self._effect_columns(design)[..., None]
+        return z
+
+    @property
+    def _deviations_in_z(self) -> Array:
+        return self.deviations[0] - self.size + self.family.size
+
+    def _effect_columns(self, design: Any) -> Array:
+        return design.times(np.equal.outer(np.arange(self.width), self.deviations[1]) * 1.0)
+
+    def gradients(self, design: Any, derivatives: Array) -> Array:
+        """Sum derivatives in `z`, of shape (any, size, rows), to gradients in the whole vector."""
+        k = self.family.n_predictors
+        product = design.transposed_times(derivatives[:, :k].reshape(-1, derivatives.shape[2]).T)
+        by_class = product.T.reshape(len(derivatives), k, -1)
+        gradients = np.array(list(map(self.join, by_class, derivatives[:, k:].sum(axis=2))))
+        if self.family.random:
+            of_rows = derivatives[:, self._deviations_in_z] * self._effect_columns(design).T
+            gradients[:, self.deviations[0]] = of_rows.sum(axis=2)
+        return gradients
 
     def _own_classes(self, classes: Sequence[str]) -> list[str]:
         """Return the class of each of the model's own predictors, from the baseline first."""
@@ -140,12 +192,20 @@ class ParameterLayout:
                 ancillary.append(parameter.name)
         of_coefficients = [name for name in (*own, *likelihood.predictors) for _ in columns]
         terms = list(columns) * family.n_predictors
-        return of_coefficients + [""] * len(ancillary), terms + ancillary
+        owners, variances = list[str](), list[str]()
+        if family.random:
+            owners, variances = family.random.labels([*own, *likelihood.predictors], columns)
+        return of_coefficients + [""] * len(ancillary) + owners, terms + ancillary + variances
+
+    @property
+    def reports_odds(self) -> bool:
+        return self.family.likelihood.log_odds
 
     @cached_property
     def has_odds_ratio(self) -> Array:
         own = self.predictor < self.formulas.count("")
-        return self.is_slope & own & self.family.likelihood.log_odds
+        own[self.lognormal_means] = False
+        return self.is_slope & own & self.reports_odds
 
     @cached_property
     def is_shift(self) -> Array:

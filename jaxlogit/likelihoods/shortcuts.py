@@ -1,12 +1,13 @@
 """What the form of a likelihood lets a fit skip. None of it changes a result."""
 
+import math
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.likelihoods.builtin import conditional, logit, multinomial
+from jaxlogit.likelihoods.builtin import conditional, is_built_in, logit, multinomial
 from jaxlogit.likelihoods.family import Family
 from jaxlogit.likelihoods.record import Likelihood
 
@@ -66,3 +67,10 @@ def depends_on_class_alone(family: Family) -> bool:
 def rises_with_one_predictor(family: Family) -> bool:
     """Say whether probabilities are monotone functions of a single linear predictor."""
     return family.size == 1 and family.concave
+
+
+def latent_variance(family: Family) -> float | None:
+    """Return the variance of the error in the model's threshold form, if it has a known one."""
+    logistic = math.pi**2 / 3
+    variances = {"logit": logistic, "ordinal": logistic, "probit": 1.0, "cloglog": logistic / 2}
+    return variances.get(family.likelihood.name) if is_built_in(family.likelihood) else None

@@ -105,6 +105,13 @@ class Model:
         return pd.DataFrame(self._result.tables["trace"])
 
     @property
+    def random_effects(self) -> pd.DataFrame:
+        """Each level's posterior mean and standard deviation, as in `random_effects.csv`."""
+        if "random_effects" not in self._result.tables:
+            raise InputError("this model has no random effects. Add a term such as `(1 | g)`.")
+        return pd.DataFrame(self._result.tables["random_effects"])
+
+    @property
     def variables(self) -> list[str]:
         """The variables that have effects, in the formula's order."""
         result = self._result

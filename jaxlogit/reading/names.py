@@ -71,6 +71,7 @@ def choose_columns(
     """
     index = _Header(header, source)
     chosen = {name: index.place(name, key) for name, key in needs.names.items()}
+    chosen |= {name: index.place(name, None) for name in needs.optional if index.places(name)}
     for pattern, key in needs.patterns.items():
         places = {n: index.place(n, key) for n in matching(pattern, map(tidy, header)) or [pattern]}
         chosen |= {name: place for name, place in places.items() if place not in chosen.values()}

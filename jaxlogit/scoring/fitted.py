@@ -1,12 +1,20 @@
 """Makes the scorer that suits a likelihood's unit."""
 
+import math
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
 from jaxlogit.design.encoder import Encoder, FormulaEncoder
 from jaxlogit.estimation.estimability import null_space_of
+from jaxlogit.estimation.random.fit import RandomOptimum
+from jaxlogit.estimation.random.posterior import posterior_of
 from jaxlogit.likelihoods.family import Family
 from jaxlogit.likelihoods.units import Group, MatchedSet, Row, Unit
 from jaxlogit.scoring.group_scorers import GroupScorer, MatchedSetScorer
+from jaxlogit.scoring.level_effects import LevelEffects
+from jaxlogit.scoring.random_scorers import RandomGroupScorer, RandomScorer, RandomSetScorer
 from jaxlogit.scoring.scorer import Scorer
 from jaxlogit.training.separated_levels import SeparatedRows
 from jaxlogit.training.solution import Solution
@@ -18,22 +26,49 @@ _SCORERS: dict[type[Unit], type[Scorer]] = {
 }
 
 
+_RANDOM_SCORERS: dict[type[Unit], type[Scorer]] = {
+    Row: RandomScorer,
+    Group: RandomGroupScorer,
+    MatchedSet: RandomSetScorer,
+}
+_WIDEST_SPREAD = 40
+
+
 def scorer_type(family: Family) -> type[Scorer]:
+    if family.random:
+        return _RANDOM_SCORERS[type(family.unit)]
     return _SCORERS[type(family.unit)]
 
 
 def scorer_of(solution: Solution, separated: SeparatedRows | None) -> Scorer:
     training, optimum = solution.training, solution.optimum
-    return scorer_type(training.family)(
+    family, further = _with_level_effects(solution)
+    return scorer_type(family)(
         training.recipe,
         _averaging_finite_levels(training.encoder, separated) if separated else training.encoder,
         training.outcome,
-        training.family,
+        family,
         optimum.estimates,
         optimum.limit.direction if optimum.limit else None,
         null_space=null_space_of(solution.problem),
         edges=optimum.limit.edges if optimum.limit else None,
+        **further,
     )
+
+
+def _with_level_effects(solution: Solution) -> tuple[Family, dict[str, Any]]:
+    """Return the family to score with, and what its scorer takes besides."""
+    family, groups, optimum = solution.training.family, solution.training.random, solution.optimum
+    if not (family.random and groups and isinstance(optimum, RandomOptimum)):
+        return family, {}
+    posterior = posterior_of(optimum)
+    sizes = family.random.on_predictors(family.n_predictors) * groups.largest
+    spread = np.linalg.norm(sizes @ np.abs(posterior.root), axis=1).max()
+    effects = replace(family.random, spread=min(max(math.ceil(spread), 1), _WIDEST_SPREAD))
+    parents = None if groups.points == 1 else groups.grouping.parents
+    return replace(family, random=effects), {
+        "levels": LevelEffects(groups.factors, posterior, parents)
+    }
 
 
 def _averaging_finite_levels(encoder: Encoder, separated: SeparatedRows) -> Encoder:

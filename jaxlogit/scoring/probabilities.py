@@ -27,7 +27,8 @@ class Differentiated(NamedTuple):
 
 def largest_block(family: Family, n_classes: int) -> int:
     """Return how many rows to take at once. Each has all of its `z` for each class."""
-    fitting = [size for size in BLOCK_SIZES if size * n_classes * family.size <= _MOST_CELLS]
+    cells = n_classes * family.size * (family.random.n_points // 8 + 1 if family.random else 1)
+    fitting = [size for size in BLOCK_SIZES if size * cells <= _MOST_CELLS]
     return max(fitting, default=BLOCK_SIZES[0])
 
 
@@ -58,7 +59,10 @@ def _in_blocks(
     tangent: Array | None,
 ) -> list[Array]:
     """Run the kernel. `outcomes` are classes, or of shape (1, rows) to give each row its own."""
-    n_rows, of_one_trial = z.shape[1], Family(family.likelihood, family.n_classes)
+    n_rows, of_one_trial = (
+        z.shape[1],
+        Family(family.likelihood, family.n_classes, random=family.random),
+    )
     size = padded_size(min(n_rows, largest_block(family, len(outcomes))))
     results = [np.empty((len(outcomes), n_rows))]
     if derivatives:

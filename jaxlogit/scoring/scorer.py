@@ -265,12 +265,19 @@ class Scorer:
         inputs, family = self.row_inputs(table, unseen), self.family
         y = self.outcome.observed(self.recipe, inputs.scope.table)
         if not self.outcome.classes:
-            columns = row_columns(self.recipe, family, inputs.scope)
-            return outcome_log_probabilities(family, inputs.z, y, columns)
+            return self._outcome_log_probabilities(inputs, y)
         columns = outcome_columns(self.recipe, inputs.scope)
         counts = family.response.class_counts(y, columns, family.n_classes)
         logs = self._class_log_probabilities(inputs, None)
         return (counts * np.where(counts > 0, logs, 0.0)).sum(axis=0)
+
+    def _outcome_log_probabilities(self, inputs: RowInputs, y: Array) -> Array:
+        columns = row_columns(self.recipe, self.family, inputs.scope)
+        return outcome_log_probabilities(self.family, inputs.z, y, columns)
+
+    def for_population(self) -> "Scorer":
+        """Return a scorer that knows nothing of the groups that training saw."""
+        return self
 
     def scored(self, table: Table) -> tuple[Scored, Counter[str]]:
         """Return complete, estimable rows with their outcomes. Unseen levels get the average."""

@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, FiniteFloat, field_validator, model_validator
 
-from jaxlogit.settings.base import Label, Section, Share
+from jaxlogit.settings.base import Label, Section, Share, validated
+from jaxlogit.settings.random_effects import Points, Segments
 
 
 def _as_list(value: Any) -> Any:
@@ -144,6 +145,24 @@ class ModelSettings(Section):
         {}, description="Starting values by term, `class[term]` or parameter: `{age: 0.1}`."
     )
 
+    integration: Literal["auto", "laplace"] | Points = Field(
+        "auto",
+        description="How random effects are integrated: `auto`, `laplace` or `{points: 25}`.",
+    )
+    distributions: dict[Label, Literal["normal", "lognormal", "-lognormal"]] = Field(
+        {}, description="The laws of a mixed logit's random coefficients: `{price: -lognormal}`."
+    )
+    segments: Segments | None = Field(None, description="Latent classes.")
+
+    @field_validator("integration", mode="before")
+    @classmethod
+    def _method_or_points(cls, value: Any) -> Any:
+        if isinstance(value, dict):
+            return validated(Points, value)
+        if not isinstance(value, Points) and value not in ("auto", "laplace"):
+            raise ValueError(f"this should be `auto`, `laplace` or `{{points: 25}}`, not {value!r}")
+        return value
+
     @field_validator("start", mode="wrap")
     @classmethod
     def _numbers_by_name(cls, value: Any, validate: Any) -> Any:
@@ -163,6 +182,13 @@ class ModelSettings(Section):
                 "`predictors`. Give it one, or remove it"
             )
         return self
+
+    @property
+    def points(self) -> int | None:
+        """The points that integrate a random effect: 1 for Laplace's method, or None to choose."""
+        if isinstance(self.integration, Points):
+            return self.integration.points
+        return 1 if self.integration == "laplace" else None
 
     @property
     def shrunk(self) -> bool:

@@ -126,6 +126,8 @@ class Needs:
 
     names: Mapping[str, str] = field(default_factory=dict)
     """Each required column, with the key of the setting that asks for it."""
+    optional: frozenset[str] = frozenset()
+    """Columns that are read if the source has them."""
     patterns: Mapping[str, str] = field(default_factory=dict)
     """Patterns such as `repwt*`, with their keys. Each must fit a column, and all those are read."""
     labels: frozenset[str] = frozenset()

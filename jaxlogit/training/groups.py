@@ -1,6 +1,6 @@
 """Groups of rows: keeping each in one batch, and finding those that tell a fit something."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +17,7 @@ from jaxlogit.reading.joining import joined_column
 from jaxlogit.records import GroupCounts
 from jaxlogit.tables.batches import Batches
 from jaxlogit.tables.evaluate import Scope
-from jaxlogit.tables.table import Labels, Table, as_labels
+from jaxlogit.tables.table import Column, Labels, Table, as_labels
 from jaxlogit.training.outcome import Outcome
 from jaxlogit.training.row_values import row_weights
 
@@ -35,31 +35,40 @@ def joined(tables: Sequence[Table]) -> Table:
         return first
     origins = np.concatenate([table.row_numbers() for table in tables])
     if first.origins is None and all(table.columns is first.columns for table in tables):
+        if len(origins) == first.n_source_rows and (np.diff(origins) == 1).all():
+            return replace(first, selection=None)
         return replace(first, selection=origins - (first.rows_before + 1))  # slices of one table
     columns = {name: joined_column([table[name] for table in tables]) for name in first.columns}
     return Table(columns, len(origins), first.source, origins=origins)
 
 
-def with_whole_groups(recipe: Recipe, batches: Batches[Table]) -> Batches[Table]:
+def in_whole_groups(
+    batches: Batches[Table], groups_of: Callable[[Table], Column]
+) -> Batches[Table]:
     """Return the same rows in batches that cut no group: one batch, unless they are streamed."""
     if not batches.streamed or len(batches) == 1:
         return batches.storing([joined(batches)])
     sizes: dict[str, int] = {}
     for batch in batches:
-        labels = as_labels(Scope(batch).column(recipe.roles["group"]))
+        labels = as_labels(groups_of(batch))
         for code, size in zip(*np.unique(labels.codes, return_counts=True), strict=True):
             sizes[labels.levels[code]] = sizes.get(labels.levels[code], 0) + size
     ends = np.cumsum(list(sizes.values()))
     homes, places = (ends - 1) * len(batches) // ends[-1], {g: p for p, g in enumerate(sizes)}
     pieces, pieces_of = batches.new_store(), [list[int]() for _ in range(len(batches))]
     for batch in batches:
-        home = homes[match_levels(Scope(batch).column(recipe.roles["group"]), places, None)]
+        home = homes[match_levels(groups_of(batch), places, None)]
         for number in np.unique(home):
             pieces_of[number].append(len(pieces))
             pieces.append(batch.take(home == number).compact())
     return batches.storing(
         joined([pieces[number] for number in numbers]) for numbers in pieces_of if numbers
     )
+
+
+def with_whole_groups(recipe: Recipe, batches: Batches[Table]) -> Batches[Table]:
+    """Likewise for the groups of `model.group`."""
+    return in_whole_groups(batches, lambda batch: Scope(batch).column(recipe.roles["group"]))
 
 
 def learn_groups(

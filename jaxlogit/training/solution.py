@@ -63,9 +63,9 @@ def packed(training: Training, in_fold: bool = False) -> Problem:
             "the data.",
             "model.formula",
         ) from None
-    if not training.settings.model.start:
-        return problem
-    return replace(problem, starting_values=starting_values(training, problem, in_fold))
+    if training.settings.model.start:
+        problem = replace(problem, starting_values=starting_values(training, problem, in_fold))
+    return training.random.problem(problem) if training.random else problem
 
 
 def solve(training: Training, start: Array | None = None, in_fold: bool = False) -> Solution:
@@ -137,6 +137,11 @@ def _failure(solution: Solution) -> Exception:
     if not concave:
         advice += " If it may have a maximum elsewhere, give starting values under `model.start`."
     layout = solution.problem.layout
+    if layout.family.random:
+        advice = (
+            "Within nearly every group the outcome may follow from the terms with certainty, or the "
+            "groups may be too few or too small for these random effects. Fit fewer of them."
+        )
     for intercept in np.intersect1d(entries, layout.indices_of([0])):
         if predictor := layout.formulas[layout.predictor[intercept]]:
             advice += (

@@ -4,13 +4,12 @@ from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.design.encoder import Encoder, MatrixEncoder, learn_encoder
-from jaxlogit.design.encodings import LevelCounts, match_levels
+from jaxlogit.design.encoder import Encoder, FormulaEncoder, MatrixEncoder, learn_encoder
+from jaxlogit.design.grouping_factors import ColumnLevels
 from jaxlogit.design.matrix import Observations
 from jaxlogit.design.recipe import Recipe
 from jaxlogit.estimation.problem import Problem, Totals, build_problem
@@ -22,24 +21,17 @@ from jaxlogit.likelihoods.layout import ParameterLayout, layout_of
 from jaxlogit.records import GroupCounts
 from jaxlogit.runtime import claim_jax
 from jaxlogit.settings import Settings
-from jaxlogit.tables.batches import Batches, merged
+from jaxlogit.tables.batches import Batches
 from jaxlogit.tables.evaluate import Scope
-from jaxlogit.tables.expressions import Expression
 from jaxlogit.tables.table import Table
 from jaxlogit.training.constraints import constrain, goes_matrix_free
 from jaxlogit.training.groups import learn_groups
 from jaxlogit.training.outcome import Outcome, count_totals, learn_outcome
 from jaxlogit.training.prepared import Prepared
+from jaxlogit.training.random.groups import RandomGroups, learn_random_groups
 from jaxlogit.training.row_values import outcome_columns, row_columns, row_offsets, row_weights
 
 _conforming: deque[Family] = deque(maxlen=100)
-
-
-class Numbering(NamedTuple):
-    """A number for each group or cluster, the same in all batches and processes."""
-
-    places: dict[str, int]
-    values: list[float] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +47,9 @@ class Training:
     weight_scale: float = 1.0
     """What brings sampling weights to a mean of 1, so that no result depends on their scale."""
     group_counts: GroupCounts | None = None
-    numberings: dict[str, Numbering] = field(default_factory=dict)
-    """For the roles `group` and `cluster`, where the model has them."""
+    numberings: dict[str, ColumnLevels] = field(default_factory=dict)
+    """For the roles `group` and `cluster`, the same in all batches and processes."""
+    random: RandomGroups | None = None
 
     @property
     def settings(self) -> Settings:
@@ -69,8 +62,17 @@ class Training:
     @property
     def n_clusters(self) -> int | None:
         """The number of clusters, or else of groups. None where each row stands alone."""
+        if self._clusters_are_random_groups:
+            return len(self.random.factors[0]) if self.random else None
         numbering = self.numberings.get("cluster") or self.numberings.get("group")
         return len(numbering.places) if numbering else None
+
+    @property
+    def _clusters_are_random_groups(self) -> bool:
+        """Whether the independent units are the outermost groups of random effects, and are wanted."""
+        settings = self.settings
+        wanted = settings.inference.covariance not in ("model", "none") or settings.model.sampled
+        return self.random is not None and wanted and "cluster" not in self.numberings
 
     def weights(self, scope: Scope) -> Array | None:
         weights = row_weights(self.recipe, scope)
@@ -79,10 +81,12 @@ class Training:
     def observe(self, table: Table) -> Observations:
         recipe, scope = self.recipe, Scope(table)
         numbered = {
-            role: match_levels(scope.column(recipe.roles[role]), *numbering)
+            role: numbering.codes(scope, recipe.roles[role])
             for role, numbering in self.numberings.items()
         }
         groups = numbered.get("group")
+        if self.random and self._clusters_are_random_groups:
+            numbered["cluster"] = self.random.factors[0].codes(table)
         return Observations(
             self.encoder.training_design(scope),
             self.outcome.observed(recipe, table),
@@ -103,6 +107,8 @@ class Training:
             if len(encoder.intercepts) > 1:
                 for term in encoder.terms:
                     mask[term.positions] = term.predictor == formula
+                for term in encoder.random_terms:
+                    mask[term.positions] = False
         return used
 
     @cached_property
@@ -136,9 +142,9 @@ class Training:
         problem = build_problem(
             self.batches.map(self.observe, self.batches.sizes),
             self.totals,
-            self.family,
+            self.family.given_effects,
             self.used,
-            device=settings.solver.device,
+            device="cpu" if self.random else settings.solver.device,
             shrunk=bool(settings.model.bounds),
             examine=not (matrix_free or settings.model.shrunk),
         )
@@ -157,17 +163,22 @@ def learn_training(prepared: Prepared) -> Training:
         batches, family, group_counts = learn_groups(recipe, batches, outcome, family)
         class_rows = _class_rows(recipe, batches, outcome) if outcome.classes else None
         totals = replace(count_totals(recipe, batches, outcome, family), class_rows=class_rows)
+    random = None
+    if recipe.random_terms:
+        assert isinstance(encoder, FormulaEncoder)
+        batches, random = learn_random_groups(recipe, batches, encoder, outcome, family)
+        family = replace(family, random=random.grouping.effects)
     scale = totals.n_rows / totals.weight if recipe.settings.model.sampled else 1.0
     totals = replace(
         totals, weight=totals.weight * scale, class_weights=totals.class_weights * scale
     )
-    numberings: dict[str, Numbering] = {
-        role: _numbering(batches, recipe.roles[role])
+    numberings = {
+        role: ColumnLevels.of(batches, recipe.roles[role])
         for role in ("group", "cluster")
         if role in recipe.roles
     }
     return Training(
-        recipe, batches, encoder, outcome, family, totals, scale, group_counts, numberings
+        recipe, batches, encoder, outcome, family, totals, scale, group_counts, numberings, random
     )
 
 
@@ -182,16 +193,6 @@ def _learn_encoder(prepared: Prepared, outcome: Outcome, intercept: bool) -> Enc
 def _class_rows(recipe: Recipe, batches: Batches[Table], outcome: Outcome) -> Array:
     count = len(outcome.classes)
     return batches.sum(lambda batch: np.bincount(outcome.observed(recipe, batch), minlength=count))
-
-
-def _numbering(batches: Batches[Table], expression: Expression) -> Numbering:
-    def of_batch(batch: Table) -> LevelCounts:
-        counts = LevelCounts()
-        counts.add(Scope(batch).column(expression))
-        return counts
-
-    levels, values = batches.reduce(of_batch, merged).sorted()
-    return Numbering({level: place for place, level in enumerate(levels)}, values)
 
 
 def _checked_and_frozen(recipe: Recipe, batch: Table, outcome: Outcome, family: Family) -> Family:

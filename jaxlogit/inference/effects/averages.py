@@ -83,7 +83,7 @@ class Slice:
     def __init__(self, fitted: FittedRows, table: Table) -> None:
         training, n_rows = fitted.training, len(table)
         self.classes, self.scorer = fitted.classes, fitted.scorer
-        self.family, self.layout = training.family, training.layout
+        self.family, self.layout = fitted.scorer.family, fitted.scorer.layout
         # JAX compiles each operation for each length, so copies of a row fill up to one of a few.
         size = padded_size(n_rows)
         self.table = (
@@ -111,11 +111,8 @@ class Slice:
 
     def _gradient(self, design: Design, derivatives: Array, constant: bool = True) -> Array:
         """Carry derivatives in `z`, of shape (classes, size, rows), over to the whole vector."""
-        k, weighted = self.family.n_predictors, derivatives * self.weights
-        product = design.transposed_times(weighted[:, :k].reshape(-1, len(self.table)).T)
-        by_class = product.T.reshape(len(weighted), k, -1)
-        gradient = np.array(list(map(self.layout.join, by_class, weighted[:, k:].sum(axis=2))))
-        return gradient if constant else gradient * self.layout.is_slope
+        gradient = self.layout.gradients(design, derivatives * self.weights)
+        return gradient if constant else gradient * (self.layout.row_column > 0)
 
     def _column_sums(self, design: Design) -> Array:
         sums = design.transposed_times(self.weights[:, None])[:, 0]
@@ -136,7 +133,7 @@ class Slice:
         own, null_space = variable.design(self.table), self.scorer.null_space
         z_own, direction_own = self._inputs(own, constant=False)
         rest, sums = _without(self.design, own), []
-        moved = self.layout.indices_of(own.dense_positions)
+        moved = np.isin(self.layout.row_column, own.dense_positions)
         moves_of_rest = null_space.moves(self.design) - null_space.moves(own) if null_space else 0.0
         for value in values:
             new = variable.design(self.table, value)

@@ -19,7 +19,7 @@ def probability_intervals(
     scorer: Scorer, estimates: Estimates, table: Table, level: float
 ) -> dict[str, Array]:
     """Return `estimate`, `std_error`, `ci_low` and `ci_high`, each of shape (rows, classes)."""
-    family = scorer.family
+    family, scorer = scorer.family, scorer.for_population()
     family.require_row_probabilities("intervals on probabilities")
     if estimates.covariance is None:
         raise InputError(
@@ -53,7 +53,9 @@ def _of_rows(scorer: Scorer, estimates: Estimates, rows: Table, level: float) ->
         )
         return np.where(lacking, np.nan, estimates.covariance.std_errors(gradients))
 
-    if rises_with_one_predictor(family):  # the interval is made on the link's own scale, as in R
+    if (
+        rises_with_one_predictor(family) and not family.random
+    ):  # the interval is made on the link's own scale, as in R
         of_link = std_errors(x)
         half = critical_value(level, estimates.df) * of_link
         ends = [
@@ -64,6 +66,9 @@ def _of_rows(scorer: Scorer, estimates: Estimates, rows: Table, level: float) ->
             "ci_low": np.minimum(*ends),
             "ci_high": np.maximum(*ends),
         }
+    deviations, effect_columns = scorer.layout.deviations
+    in_z = deviations - scorer.layout.size + family.size
+    fitted.gradient[:, in_z] *= x[:, effect_columns].T
     by_class = [
         std_errors(np.hstack([*(x * part[:, None] for part in slopes[:k]), slopes[k:].T]))
         for slopes in fitted.gradient

@@ -1,7 +1,7 @@
 """Tests of whole terms. Each is of type II: made in the model that lacks the terms containing it."""
 
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from jaxlogit.inference.covariance.estimators import (
 )
 from jaxlogit.inference.covariance.matrix import Covariance
 from jaxlogit.inference.profile import Profile
+from jaxlogit.inference.random.likelihood_ratios import variance_tests
 from jaxlogit.inference.wald import PENALISED_RATIO, RATIO, WALD, HypothesisTest
 from jaxlogit.records import ResultTable
 from jaxlogit.settings import SolverSettings
@@ -59,7 +60,7 @@ def overall_test(solution: Solution, covariance: Covariance | None) -> Hypothesi
     optimum, settings, encoder = solution.optimum, solution.settings, solution.training.encoder
     if encoder.supervised_columns:
         return HypothesisTest.impossible(RATIO, 0, LEARNED)
-    if not estimator_of(settings).trusts_likelihood:
+    if not estimator_of(settings).trusts_likelihood or solution.training.random:
         return _wald_test_of_terms(solution, covariance, encoder.terms)
     if not optimum.firth:
         return None
@@ -74,11 +75,14 @@ class _Tester:
 
     def __init__(self, solution: Solution, covariance: Covariance | None) -> None:
         self.solution, self.covariance = solution, covariance
-        self.profile = Profile(solution.optimum)
         self.refit, self.loss = cache(self._refit), cache(self._loss)
         self.covariance_without = cache(
             lambda terms: estimate_covariance(self.refit(terms)).covariance
         )
+
+    @cached_property
+    def profile(self) -> Profile:
+        return Profile(self.solution.optimum)
 
     def test(self, term: Term, containing: Terms) -> HypothesisTest:
         trusted = estimator_of(self.solution.settings).trusts_likelihood
@@ -117,11 +121,13 @@ class _Tester:
         """Return the rank of the model without some terms, and its rise in deviance."""
         problem, optimum = self.solution.problem, self.solution.optimum
         # A smaller model may regain aliased columns and separated rows, and so needs its own fit.
-        if optimum.firth or not (problem.aliased or optimum.limit):
+        if optimum.firth or not (problem.aliased or optimum.limit or problem.family.random):
             indices = estimated_indices(self.solution, without)
             ratio = self.profile.ratio(self.profile.functions[indices])
             if optimum.firth or not np.isnan(ratio):
                 return len(problem.free) - len(indices), ratio
+        if np.isin(estimated_indices(self.solution, without), problem.layout.lognormal_means).any():
+            return len(problem.free) - 1, np.nan  # such a coefficient is never zero
         smaller = self.refit(without)
         rise = 2 * (optimum.log_likelihood - smaller.optimum.log_likelihood)
         converged = smaller.optimum.status == Status.CONVERGED
@@ -141,8 +147,12 @@ def term_tests(solution: Solution, covariance: Covariance | None) -> ResultTable
             if other.predictor == term.predictor and factors > set(term.factors)
         )
         tests.append(tester.test(term, containing))
+    labels = list(map(term_label, encoder.terms))
+    if solution.training.random:
+        of_variances = variance_tests(solution, estimator_of(solution.settings).trusts_likelihood)
+        labels, tests = [*labels, *of_variances], [*tests, *of_variances.values()]
     table: ResultTable = {
-        "term": list(map(term_label, encoder.terms)),
+        "term": labels,
         "df": [test.df for test in tests],
         "statistic": [test.statistic for test in tests],
         "p_value": [test.p_value for test in tests],

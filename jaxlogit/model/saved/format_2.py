@@ -21,6 +21,7 @@ class Estimates(format_1.Estimates):
 
 class Statistics(format_1.Statistics):
     df_denominator: float | None
+    integration: str | None = None
     filled: dict[str, int]
     """Empty in a model of format 1, which did not count them."""
 

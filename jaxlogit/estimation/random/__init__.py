@@ -1,0 +1,1 @@
+"""Maximum likelihood for models with random effects."""

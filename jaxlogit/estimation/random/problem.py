@@ -1,0 +1,132 @@
+"""A problem with random effects: the rows of an ordinary one, and the groups that they fall in."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from jaxlogit.arrays import Array
+from jaxlogit.core.job import Order
+from jaxlogit.core.objective import Point
+from jaxlogit.estimation.problem import Problem
+from jaxlogit.estimation.random.adapt import Parameters
+from jaxlogit.estimation.random.coordinates import RandomBasis
+from jaxlogit.estimation.random.grouping import Grouping
+from jaxlogit.estimation.random.laplace import Laplace
+from jaxlogit.estimation.random.points import summed_by
+from jaxlogit.estimation.random.quadrature import Integral, Quadrature
+
+Integrator = Quadrature | Laplace
+_UNDEFINED = -1e90
+
+
+@dataclass(frozen=True, eq=False)
+class IntegratedLikelihood:
+    """The negative log-likelihood, as a function of the entries `free` of the vector `held`."""
+
+    integrator: Integrator
+    basis: RandomBasis
+    linear: Array
+    free: Array
+    held: Array
+    unit: float = 1.0
+    hessian_cost = 1.0
+    true_hessian = True
+
+    @cached_property
+    def index(self) -> Array:
+        """Where each free entry lies in an integral's derivatives."""
+        listed = np.concatenate([self.linear, self.basis.own, self.basis.means])
+        places = np.zeros(self.basis.size, int)
+        places[listed] = np.arange(len(listed))
+        return places[self.free]
+
+    def whole(self, theta: Array) -> Array:
+        whole = self.held.copy()
+        whole[self.free] = theta
+        return whole
+
+    def integral(self, theta: Array, order: int) -> Integral:
+        with np.errstate(all="ignore"):  # a trial may land where the likelihood overflows
+            return self.integrator(Parameters(self.basis, self.whole(theta), self.linear), order)
+
+    def __call__(self, theta: Array, order: Order) -> Point:
+        """A rough Hessian is the exact one, except under Laplace's approximation."""
+        laplace = isinstance(self.integrator, Laplace)
+        second = order == Order.EXACT or (order == Order.ROUGH and not laplace)
+        value, gradient, hessian, _ = self.integral(theta, 2 if second else 1)
+        defined = value > _UNDEFINED and np.isfinite(gradient).all()
+        if hessian is not None and order != Order.GRADIENT:
+            hessian = -hessian[np.ix_(self.index, self.index)]
+        else:
+            hessian = None
+        reach = np.ones(len(theta)) if order == Order.EXACT else None
+        return Point(-value if defined else np.inf, -gradient[self.index], hessian, reach)
+
+
+@dataclass(frozen=True, eq=False)
+class RandomProblem(Problem):
+    """`rows` are those of `fixed`, and serve only for the start."""
+
+    basis: RandomBasis
+    fixed: Problem = field(kw_only=True)
+    """The same model without its random effects. It shows what is aliased or separated."""
+    grouping: Grouping = field(kw_only=True)
+    points: int | None = field(kw_only=True)
+    """As the settings ask: 1 for Laplace's approximation, and None to choose them."""
+    integrator: Integrator | None = field(default=None, kw_only=True)
+    """That of the fit, once there is one."""
+    linear: Array | None = field(default=None, kw_only=True)
+    """The fixed parameters that the integrator has columns for."""
+
+    held: Array = field(default_factory=lambda: np.zeros(0, int), kw_only=True)
+    """Entries of the triangular factor that are held at zero."""
+
+    @classmethod
+    def of(cls, fixed: Problem, grouping: Grouping, points: int | None) -> "RandomProblem":
+        values = {item.name: getattr(fixed, item.name) for item in fields(Problem)}
+        values["basis"] = RandomBasis.of(fixed.basis, grouping.effects, grouping.moments)
+        return cls(**values, fixed=fixed, grouping=grouping, points=points)
+
+    @property
+    def is_convex(self) -> bool:
+        return False
+
+    @cached_property
+    def start(self) -> Array:
+        return self.basis.starting(self.fixed.start)
+
+    def objective(self, free: Array, held: Array) -> IntegratedLikelihood:  # type: ignore[override]
+        assert self.integrator is not None and self.linear is not None
+        own = self.integrator.for_own_use(self.grouping.cluster_weights(self.multiplicity))
+        return IntegratedLikelihood(own, self.basis, self.linear, free, held, self.unit)
+
+    def restricted(self, used: Array) -> "RandomProblem":
+        return self.of(self.fixed.restricted(used), self.grouping, self.points)
+
+    def without(self, effect: int) -> "RandomProblem":
+        """Return the problem in which one effect does not vary."""
+        moments, alone = self.grouping.moments, np.arange(len(self.basis.effects)) == effect
+        grouping = replace(self.grouping, moments=moments * (alone == alone[:, None]))
+        smaller = self.of(self.fixed, grouping, self.points)
+        return replace(
+            smaller, held=self.basis.own[alone[np.array(self.basis.entries)].any(axis=0)]
+        )
+
+    def reweighted(self, multiplicity: Array) -> Self:
+        """All the rows of an outermost group must be counted alike."""
+        fixed = self.fixed.reweighted(multiplicity)
+        return replace(self, fixed=fixed, multiplicity=fixed.multiplicity)
+
+    def cluster_scores(
+        self, free: Array, theta: Array, clusters: Array | None, count: int
+    ) -> Iterator[Array]:
+        if clusters is None:
+            clusters = np.concatenate(self.batches.collect(lambda batch: batch.clusters))
+        objective = self.objective(free, theta)
+        scores = objective.integral(theta[free], 1).scores
+        assert scores is not None
+        weighted = scores[:, objective.index] * objective.integrator.weights[:, None]
+        yield summed_by(self.grouping.of_clusters(clusters, "clusters"), weighted, count)

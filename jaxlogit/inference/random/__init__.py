@@ -1,0 +1,1 @@
+"""Inference that is particular to random effects and latent classes."""
