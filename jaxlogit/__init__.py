@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from jaxlogit.api.cross_validation import CrossValidation, cross_validate
     from jaxlogit.api.fitting import fit, fit_arrays
     from jaxlogit.api.penalty_paths import penalty_path
+    from jaxlogit.api.screening import screen
     from jaxlogit.app.run import run
     from jaxlogit.model.model import Model, load
 
@@ -35,6 +36,7 @@ __all__ = [
     "plots",
     "pure",
     "run",
+    "screen",
 ]
 
 _HOMES = {
@@ -46,6 +48,7 @@ _HOMES = {
     "load": "model.model",
     "penalty_path": "api.penalty_paths",
     "run": "app.run",
+    "screen": "api.screening",
 }
 
 

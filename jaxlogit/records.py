@@ -42,6 +42,16 @@ class GroupCounts(Record):
     dropped_rows: int
 
 
+class AbsorbedCounts(Record):
+    """The levels of one absorbed factor."""
+
+    factor: str
+    fitted: int
+    dropped: int
+    """Those of one outcome, and those that lost all their rows to other factors."""
+    dropped_rows: int
+
+
 class Statistics(Record):
     """The figures of a fit as a whole. Those that do not apply are None."""
 
@@ -75,6 +85,9 @@ class Statistics(Record):
     """By column, the fitted rows whose missing value was filled or made a level of its own."""
     events_per_coefficient: float | None = None
     groups: GroupCounts | None = None
+    absorbed: list[AbsorbedCounts] = []
+    n_absorbed: int = 0
+    """The absorbed effects that the rows determine. They are among `n_coefficients`."""
     strength: float | None = None
     """Of a ridge, lasso or elastic-net penalty, as given or as cross-validation chose it."""
     n_nonzero: int | None = None

@@ -7,7 +7,7 @@ import pytest
 
 from tests.conftest import SHARED, command, needs_shared
 
-CASES = sorted(SHARED.glob("cases/*/*.yaml"))
+CASES = sorted([*SHARED.glob("cases/*/*.yaml"), *SHARED.glob("next/*/*.yaml")])
 
 
 @needs_shared

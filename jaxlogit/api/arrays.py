@@ -49,7 +49,7 @@ def _term_names(names: Any, width: int) -> list[str]:
 
 def _arrays_named(keywords: dict[str, Any], y: Any) -> dict[str, Any]:
     """Put a name in the place of each array among `keywords`, and return the arrays by name."""
-    for key in ("encodings", *DATA_KEYS, "predictors"):
+    for key in ("encodings", *DATA_KEYS, "predictors", "alternative", "available", "nests"):
         if keywords.get(key):
             raise InputError("this needs named columns. Use `fit` with a formula.", key)
     vectors = {OUTCOME: y}

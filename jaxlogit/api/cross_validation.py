@@ -112,7 +112,9 @@ def cross_validate(
         raise InputError("this is given twice. Remove one.", f"split.{min(repeated)}")
     if split["kind"] in ("holdout", "rule"):
         raise InputError("cross-validation takes `kfold` or `time`.", "split.kind")
-    if keywords.get("group") is not None and keywords.get("likelihood") is None:
+    if keywords.get("group") is not None and not (
+        keywords.get("likelihood") or keywords.get("wide")
+    ):
         # Only a likelihood of matched sets takes `model.group`, so this one is the split's.
         keys.setdefault("group", keywords.pop("group"))
     settings = settings_from_keywords(formula, keywords, split=split | keys)

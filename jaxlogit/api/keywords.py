@@ -8,8 +8,8 @@ from jaxlogit.settings import Settings, validated
 from jaxlogit.settings.conflicts import check_conflicts
 from jaxlogit.training.solution import check_solver
 
-_SECTIONS = ("choice", "encodings", "solver", "inference", "evaluation")
-DATA_KEYS = ("wide", "derive", "filter", "missing", "percentages", "letter_case")
+_SECTIONS = ("scorecard", "choice", "encodings", "solver", "inference", "evaluation")
+DATA_KEYS = ("wide", "derive", "filter", "missing", "percentages", "letter_case", "imputation")
 
 
 def settings_from_keywords(formula: str, keywords: Mapping[str, Any], **sections: Any) -> Settings:

@@ -57,6 +57,10 @@ def penalty_path(
 
 def _path_frame(strengths: Array | None, prepared: Prepared) -> pd.DataFrame:
     recipe = prepared.recipe
+    if prepared.copies:
+        raise InputError(
+            "a path is of one set of rows. Give a single imputation.", "data.imputation"
+        )
     if recipe.settings.solver.name not in ("auto", "newton"):
         raise InputError("a path has a solver of its own. Remove this.", "solver.method")
 

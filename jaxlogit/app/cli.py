@@ -68,6 +68,20 @@ def run(
 
 
 @app.command()
+def screen(
+    config: Annotated[Path, typer.Argument(help="A YAML config, whose terms are the candidates.")],
+    overrides: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Changes to the config.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="A CSV file for the table.")] = None,
+) -> None:
+    """Show each candidate's information value, missing share and nearest twin."""
+    from jaxlogit.app.commands.screen import screen_config
+
+    screen_config(config, overrides or (), out)
+
+
+@app.command()
 def predict(
     model: Annotated[Path, typer.Argument(metavar="RUN_OR_MODEL", help="A run folder or model.")],
     data: Annotated[Path, typer.Argument(help="The rows to score.")],

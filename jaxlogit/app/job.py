@@ -99,9 +99,11 @@ def write_run(settings: Settings, folder: Path, process: Process = _ALONE) -> "S
         reading = background.submit(open_source, settings, files, needs, formats)
         hashing = background.map(_file_hash, files)
         from jaxlogit.app.output import write_csv
+        from jaxlogit.inference.choice.results import with_usual_choice_tables
         from jaxlogit.model.model import Model
         from jaxlogit.model.saved.store import MODEL_FILE
         from jaxlogit.model.supplements import supplemented
+        from jaxlogit.training.choices import checked_choices
         from jaxlogit.training.prepared import prepare
         from jaxlogit.training.solution import check_solver
         from jaxlogit.validation.study import run_study
@@ -111,10 +113,11 @@ def write_run(settings: Settings, folder: Path, process: Process = _ALONE) -> "S
         prepared = prepare(recipe, source.tables, None, source.streamed, source.distributed)
         prepared = replace(prepared, borrowed=False)
         prepared.recipe.settings = with_formats(settings, formats)
+        prepared = checked_choices(prepared)
         lap("read")
         with _parquet_sink(_predictions_path(folder, process)) as write:
             study = run_study(prepared, write)
-        study = replace(study, result=supplemented(study.result))
+        study = replace(study, result=supplemented(with_usual_choice_tables(study.result)))
         lap("fit_and_evaluate")
     data_hash = _data_hash(prepared.batches.holding(list(hashing)).collect(str))
     if not process.is_first:
@@ -124,6 +127,8 @@ def write_run(settings: Settings, folder: Path, process: Process = _ALONE) -> "S
     write_csv(model.coefficients, folder / "coefficients.csv")
     for name, table in (study.result.tables | study.tables).items():
         write_csv(pd.DataFrame(table), folder / f"{name}.csv")
+    if recipe.absorbed:
+        write_csv(model.fixed_effects(), folder / "fixed_effects.csv")
     write_json(folder / "metrics.json", study.metrics)
     (folder / "config.yaml").write_text(dump_config(settings), "utf-8")
     lap("write")

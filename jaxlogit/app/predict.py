@@ -25,6 +25,7 @@ from jaxlogit.reading.files.delimited import OPENERS
 from jaxlogit.reading.files.layout import Request
 from jaxlogit.reading.read import read_batches, source_files
 from jaxlogit.scoring.group_scorers import MatchedSetScorer
+from jaxlogit.scoring.points import score_frame
 from jaxlogit.scoring.scorer import Prediction, Scorer
 from jaxlogit.settings import DataSettings, Settings, validated
 from jaxlogit.tables.numerals import FORMATS
@@ -131,7 +132,10 @@ def _predictions(scorer: Scorer, table: Table) -> tuple[pd.DataFrame, Prediction
         return predictor_frame(scorer, prediction.values), prediction
     prediction = scorer.probabilities(table)
     predicted = scorer.predicted(table, prediction.values)
-    return prediction_frame(scorer, prediction.values, predicted), prediction
+    frame = prediction_frame(scorer, prediction.values, predicted)
+    if scorer.card:
+        frame = pd.concat([frame, score_frame(scorer, table, prediction.values)], axis=1)
+    return frame, prediction
 
 
 def _with_kept(predictions: pd.DataFrame, kept: dict[str, Any]) -> pd.DataFrame:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from jaxlogit.design.absorbed import split_absorbed
 from jaxlogit.design.formula import (
     FORMULA,
     WrittenCall,
@@ -34,9 +35,10 @@ _MOST_POWERS = 20
 def in_our_terms(settings: Settings) -> Settings:
     """Return `settings` with the functions of R and patsy in its formulas put in our own terms."""
     model, rewriter = settings.model, _Rewriter(settings)
-    if all(map(_is_ours, (model.formula, *model.predictors.values()))):
+    terms, absorbed = split_absorbed(model.formula)
+    if all(map(_is_ours, (terms, *model.predictors.values()))):
         return settings
-    formula = rewriter.formula(model.formula, FORMULA)
+    formula = rewriter.formula(terms, FORMULA) + absorbed
     predictors = {
         name: rewriter.formula(text, f"model.predictors.{name}")
         for name, text in model.predictors.items()

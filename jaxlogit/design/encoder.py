@@ -13,8 +13,8 @@ from typing import Any, Literal
 import numpy as np
 
 from jaxlogit.arrays import Array
+from jaxlogit.design.choice.coding import code_terms_within_groups
 from jaxlogit.design.encodings import MISSING, Category, Encoding, Supervised
-from jaxlogit.design.formula import code_terms
 from jaxlogit.design.learning import learn_encodings
 from jaxlogit.design.matrix import Design, Slot
 from jaxlogit.design.random_terms import is_random
@@ -86,6 +86,7 @@ class FormulaEncoder:
         self.recipe = recipe = recipe.as_learned({n: e.fills for n, e in encodings.items()})
         self.names, self.terms = [INTERCEPT], list[Term]()
         # These predictors have no intercept, though their categories keep a reference level.
+        intercept = intercept and not recipe.absorbed
         implied = {*recipe.settings.model.without_intercept, *([] if intercept else [""])}
         self.random_terms: list[Term] = []
         """Their columns have effects that vary between groups, and no fixed coefficient."""
@@ -99,7 +100,10 @@ class FormulaEncoder:
         with_reference = frozenset(name for name, e in encodings.items() if e.kind == "dummy")
         for predictor, formula in recipe.formulas.items():
             spanned = formula.intercept or predictor in implied
-            codings = code_terms(formula.terms, spanned, with_reference)
+            constant = None if predictor else recipe.settings.model.characteristics
+            codings = code_terms_within_groups(
+                formula.terms, spanned, with_reference, constant or ()
+            )
             for factors, parts in zip(formula.terms, codings, strict=True):
                 first = len(self.names)
                 for coding in parts:
@@ -128,6 +132,9 @@ class FormulaEncoder:
             for p in self.products
             for at in np.argwhere(p.positions).tolist()
         }
+
+    def of_recipe(self, recipe: Recipe, encodings: Mapping[str, Encoding]) -> "FormulaEncoder":
+        return FormulaEncoder(recipe, encodings, self._intercept, self._cross_fitted)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_cross_fitted": None}  # it tells of single training rows

@@ -127,7 +127,7 @@ class Category(_Encoding):
     """Of the ordinary levels and then the pooled ones, if they all are numbers."""
     edges: list[float] | None = None
     """Where a number is cut. Its levels are then among `bin_names(edges, special)`."""
-    special: list[float] = Field(default_factory=list, exclude=True)
+    special: list[float] = Field(default_factory=list)
     """With `edges`, the codes that lie in no interval. Each is a level, named by its digits."""
     keeps_missing: bool = False
     reference: int = 0
@@ -206,7 +206,7 @@ class Supervised(Category):
     """All but the first. Each has a column."""
     scores: list[list[float]]
     """Of each level, for each of `classes`."""
-    groups: list[int] | None = Field(None, exclude=True)
+    groups: list[int] | None = None
     """The bin of each level, numbered from 0, where levels were grouped. A bin's levels have one
     score, so scoring has no need of this."""
     counts: list[list[float]] | None = Field(None, exclude=True)

@@ -10,6 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxlogit.design.absorbed import absorbed_roles, take_absorbed
+from jaxlogit.design.choice import offers
+from jaxlogit.design.choice import roles as choice
+from jaxlogit.design.choice.scenarios import named_scenarios, scenario_expressions
 from jaxlogit.design.dialects import in_our_terms
 from jaxlogit.design.encodings import Category, LevelCounts
 from jaxlogit.design.formula import (
@@ -33,6 +37,8 @@ from jaxlogit.design.sampling_roles import (
 from jaxlogit.errors import InputError, suggest
 from jaxlogit.plain_data import plain_data
 from jaxlogit.settings import EncodingSettings, EvaluationSettings, InferenceSettings, Settings
+from jaxlogit.settings.absorbed import check_absorbed_settings
+from jaxlogit.settings.encodings import for_each_predictor
 from jaxlogit.settings.random_effects import check_latent_settings
 from jaxlogit.tables.chains import Chain
 from jaxlogit.tables.evaluate import Scope
@@ -60,6 +66,8 @@ class Dropped:
     by_column: Counter[str] = field(default_factory=Counter)
     outcomes: Counter[str] = field(default_factory=Counter)
     """The classes of the rows that were dropped for a missing value."""
+    not_offered: offers.NotOffered = field(default_factory=list)
+    lost_outcomes: offers.LostOutcomes = field(default_factory=list)
 
     def merge(self, other: "Dropped") -> None:
         for name, count in vars(other).items():
@@ -77,6 +85,7 @@ class Recipe:
     ) -> None:
         """`orders` are those that the training table states, from `stated_orders`."""
         self.available, self._orders = available, orders or {}
+        self._keys: list[str] | None = None  # the factors under `encodings`, once `.` is expanded
         self.settings = settings
         settings = self.settings
         model = settings.model
@@ -88,13 +97,16 @@ class Recipe:
         self.groupings = list(dict.fromkeys(p for term in self.random_terms for p in term.parts))
         """The columns behind the grouping factors, which new rows may lack."""
         check_latent_settings(settings, bool(self.random_terms))
-        self.outcome = parse_factor(left, FORMULA, derived).expression
+        self.outcome = choice.as_chosen(parse_factor(left, FORMULA, derived).expression, settings)
+        right, self.absorbed = take_absorbed(right, derived)
+        check_absorbed_settings(settings, len(self.absorbed))
         named = {
             "weights": (model.weights and model.weights.column, "model.weights.column"),
             "trials": (model.trials, "model.trials"),
             "offset": (model.offset, "model.offset"),
             "group": (model.group, "model.group"),
             **sampling_columns(settings),
+            **choice.choice_columns(settings),
             **{f"column {name}": (name, "model.columns") for name in model.columns},
         }
         self.roles = {
@@ -102,6 +114,7 @@ class Recipe:
             for role, (name, key) in named.items()
             if name
         }
+        self.roles |= absorbed_roles(self.absorbed)
         self.filter = self._parsed(settings.data.filter, "data.filter")
         split = settings.split
         self.rule = self._parsed(
@@ -132,8 +145,12 @@ class Recipe:
         self.factors = {
             n: f for formula in self.formulas.values() for n, f in formula.factors.items()
         }
+        self.factors = choice.alternatives_as_levels(self.factors, settings)
         self.has_dot = any(formula.has_dot for formula in self.formulas.values())
+        self.unselected: tuple[str, ...] = ()  # the terms that selection left out
         if available is not None or not self.has_dot:
+            self._keys = [f.expression.column or name for name, f in self.factors.items()]
+            self.settings = settings
             self._check()
 
     @property
@@ -143,7 +160,10 @@ class Recipe:
 
     @settings.setter
     def settings(self, settings: Settings) -> None:
-        self._settings = with_orders(in_our_terms(settings), self._orders)
+        self._settings = with_orders(in_our_terms(choice.with_wide_roles(settings)), self._orders)
+        if self._keys is not None and settings.encodings:
+            encodings = for_each_predictor(self._settings.encodings, self._keys)
+            self._settings = self._settings.model_copy(update={"encodings": encodings})
 
     def _parsed(self, text: str | None, key: str) -> Expression | None:
         return None if text is None else parse_expression(text, key, self.derived)
@@ -296,7 +316,10 @@ class Recipe:
         """Return the columns behind `expressions`. Learned `categories` keep their text."""
         expressions = list(expressions)
         by_text = {name for name, learned in (categories or {}).items() if learned.edges is None}
-        as_text = [e for role, e in self.roles.items() if is_unit_role(role)]
+        as_text = [
+            e for role, e in self.roles.items() if is_unit_role(role) or role == "alternative"
+        ]
+        as_text += absorbed_roles(self.absorbed).values()
         as_text += [*filter(None, [self.split_group]), *self.groupings]
         as_text += [] if self.settings.model.trials else [self.outcome]
         as_text += [
@@ -316,10 +339,12 @@ class Recipe:
             outcome=None if self.settings.model.trials else self.outcome.source_column,
             letter_case=self.settings.data.letter_case,
             percentages=self.settings.data.percentages,
+            wide=choice.wide_needs(self.settings, self.outcome, self.has_dot),
         )
 
     def _training_expressions(self) -> list[Expression]:
-        return [*self.fitting_expressions(), *filter(None, [self.filter])]
+        scenarios = scenario_expressions(named_scenarios(self.settings.choice), self.derived)
+        return [*self.fitting_expressions(), *filter(None, [self.filter]), *scenarios]
 
     def training_needs(self) -> Needs:
         """Return the columns that a fit reads, having refused what only a saved model may hold."""
@@ -358,11 +383,16 @@ class Recipe:
     def usable_rows(self, table: Table, dropped: Dropped, training: bool = True) -> Table:
         """Return the rows that pass the filter and have every value, and count the others."""
         dropped.n_read += len(table)
+        given = table
         if self.filter:
             table = self._complete(table, [self.filter], dropped)
             passing = Scope(table).numbers(self.filter) != 0
             dropped.filtered += len(table) - int(np.count_nonzero(passing))
             table = table.take(passing)
+        if "available" in self.roles:
+            offered, others = offers.offered_rows(self.roles, self.outcome, table)
+            dropped.filtered += len(table) - len(offered)
+            table, dropped.not_offered = offered, dropped.not_offered + others
         table = self._complete(table, self.fitting_expressions(training), dropped)
         for role in ("weights", "trials"):
             if role in self.roles:
@@ -377,6 +407,7 @@ class Recipe:
                     self._refuse_events_without_trials(table.take(values == 0))
                 dropped.zero_weight += len(table) - int(np.count_nonzero(values))
                 table = table.take(values != 0)
+        dropped.lost_outcomes += offers.lost_outcomes(self.roles, self.outcome, given, table)
         return table
 
     def _refuse_events_without_trials(self, rows: Table) -> None:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from jaxlogit.display.sampling import sampling_phrase
+from jaxlogit.display.sampling import imputation_phrase, reference_phrase, sampling_phrase
 from jaxlogit.display.text import (
     Grid,
     fixed,
@@ -29,6 +29,9 @@ FURTHER_TABLES = {
     "variance_components": "Variation between groups",
     "term_tests": "Tests of terms",
     "contrasts": "Contrasts",
+    "shares": "Shares",
+    "surplus": "Change in consumer surplus, per situation",
+    "elasticities": "Elasticities of shares",
     "variance_inflation": "Variance inflation",
     "effects": "Average marginal effects",
 }
@@ -59,13 +62,16 @@ def _rows_left_out(result: FitResult) -> dict[str, int]:
     statistics, dropped = result.statistics, result.statistics.dropped
     causes = ", ".join(f"{name} {n:,}" for name, n in dropped.by_column.items())
     left_out = {
-        "filtered out": dropped.filtered,
+        "filtered out or not on offer"
+        if "available" in result.scorer.recipe.roles
+        else "filtered out": dropped.filtered,
         f"dropped as missing ({causes})": dropped.missing,
         "with no weight": dropped.zero_weight,
         "dropped in groups of one outcome": statistics.groups.dropped_rows
         if statistics.groups
         else 0,
     }
+    left_out["dropped in levels of one outcome"] = sum(f.dropped_rows for f in statistics.absorbed)
     left_out["held out"] = dropped.n_read - statistics.n_rows - sum(left_out.values())
     return {why: n for why, n in left_out.items() if n > 0}
 
@@ -94,8 +100,7 @@ def _standard_errors(result: FitResult) -> str:
         return "not computed"
     source = estimator_of(result.settings).label + sampling_phrase(result)
     intervals = "Wald intervals" if estimates.intervals is None else "profile intervals"
-    reference = "" if estimates.df is None else f"; t with {estimates.df:g} degrees of freedom"
-    return f"{source}; {intervals}{reference}"
+    return f"{source}; {intervals}{reference_phrase(result)}"
 
 
 def _weights(result: FitResult) -> str:
@@ -135,10 +140,13 @@ def facts(result: FitResult) -> dict[str, str]:
     groups = statistics.groups
     phrases = {
         "Model": f"{statistics.likelihood} of {scorer.outcome.name}",
-        "Formula": " ".join(settings.formula.split()) if scorer.recipe.factors else "",
+        "Formula": " ".join(settings.formula.split())
+        if scorer.recipe.factors or statistics.absorbed
+        else "",
         **_classes(result),
         "Reference levels": "; ".join(references),
         "Rows": "; ".join(rows),
+        "Imputations": imputation_phrase(result),
         "Filled values": _filled(result),
         "Weights": _weights(result),
         "Trials": settings.trials,
@@ -147,6 +155,11 @@ def facts(result: FitResult) -> dict[str, str]:
         and f"{settings.group} ({groups.fitted:,} fitted, {groups.dropped:,} dropped)",
         "Random effects": _random_effects(result),
         "Integration": statistics.integration,
+        "Absorbed": "; ".join(
+            f"{f.factor} ({counted(f.fitted, 'level')}, {f.dropped:,} dropped)"
+            for f in statistics.absorbed
+        ),
+        "Nests": "; ".join(f"{n}: {', '.join(own)}" for n, own in (settings.nests or {}).items()),
         "Penalty": _penalty(result),
         "Standard errors": _standard_errors(result),
         "Solver": _solver(statistics),
@@ -215,6 +228,11 @@ def coefficient_grid(table: pd.DataFrame, level: float) -> Grid:
         "or_low": (low, ratio),
         "or_high": (high, ratio),
     }
+    if "fmi" in table:
+        columns |= {
+            "df": ("df", partial(fixed, decimals=1)),
+            "fmi": ("FMI", partial(fixed, decimals=2)),
+        }
     labels = ["class", "term"] if table["class"].nunique() > 1 else ["term"]
     cells = [[name, *table[name]] for name in labels]
     cells += [

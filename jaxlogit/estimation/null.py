@@ -1,11 +1,15 @@
 """The log-likelihood of the model with no slopes."""
 
+from functools import singledispatch
+
 import numpy as np
 
 from jaxlogit.arrays import Array
+from jaxlogit.core.job import Order
 from jaxlogit.design.matrix import Design, Observations
 from jaxlogit.estimation.problem import Problem, Totals, build_problem
 from jaxlogit.likelihoods.family import Family
+from jaxlogit.likelihoods.nested import is_nested
 from jaxlogit.likelihoods.shortcuts import depends_on_class_alone
 from jaxlogit.solvers.newton import newton
 from jaxlogit.solvers.result import Status
@@ -14,9 +18,12 @@ from jaxlogit.tables.batches import Batches
 
 def null_indices(problem: Problem) -> Array:
     """Return the entries that the null model keeps: the intercepts and the ancillary parameters."""
+    if is_nested(problem.family.likelihood):  # its null model has no nests, and so equal shares
+        return problem.free[:0]
     return problem.free[~problem.layout.is_slope[problem.free]]
 
 
+@singledispatch
 def null_log_likelihood(problem: Problem) -> float | None:
     if problem.family.random:  # it would take as long as the fit itself
         return None
@@ -24,6 +31,8 @@ def null_log_likelihood(problem: Problem) -> float | None:
     alike = depends_on_class_alone(family) and not problem.rows.has_offset
     if alike and problem.start_fits_null_model and problem.has_constant:
         return float(weights @ np.log(weights / weights.sum()))  # it gives each class its share
+    if is_nested(family.likelihood):
+        return -problem.objective(entries, problem.start)(np.zeros(0), Order.GRADIENT).value
     start, stepper = problem.feasible(problem.start)[entries], problem.proximal_stepper(entries)
     if alike:
         problem = _one_row_a_class(problem)

@@ -109,6 +109,11 @@ class Problem:
         return np.where(kept, self.start, theta)
 
     @property
+    def n_absorbed(self) -> int:
+        """The effects that are estimated beside the `free` parameters, and have no entries."""
+        return 0
+
+    @property
     def is_convex(self) -> bool:
         """Whether the objective is convex, so that no start can lead to a merely local optimum."""
         return self.family.concave

@@ -64,7 +64,10 @@ class Estimates:
         return np.count_nonzero(functions[:, self.indices[chosen]], axis=1) > 0
 
     def table(self, level: float) -> pd.DataFrame:
-        wald = wald_columns(self.values, self.std_errors, level, self.df)
+        last = {"df": np.full(len(self.values), np.nan)}
+        if self.covariance:
+            last = self.covariance.parameter_columns(self.indices)
+        wald = wald_columns(self.values, self.std_errors, level, self.df and last["df"])
         limits = self.intervals
         if limits is None:
             limits = np.column_stack([wald["ci_low"], wald["ci_high"]])
@@ -90,7 +93,7 @@ class Estimates:
             "or_low": ratios[:, 1],
             "or_high": ratios[:, 2],
             "status": self.status,
-            "df": np.full(len(self.values), self.df, float),
+            **last,
         }
         return pd.DataFrame(columns)
 

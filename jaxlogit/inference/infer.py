@@ -9,6 +9,7 @@ from jaxlogit.arrays import Array
 from jaxlogit.design.recipe import Dropped
 from jaxlogit.errors import listing
 from jaxlogit.estimation.random.fit import RandomOptimum
+from jaxlogit.inference.absorbed.effects import rows_to_average
 from jaxlogit.inference.covariance.estimators import (
     estimate_covariance,
     estimator_of,
@@ -155,7 +156,9 @@ def _further_tables(
     if chosen.contrasts:
         yield "contrasts", Contrasts(scorer, estimates).table(chosen.contrasts, chosen.level)
     if chosen.effects:
-        effects = Effects.of(training, training.batches, scorer, estimates, "inference.effects")
+        effects = Effects.of(
+            training, *rows_to_average(training, scorer, estimates, solution), "inference.effects"
+        )
         yield from effects.tables().items()
     if chosen.term_tests:
         yield "term_tests", term_tests(solution, covariance)

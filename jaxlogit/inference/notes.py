@@ -7,6 +7,8 @@ import numpy as np
 
 from jaxlogit.design.recipe import Dropped
 from jaxlogit.errors import counted, listing
+from jaxlogit.inference.absorbed.notes import absorbed_cause, absorbed_notes
+from jaxlogit.inference.absorbed.short_panels import bias_notes
 from jaxlogit.likelihoods.choice import takes_firth
 from jaxlogit.records import NOT_ESTIMABLE, Note, ResultTable
 from jaxlogit.training.constraints import MAX_COEFFICIENTS
@@ -22,6 +24,8 @@ def fit_notes(solution: Solution, dropped: Dropped, separated: SeparatedRows | N
     return [
         *_dropped_notes(solution.training, dropped),
         *([_separation_note(solution, separated)] if separated else []),
+        *absorbed_notes(solution),
+        *bias_notes(solution),
         *_solver_notes(solution),
         *_aliasing_notes(solution),
         *_learned_notes(solution),
@@ -103,6 +107,7 @@ def _aliasing_notes(solution: Solution) -> Iterator[Note]:
             cause = f"is a linear combination of {listing(encoder.names[s] for s in sources)}"
         else:
             cause = unit.why_constant(is_zero=not len(sources))
+        cause = absorbed_cause(solution, column) or cause
         message = f"{name!r} is aliased, and has no estimate: it {cause}."
         yield Note(kind="aliased", message=message, terms=[name])
     for name, category in encoder.categories.items():
@@ -185,6 +190,6 @@ def _separation_note(solution: Solution, separated: SeparatedRows) -> Note:
     if len(terms) < len(solution.problem.free):
         sentences.append("The other estimates and their standard errors are exact.")
     penalty = "firth" if takes_firth(training.family.likelihood) else "ridge"
-    if not training.random:
+    if not (training.random or training.absorbed):
         sentences.append(f"For finite estimates of every term, set `penalty: {penalty}`.")
     return Note(kind="separated", message=" ".join(sentences), terms=terms, n_rows=len(rows))

@@ -27,6 +27,9 @@ class FitResult:
     rows_checksum: bytes | None = None
     """Of the rows as they were fitted, if the caller can change them."""
 
+    copies: tuple["FitResult", ...] = field(default=(), kw_only=True)
+    """The fits of the imputed copies that this one pools. `training` is then the first copy's."""
+
     @property
     def settings(self) -> Settings:
         return self.scorer.recipe.settings
@@ -44,5 +47,9 @@ class FitResult:
 
     def solution(self) -> Solution:
         """Pack the training rows again, for a result that was not computed with the fit."""
+        if self.copies:
+            raise InputError(
+                "this is of one set of rows, and a pooled model has several. Fit a single imputation."
+            )
         start = None if self.statistics.separated else self.scorer.estimates
         return with_room(lambda training: solve(training, start), self.training_rows())

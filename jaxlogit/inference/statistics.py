@@ -37,7 +37,7 @@ def _filled(training: Training) -> dict[str, int]:
     counts = {
         name: TrainingColumn(recipe, training.batches, recipe.encoded(name), name).n_missing()
         for name, chosen in recipe.settings.encodings.items()
-        if chosen.missing not in ("drop", "error")
+        if chosen.missing not in ("drop", "error") and name not in recipe.unselected
     }
     return {name: count for name, count in counts.items() if count}
 
@@ -50,6 +50,7 @@ def fit_statistics(
     totals, outcome, sampling = training.totals, training.outcome, training.settings.model.sampled
     n, k = totals.n_rows if sampling else totals.weight, len(problem.free)
     df_model = k - len(null_indices(solution.problem))
+    k += problem.n_absorbed  # the null model has them too
     constant, saturated = _constant_terms(training).tolist()
     fitted, null = optimum.log_likelihood, null_log_likelihood(solution.problem)
     test = test or HypothesisTest.of(
@@ -80,6 +81,10 @@ def fit_statistics(
         df_denominator=df,
         filled=_filled(training),
         groups=training.group_counts,
+        absorbed=[factor.counts for factor in training.absorbed.factors]
+        if training.absorbed
+        else [],
+        n_absorbed=problem.n_absorbed,
         finishing_steps=sum(line.solver != optimum.method for line in optimum.trace) or None,
         class_weights=dict(zip(outcome.classes, class_weights, strict=True)),
         events_per_coefficient=min(class_weights) / df_model if countable and df_model else None,

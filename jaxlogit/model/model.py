@@ -17,6 +17,7 @@ from jaxlogit.display.notebook import notebook_html
 from jaxlogit.display.publication.table import PublicationTable
 from jaxlogit.display.summary import write_summary
 from jaxlogit.errors import InputError
+from jaxlogit.inference.absorbed.effects import rows_to_average
 from jaxlogit.inference.diagnostics import row_diagnostics, variance_inflation
 from jaxlogit.inference.effects.prediction_intervals import probability_intervals
 from jaxlogit.inference.effects.tables import Effects
@@ -24,9 +25,12 @@ from jaxlogit.inference.effects.variables import find_variables, variable_names
 from jaxlogit.inference.hypotheses.contrasts import Contrast, Contrasts
 from jaxlogit.inference.hypotheses.nested import nested_test
 from jaxlogit.inference.hypotheses.term_tests import term_tests
+from jaxlogit.inference.pooling.hypotheses import pooled_nested_test, pooled_term_tests
+from jaxlogit.inference.pooling.quantities import PooledEffects, contrasts_of, effects_of
 from jaxlogit.inference.result import FitResult
 from jaxlogit.inference.wald import HypothesisTest
 from jaxlogit.metrics.evaluation import evaluate_batches, predictor_frame
+from jaxlogit.model.choice_methods import ChoiceMethods
 from jaxlogit.model.new_rows import rows_to_evaluate, rows_to_score
 from jaxlogit.model.pickling import pickled
 from jaxlogit.model.publishing import publication_table
@@ -34,6 +38,9 @@ from jaxlogit.model.saved.likelihood import source_of
 from jaxlogit.model.saved.store import read_model, write_model
 from jaxlogit.model.supplements import supplemented
 from jaxlogit.records import Note, ResultTable, Statistics
+from jaxlogit.scoring import wide
+from jaxlogit.scoring.absorbed import fixed_effects
+from jaxlogit.scoring.points import score_frame
 from jaxlogit.settings.conflicts import check_tests_allowed
 
 
@@ -44,7 +51,7 @@ class Text(str):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class Model(ChoiceMethods):
     """A fitted model, from `fit`, `fit_arrays`, `run` or `load`. It never changes.
 
     Where a method takes `rows`, they are a table with the columns that the model uses. A model of
@@ -96,8 +103,11 @@ class Model:
 
     @property
     def classes(self) -> Array:
-        """The classes, in the order of the columns of `predict_proba`. An event is the last."""
-        return self._result.scorer.outcome.values.copy()
+        """The classes, in the order of the columns of `predict_proba`. An event is the last.
+
+        For a wide table of choices, they are the alternatives.
+        """
+        return wide.predicted_values(self._result.scorer)
 
     @property
     def trace(self) -> pd.DataFrame:
@@ -163,7 +173,7 @@ class Model:
         >>> risk = model.predict_proba(frame)[:, 1]
         """
         scorer = self._result.scorer
-        return scorer.probabilities(rows_to_score(scorer, rows, vectors)).values
+        return wide.source_probabilities(scorer, rows_to_score(scorer, rows, vectors))
 
     def predict(self, rows: Any, **vectors: Any) -> Array:
         """Return the predicted class of each of `rows`, and None where `predict_proba` has NaN.
@@ -172,12 +182,21 @@ class Model:
         """
         scorer = self._result.scorer
         table = rows_to_score(scorer, rows, vectors)
-        codes = scorer.predicted(table, scorer.probabilities(table).values)
+        codes = wide.source_predictions(scorer, table)
         predicted, empty = self.classes[codes], codes < 0
         if empty.any():
             predicted = predicted.astype(object)
             predicted[empty] = None
         return predicted
+
+    def score(self, rows: Any) -> pd.DataFrame:
+        """Return the `score`, the `grade` and the reasons that the model's card gives `rows`.
+
+        >>> jl.fit("y ~ g", frame, scorecard={"pdo": 20}).score(frame)
+        """
+        scorer = self._result.scorer
+        table = rows_to_score(scorer, rows, {})
+        return score_frame(scorer, table, scorer.probabilities(table).values)
 
     def linear_predictors(self, rows: Any, **vectors: Any) -> pd.DataFrame:
         """Return the linear predictors of `rows`, with any offset: for a logit, their log-odds.
@@ -186,7 +205,8 @@ class Model:
         """
         scorer = self._result.scorer
         table = rows_to_score(scorer, rows, vectors)
-        return predictor_frame(scorer, scorer.linear_predictors(table).values)
+        predictors = predictor_frame(scorer, scorer.linear_predictors(table).values)
+        return wide.source_predictors(scorer, predictors)
 
     def predict_interval(self, rows: Any, **vectors: Any) -> pd.DataFrame:
         """Return the probabilities of `rows`, with standard errors and confidence intervals.
@@ -214,6 +234,13 @@ class Model:
         """
         usable, n_dropped = rows_to_evaluate(self._result.scorer, rows, y, **vectors)
         return evaluate_batches(self._result.scorer, usable.slices()) | {"n_dropped": n_dropped}
+
+    def fixed_effects(self) -> pd.DataFrame:
+        """Return the effect of each level of each absorbed factor, as in `fixed_effects.csv`.
+
+        >>> jl.fit("y ~ x | g", frame).fixed_effects()
+        """
+        return fixed_effects(self._result.scorer)
 
     def effects(self) -> pd.DataFrame:
         """Return the average marginal effects, as in `effects.csv`.
@@ -254,6 +281,8 @@ class Model:
         if "term_tests" in result.tables:
             return pd.DataFrame(result.tables["term_tests"])
         check_tests_allowed(result.settings)
+        if result.copies:
+            return pd.DataFrame(pooled_term_tests(result))
         return pd.DataFrame(term_tests(result.solution(), result.estimates.covariance))
 
     def contrast(self, *contrasts: Contrast) -> pd.DataFrame:
@@ -284,6 +313,8 @@ class Model:
         smaller, larger = sorted(both, key=lambda result: result.statistics.n_coefficients)
         for result in both:
             check_tests_allowed(result.settings)
+        if larger.copies or smaller.copies:
+            return pooled_nested_test(larger, smaller)
         return nested_test(larger.solution(), smaller.solution(), larger.estimates.covariance)
 
     def diagnostics(self) -> pd.DataFrame:
@@ -329,13 +360,14 @@ class Model:
         return source_of(choice, likelihood) or self._likelihood_source
 
     def _contrasts(self) -> Contrasts:
-        return Contrasts(self._result.scorer, self._result.estimates)
+        return contrasts_of(self._result)
 
-    def _effects(self) -> Effects:
+    def _effects(self) -> Effects | PooledEffects:
         result = self._result
-        result.scorer.family.require_row_probabilities("effects")
-        training = result.training_rows()
-        return Effects(training, training.batches, result.scorer, result.estimates)
+        if result.scorer.recipe.absorbed and not result.copies:
+            training = result.training_rows()
+            return Effects(training, *rows_to_average(training, result.scorer, result.estimates))
+        return effects_of(result)
 
     def _effect_tables(self) -> dict[str, ResultTable]:
         tables = self._result.tables

@@ -8,6 +8,7 @@ from jaxlogit.errors import InputError
 from jaxlogit.model.arrays import OUTCOME, table_to_score
 from jaxlogit.scoring.scorer import Scorer
 from jaxlogit.tables.table import Table
+from jaxlogit.training.choices import require_one_choice
 
 
 def rows_to_score(scorer: Scorer, rows: Any, vectors: dict[str, Any]) -> Table:
@@ -19,7 +20,9 @@ def rows_to_evaluate(scorer: Scorer, rows: Any, y: Any = None, **vectors: Any) -
     vectors |= {} if y is None else {OUTCOME: y}
     settings, needs = scorer.recipe.settings, scorer.evaluation_needs
     table = table_to_score(scorer.encoder, settings, rows, needs, vectors)
-    usable = scorer.recipe.usable_rows(table, Dropped(), training=False)
+    dropped = Dropped()
+    usable = scorer.recipe.usable_rows(table, dropped, training=False)
+    require_one_choice(scorer.recipe, scorer.outcome, [usable], dropped)
     if MATRIX in usable.columns:
         usable = usable.take(~usable.missing_in_matrix(MATRIX))
     if not len(usable):

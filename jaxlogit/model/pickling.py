@@ -14,4 +14,9 @@ def pickled(result: FitResult) -> bytes:
     for name, module in list(sys.modules.items()):
         if name.startswith(USER_MODULE_PREFIX):  # no other process has run these files
             cloudpickle.register_pickle_by_value(module)
-    return cloudpickle.dumps(replace(result, training=None, rows_checksum=None))
+    return cloudpickle.dumps(_without_rows(result))
+
+
+def _without_rows(result: FitResult) -> FitResult:
+    copies = tuple(map(_without_rows, result.copies))
+    return replace(result, training=None, rows_checksum=None, copies=copies)

@@ -12,8 +12,10 @@ from jaxlogit.estimation.random.fit import RandomOptimum
 from jaxlogit.estimation.random.posterior import posterior_of
 from jaxlogit.likelihoods.family import Family
 from jaxlogit.likelihoods.units import Group, MatchedSet, Row, Unit
+from jaxlogit.scoring.absorbed_fit import with_absorbed_effects
 from jaxlogit.scoring.group_scorers import GroupScorer, MatchedSetScorer
 from jaxlogit.scoring.level_effects import LevelEffects
+from jaxlogit.scoring.points import with_card
 from jaxlogit.scoring.random_scorers import RandomGroupScorer, RandomScorer, RandomSetScorer
 from jaxlogit.scoring.scorer import Scorer
 from jaxlogit.training.separated_levels import SeparatedRows
@@ -43,16 +45,20 @@ def scorer_type(family: Family) -> type[Scorer]:
 def scorer_of(solution: Solution, separated: SeparatedRows | None) -> Scorer:
     training, optimum = solution.training, solution.optimum
     family, further = _with_level_effects(solution)
-    return scorer_type(family)(
+    scorer = scorer_type(family)(
         training.recipe,
         _averaging_finite_levels(training.encoder, separated) if separated else training.encoder,
         training.outcome,
         family,
         optimum.estimates,
         optimum.limit.direction if optimum.limit else None,
-        null_space=null_space_of(solution.problem),
+        null_space=None if training.absorbed else null_space_of(solution.problem),
         edges=optimum.limit.edges if optimum.limit else None,
+        sampling_offset=training.sampling_offset,
         **further,
+    )
+    return with_card(
+        with_absorbed_effects(scorer, solution) if training.absorbed else scorer, solution
     )
 
 

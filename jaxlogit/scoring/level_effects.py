@@ -63,7 +63,7 @@ class LevelEffects:
         return Mixture(means[..., None], np.zeros((n_rows, 1)), covariances)
 
     def mixtures(self, effects: RandomEffects, codes: Array) -> Iterator[tuple[Array, Mixture]]:
-        """Yield sets of rows with the distribution of their effects, in its whole shape if it is kept."""
+        """Yield sets of rows with their effects' distribution, in its whole shape if that is kept."""
         depths = (codes >= 0).sum(axis=0)
         if self.posterior.factors[0].shares is None:
             depths = np.minimum(depths, 1)  # seen levels need far fewer points than the population

@@ -20,6 +20,7 @@ from jaxlogit.estimation.separation.edges import Edges
 from jaxlogit.estimation.separation.margins import ON_THE_BOUNDARY
 from jaxlogit.likelihoods.family import Family
 from jaxlogit.likelihoods.layout import ParameterLayout, layout_of
+from jaxlogit.scoring.card import Card
 from jaxlogit.scoring.probabilities import class_log_probabilities, outcome_log_probabilities
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.expressions import Expression
@@ -106,6 +107,9 @@ class Scorer:
     """Of two classes, the event is predicted above this probability."""
     null_space: NullSpace | None = field(default=None, kw_only=True)
     edges: Edges | None = field(default=None, kw_only=True)
+    card: Card | None = field(default=None, kw_only=True)
+    sampling_offset: float = field(default=0.0, kw_only=True)
+    """As in `Training`. Only the study of the training file needs it, so it is not saved."""
 
     @property
     def determines_all(self) -> bool:

@@ -9,6 +9,7 @@ from jaxlogit.settings.encodings import EncodingSettings
 from jaxlogit.settings.evaluation import EvaluationSettings, SplitSettings
 from jaxlogit.settings.inference import InferenceSettings
 from jaxlogit.settings.model import ModelSettings
+from jaxlogit.settings.scorecard import ScorecardSettings
 from jaxlogit.settings.solver import SolverSettings
 
 __all__ = [
@@ -31,6 +32,7 @@ class Settings(Section):
     data: DataSettings = Field(default_factory=DataSettings)
     model: ModelSettings
     encodings: dict[Label, EncodingSettings] = {}
+    scorecard: ScorecardSettings | None = None
     split: SplitSettings | None = None
     solver: SolverSettings = Field(default_factory=SolverSettings)
     inference: InferenceSettings = Field(default_factory=InferenceSettings)

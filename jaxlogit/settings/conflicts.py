@@ -47,6 +47,16 @@ _DIAGNOSTICS = _Request(
 _EFFECTS = _Request("inference.effects", "effects", lambda s: s.inference.effects)
 _MINIBATCHES = _Request("solver.batch_size", "minibatches", lambda s: s.solver.batch_size)
 
+_SELECTION = _Request("model.select", "selection by AIC or BIC", lambda s: s.model.select)
+
+_SELECTED = _Obstacle(
+    _SELECTION.is_made,
+    "the rows that chose the terms can give no valid {} for them. Remove this, or `model.select`.",
+)
+_CONSTRAINED = _Obstacle(
+    lambda s: s.model.penalty or s.model.bounds,
+    "{} counts free parameters, and with a penalty or bounds they are not free. Remove one of the two.",
+)
 _SAMPLED = _Obstacle(
     lambda s: s.model.sampled,
     "{} takes the likelihood to be that of the data, and with sampling weights it is not. Remove "
@@ -89,9 +99,10 @@ _CONFLICTS = {
     _FIRTH: [_UNSCALED],
     _ROBUST: [_SHRUNK],
     _BOOTSTRAP: [_BOUNDED, _DISTRIBUTED],
-    _INTERVALS: [_SHRUNK, _NO_COVARIANCE],
+    _SELECTION: [_SAMPLED, _CONSTRAINED],
+    _INTERVALS: [_SELECTED, _SHRUNK, _NO_COVARIANCE],
     _PROFILE: [_BOUNDED, _SAMPLED, _DOUBTED],
-    _TESTS: [_SHRUNK, _BOUNDED, _NO_COVARIANCE],
+    _TESTS: [_SELECTED, _SHRUNK, _BOUNDED, _NO_COVARIANCE],
     _DIAGNOSTICS: [_SHRUNK, _DISTRIBUTED],
     _EFFECTS: [_DISTRIBUTED],
     _MINIBATCHES: [_ALL_ROWS_AT_ONCE, _DISTRIBUTED],

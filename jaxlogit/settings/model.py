@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field, FiniteFloat, field_validator, model
 
 from jaxlogit.settings.base import Label, Section, Share, validated
 from jaxlogit.settings.random_effects import Points, Segments
+from jaxlogit.settings.scorecard import SelectSettings
 
 
 def _as_list(value: Any) -> Any:
@@ -140,6 +141,17 @@ class ModelSettings(Section):
     columns: list[Label] = Field([], description="Further columns that a likelihood reads.")
     weights: Weights | None = Field(None, description="Row weights.")
     penalty: Penalty | None = Field(None, description="A penalty; none by default.")
+    bias_correction: bool = Field(
+        False, description="Correct the bias that absorbed levels of few rows leave."
+    )
+    new_levels: Literal["empty", "average"] = Field(
+        "empty", description="What `predict` gives an absorbed level that training did not see."
+    )
+    select: SelectSettings | None = Field(None, description="Stepwise selection of terms.")
+    event_rate: Share | None = Field(
+        None,
+        description="The portfolio's, if the rows were sampled by outcome. It moves the intercept.",
+    )
     bounds: dict[Label, Bound] = Field({}, description="Limits on terms: `{age: {min: 0}}`.")
     start: dict[Label, FiniteFloat | list[FiniteFloat]] = Field(
         {}, description="Starting values by term, `class[term]` or parameter: `{age: 0.1}`."

@@ -12,7 +12,7 @@ from jaxlogit.design.recipe import Recipe
 from jaxlogit.design.splits import group_keys
 from jaxlogit.errors import InputError
 from jaxlogit.likelihoods.family import Family
-from jaxlogit.likelihoods.units import varies_within
+from jaxlogit.likelihoods.units import has_event, varies_within
 from jaxlogit.reading.joining import joined_column
 from jaxlogit.records import GroupCounts
 from jaxlogit.tables.batches import Batches
@@ -79,7 +79,9 @@ def learn_groups(
     def informative(batch: Table) -> Table:
         codes = codes_of(recipe, batch)
         _require_constant(recipe, batch, codes)
-        return batch.take(family.unit.informative(codes, outcome.observed(recipe, batch)))
+        # A chooser with one alternative tells the fit nothing, but is a part of its share.
+        keeps = has_event if "alternative" in recipe.roles else family.unit.informative
+        return batch.take(keeps(codes, outcome.observed(recipe, batch)))
 
     def count_groups(batch: Table) -> int:
         return int(codes_of(recipe, batch).max()) + 1

@@ -18,13 +18,15 @@ from jaxlogit.likelihoods.builtin import is_built_in
 from jaxlogit.likelihoods.family import Family
 from jaxlogit.likelihoods.freezing import frozen
 from jaxlogit.likelihoods.layout import ParameterLayout, layout_of
-from jaxlogit.records import GroupCounts
+from jaxlogit.records import GroupCounts, ResultTable
 from jaxlogit.runtime import claim_jax
 from jaxlogit.settings import Settings
 from jaxlogit.tables.batches import Batches
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.table import Table
+from jaxlogit.training.absorbed import Absorbed, learn_absorbed
 from jaxlogit.training.constraints import constrain, goes_matrix_free
+from jaxlogit.training.event_rate import sampling_offset
 from jaxlogit.training.groups import learn_groups
 from jaxlogit.training.outcome import Outcome, count_totals, learn_outcome
 from jaxlogit.training.prepared import Prepared
@@ -50,6 +52,20 @@ class Training:
     numberings: dict[str, ColumnLevels] = field(default_factory=dict)
     """For the roles `group` and `cluster`, the same in all batches and processes."""
     random: RandomGroups | None = None
+    absorbed: Absorbed | None = None
+
+    selection: ResultTable | None = None
+    """The steps of `model.select`."""
+
+    @cached_property
+    def sampling_offset(self) -> float:
+        return sampling_offset(self.recipe, self.family, self.totals)
+
+    def offsets(self, scope: Scope) -> Array | None:
+        offsets = row_offsets(self.recipe, scope)
+        if not self.sampling_offset:
+            return offsets
+        return np.full(len(scope.table), self.sampling_offset) + (0 if offsets is None else offsets)
 
     @property
     def settings(self) -> Settings:
@@ -91,7 +107,7 @@ class Training:
             self.encoder.training_design(scope),
             self.outcome.observed(recipe, table),
             self.weights(scope),
-            row_offsets(recipe, scope),
+            self.offsets(scope),
             row_columns(recipe, self.family, scope) | outcome_columns(recipe, scope),
             numbered.get("cluster", groups),
             None if groups is None else groups.astype(np.int64),
@@ -123,8 +139,8 @@ class Training:
 
     @cached_property
     def learned(self) -> Array:
-        """Whether each parameter's column has values that were learned from the outcome."""
-        mask = np.zeros(self.layout.size, bool)
+        """Whether each parameter's column was learned from the outcome, or chosen by it."""
+        mask = np.full(self.layout.size, self.selection is not None)
         mask[self.layout.indices_of(self.encoder.supervised_columns)] = True
         return mask
 
@@ -138,6 +154,9 @@ class Training:
     def problem(self) -> Problem:
         """Pack the rows on their device."""
         settings = self.settings
+        if self.absorbed:
+            observed = self.batches.map(self.observe, self.batches.sizes)
+            return self.absorbed.problem(settings, observed, self.totals, self.family, self.used)
         matrix_free = goes_matrix_free(settings, self.encoder, int(self.used.sum()))
         problem = build_problem(
             self.batches.map(self.observe, self.batches.sizes),
@@ -158,6 +177,9 @@ def learn_training(prepared: Prepared) -> Training:
     if not is_built_in(family.likelihood):
         family = _checked_and_frozen(recipe, batches[0], outcome, family)
     encoder, group_counts = _learn_encoder(prepared, outcome, family.likelihood.intercept), None
+    absorbed = None
+    if recipe.absorbed:
+        batches, totals, absorbed = learn_absorbed(recipe, batches, outcome, family, totals)
     if "group" in recipe.roles:
         # The encodings know the levels of dropped groups too, so that those rows can be scored.
         batches, family, group_counts = learn_groups(recipe, batches, outcome, family)
@@ -178,12 +200,24 @@ def learn_training(prepared: Prepared) -> Training:
         if role in recipe.roles
     }
     return Training(
-        recipe, batches, encoder, outcome, family, totals, scale, group_counts, numberings, random
+        recipe,
+        batches,
+        encoder,
+        outcome,
+        family,
+        totals,
+        scale,
+        group_counts,
+        numberings,
+        random,
+        absorbed,
     )
 
 
 def _learn_encoder(prepared: Prepared, outcome: Outcome, intercept: bool) -> Encoder:
     recipe = prepared.recipe
+    if prepared.encoder:
+        return prepared.encoder
     if prepared.matrix_columns is not None:
         return MatrixEncoder(prepared.matrix_columns, recipe.formulas[""].intercept and intercept)
     class_codes = partial(outcome.codes, recipe)

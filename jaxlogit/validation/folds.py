@@ -19,6 +19,7 @@ from jaxlogit.tables.table import Table
 from jaxlogit.training.fallback import with_room
 from jaxlogit.training.outcome import Outcome
 from jaxlogit.training.prepared import Prepared
+from jaxlogit.training.selection import selected
 from jaxlogit.training.separated_levels import separated_rows
 from jaxlogit.training.solution import solve
 from jaxlogit.training.training import learn_training
@@ -103,7 +104,7 @@ def fit_fold(assignment: FoldAssignment, fold: int, whole: FitResult | None = No
     assignment.check_training(fold)
     prepared, rows = assignment.prepared, assignment.rows(fold, test=False)
     training = learn_training(replace(prepared, recipe=prepared.recipe.for_folds(), batches=rows))
-    start = None
+    training, start = selected(training), None
     if whole and has_one_optimum(whole):
         alike = whole.scorer.encoder.names == training.encoder.names
         if alike and whole.scorer.outcome == training.outcome:

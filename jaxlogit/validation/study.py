@@ -18,6 +18,8 @@ from jaxlogit.metrics.ranking import DISCRIMINATION
 from jaxlogit.metrics.tally import SCALAR_METRICS
 from jaxlogit.model.fit import fit_rows
 from jaxlogit.records import Note, ResultTable
+from jaxlogit.scorecard.backtest import ScoreCounts, adding_scores, card_curves, count_scores
+from jaxlogit.scoring.portfolio import as_portfolio
 from jaxlogit.scoring.scorer import Scorer
 from jaxlogit.tables.batches import Batches
 from jaxlogit.tables.table import Table
@@ -55,7 +57,7 @@ def run_study(prepared: Prepared, write: Write | None) -> Study:
         result, pooled = cross_validated(prepared, write)
         results = {"train": _assess(result.scorer, prepared.batches, None), "cv": pooled}
     else:
-        parts = _held_out(prepared) if split else {"train": prepared.batches}
+        parts = held_out(prepared) if split else {"train": prepared.batches}
         training_rows = replace(prepared, batches=parts["train"])
         result = with_threshold(fit_rows(training_rows)[0], training_rows)
         results = {
@@ -73,7 +75,9 @@ def run_study(prepared: Prepared, write: Write | None) -> Study:
 
 
 def _assess(scorer: Scorer, batches: Batches[Table], write: Write | None) -> Results:
-    metrics, curves = Evaluation.of(scorer, batches, write).results()
+    write = adding_scores(write, scorer, batches)
+    metrics, curves = Evaluation.of(as_portfolio(scorer), batches, write).results()
+    curves |= card_curves(scorer, [count_scores(scorer, batches)])
     return metrics | threshold_entry(scorer), curves
 
 
@@ -96,7 +100,7 @@ def _assignments(prepared: Prepared, outcome: Outcome) -> Iterator[FoldAssignmen
         yield FoldAssignment(prepared, folds, outcome)
 
 
-def _held_out(prepared: Prepared) -> dict[str, Batches[Table]]:
+def held_out(prepared: Prepared) -> dict[str, Batches[Table]]:
     assignment = next(_assignments(prepared, learn_outcome(prepared.recipe, prepared.batches)[0]))
     n_train, n_test = assignment.n_rows(0, test=False), assignment.n_rows(0, test=True)
     if not (n_train and n_test):
@@ -113,20 +117,25 @@ def cross_validated(prepared: Prepared, write: Write | None) -> tuple[FitResult,
     recipe, (result, solution) = prepared.recipe, fit_rows(prepared)
     result, training = with_threshold(result, prepared), solution.training
     warm_folds = WarmFolds.of(result, solution)
-    pooled = Evaluation(result.scorer, bounded=not prepared.batches.is_local_in_memory)
+    pooled = Evaluation(
+        as_portfolio(result.scorer), bounded=not prepared.batches.is_local_in_memory
+    )
     del solution  # unless the folds start warm, its packed rows need not be held
     repeats = (recipe.settings.split and recipe.settings.split.repeats) or 1
     folds: dict[str, dict[str, Any]] = {}
+    score_counts = []
     for repeat, assignment in enumerate(_assignments(prepared, training.outcome), 1):
         run = _Repeat(assignment, repeat, repeats, result, write)
         with one_thread(training.used.size < FASTER_ON_ONE_THREAD.stop):
-            for name, metrics, evaluation in run.results(warm_folds):
+            for name, metrics, evaluation, counts in run.results(warm_folds):
                 folds[name] = metrics
                 pooled.merge(evaluation)
+                score_counts.append(counts)
     # In time order no two folds train on each other's rows, so their AUCs do not err together.
     in_time_order = recipe.settings.split and recipe.settings.split.kind == "time"
     n_slopes = 0 if in_time_order else len(training.encoder.names) - 1
     metrics, curves = pooled.results(repeats, n_slopes=n_slopes)
+    curves |= card_curves(result.scorer, score_counts, repeats)
     notes = _notes(folds, metrics["classes"])
     if pooled.tally.folds and not any(of_class.has_both for of_class in pooled.tally.folds):
         notes.insert(0, _NO_RANKING)
@@ -140,6 +149,7 @@ class _Fold(NamedTuple):
     name: str
     metrics: dict[str, Any]
     evaluation: Evaluation
+    score_counts: ScoreCounts | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,7 +210,8 @@ class _Repeat:
                 training = replace(prepared, batches=assignment.rows(fold, test=False))
                 threshold = threshold_for(scorer, training)
             scorer = replace(scorer, threshold=threshold)
-            evaluation = Evaluation.of(scorer, test, _labelling(write, split="cv", **labels))
+            write = adding_scores(_labelling(write, split="cv", **labels), scorer, test)
+            evaluation = Evaluation.of(as_portfolio(scorer), test, write)
             metrics = {
                 **labels,
                 "n_train": assignment.n_rows(fold, test=False),
@@ -208,7 +219,7 @@ class _Repeat:
                 **threshold_entry(scorer),
                 "separated": scorer.direction is not None,
             }
-        return _Fold(self._name(fold), metrics, evaluation)
+        return _Fold(self._name(fold), metrics, evaluation, count_scores(scorer, test))
 
 
 def _over_folds(folds: list[dict[str, Any]]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from jaxlogit.errors import InputError
 from jaxlogit.inference.result import FitResult
 from jaxlogit.metrics.evaluation import Evaluation
 from jaxlogit.metrics.ranking import Ranking
+from jaxlogit.scoring.portfolio import as_portfolio
 from jaxlogit.scoring.scorer import Scorer
 from jaxlogit.settings.evaluation import CostRatio, EvaluationSettings
 from jaxlogit.tables.batches import merged
@@ -42,7 +43,9 @@ def threshold_for(scorer: Scorer, rows: Prepared) -> float:
 
     def tested(fold: int) -> Evaluation:
         with naming(f"inner fold {fold + 1} of `evaluation.threshold`"):
-            return Evaluation.of(fit_fold(assignment, fold), assignment.rows(fold, test=True))
+            return Evaluation.of(
+                as_portfolio(fit_fold(assignment, fold)), assignment.rows(fold, test=True)
+            )
 
     # Unlike an AUC, a threshold compares no two rows: it is one probability for every fold's model.
     pooled = reduce(merged, map(tested, range(folds.n_folds)))

@@ -36,6 +36,10 @@ class WarmFolds:
             return None
         if solution.problem.batches.distributed or not solution.training.encoder.fixed:
             return None
+        if solution.training.absorbed:  # its effects would know the test rows
+            return None
+        if settings.select or settings.event_rate or model.scorer.card:
+            return None
         if optimum.hessian is None or not len(optimum.hessian):
             return None
         if np.abs(optimum.step).max() > 0.01 * LEAST_INFORMATION:  # it is from before that step

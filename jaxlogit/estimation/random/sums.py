@@ -23,7 +23,7 @@ class GroupSums(NamedTuple):
     score: Array
     """In the fixed parameters and then the effects, or in the effects alone."""
     cross: Array
-    """Second derivatives, in all that `score` has and in the effects: (groups, any, effects, points)."""
+    """The derivatives of `score` in the effects: (groups, any, effects, points)."""
 
 
 @cache

@@ -5,7 +5,7 @@ A gradient is X'V for each row's derivative V, so nothing of size rows x coeffic
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, singledispatch
 from itertools import islice
 from typing import NamedTuple
 
@@ -55,9 +55,16 @@ class FittedRows:
 
     def average(self, jobs: Sequence[Callable[["Slice"], Averages]]) -> list[Averages]:
         """Return the weighted mean of what each job sums, in one pass over the rows."""
+        return averages_of(self.scorer, self, jobs)
+
+    def slice_of(self, table: Table) -> "Slice":
+        return Slice(self, table)
+
+    def summed(self, jobs: Sequence[Callable[["Slice"], Averages]]) -> list[Averages]:
+        """Do the work of `average`, once the rows and the jobs suit the kind of model."""
 
         def run(table: Table) -> tuple[float, list[Averages]]:
-            rows = Slice(self, table)
+            rows = self.slice_of(table)
             with np.errstate(invalid="ignore"):  # an undefined term shows as NaN in the sums
                 return rows.weights.sum(), [job(rows) for job in jobs]
 
@@ -184,6 +191,14 @@ class Slice:
             gradient = self._gradient(self.design, slope.gradient)
             sums.append((slope.value @ self.weights, gradient, 0, 0))
         return Averages(*map(np.array, zip(*sums, strict=True)))
+
+
+@singledispatch
+def averages_of(
+    scorer: Scorer, rows: FittedRows, jobs: Sequence[Callable[[Slice], Averages]]
+) -> list[Averages]:
+    """Return `rows.average(jobs)`. A kind of scorer may register a way of its own."""
+    return rows.summed(jobs)
 
 
 def plain_slope(of_predictors: Averages, scorer: Scorer, column: int, n_rows: int) -> Averages:

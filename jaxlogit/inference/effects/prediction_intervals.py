@@ -21,6 +21,11 @@ def probability_intervals(
     """Return `estimate`, `std_error`, `ci_low` and `ci_high`, each of shape (rows, classes)."""
     family, scorer = scorer.family, scorer.for_population()
     family.require_row_probabilities("intervals on probabilities")
+    if scorer.recipe.absorbed:
+        raise InputError(
+            "an interval on a prediction needs the covariance of the absorbed effects, which is too "
+            "large to keep. Write the factors as `C(name)`, and remove the `|`."
+        )
     if estimates.covariance is None:
         raise InputError(
             "this model has no standard errors, which intervals need. Fit it with some."
@@ -45,19 +50,20 @@ def _of_rows(scorer: Scorer, estimates: Estimates, rows: Table, level: float) ->
     x = ScoringDesign(scorer.encoder, inputs.scope, "error").times(np.eye(scorer.layout.width))
     fitted = differentiate(family, np.arange(family.n_classes), inputs.z, columns)
 
+    covariance = estimates.covariance
+    assert covariance is not None
+
     def std_errors(gradients: Array) -> Array:
-        assert estimates.covariance is not None
         # A learned value of 0 is no better known than any other.
         lacking = (
             estimates.uses(gradients, estimates.status == "separated") | estimates.learned.any()
         )
-        return np.where(lacking, np.nan, estimates.covariance.std_errors(gradients))
+        return np.where(lacking, np.nan, covariance.std_errors(gradients))
 
-    if (
-        rises_with_one_predictor(family) and not family.random
-    ):  # the interval is made on the link's own scale, as in R
+    if rises_with_one_predictor(family) and not family.random:
+        # The interval is made on the link's own scale, as in R.
         of_link = std_errors(x)
-        half = critical_value(level, estimates.df) * of_link
+        half = critical_value(level, covariance.df_of(x)) * of_link
         ends = [
             np.exp(class_log_probabilities(family, inputs.z + s, columns)).T for s in (-half, half)
         ]
@@ -69,8 +75,9 @@ def _of_rows(scorer: Scorer, estimates: Estimates, rows: Table, level: float) ->
     deviations, effect_columns = scorer.layout.deviations
     in_z = deviations - scorer.layout.size + family.size
     fitted.gradient[:, in_z] *= x[:, effect_columns].T
-    by_class = [
-        std_errors(np.hstack([*(x * part[:, None] for part in slopes[:k]), slopes[k:].T]))
-        for slopes in fitted.gradient
-    ]
-    return probability_columns(fitted.value.T, np.column_stack(by_class), level, estimates.df)
+    by_class = []
+    for values, slopes in zip(fitted.value, fitted.gradient, strict=True):
+        gradients = np.hstack([*(x * part[:, None] for part in slopes[:k]), slopes[k:].T])
+        df = covariance.df_of(gradients)
+        by_class.append(probability_columns(values, std_errors(gradients), level, df))
+    return {name: np.column_stack([each[name] for each in by_class]) for name in by_class[0]}

@@ -1,7 +1,7 @@
 """Tests of whole terms. Each is of type II: made in the model that lacks the terms containing it."""
 
-from collections.abc import Iterable
-from functools import cache, cached_property
+from collections.abc import Iterable, Sequence
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from jaxlogit.inference.profile import Profile
 from jaxlogit.inference.random.likelihood_ratios import variance_tests
 from jaxlogit.inference.wald import PENALISED_RATIO, RATIO, WALD, HypothesisTest
 from jaxlogit.records import ResultTable
-from jaxlogit.settings import SolverSettings
+from jaxlogit.settings import Settings, SolverSettings
 from jaxlogit.solvers.result import Status
 from jaxlogit.training.solution import Solution
 
@@ -31,6 +31,11 @@ def estimated_indices(solution: Solution, terms: Iterable[Term]) -> Array:
     """Return the parameters of `terms`, in any class, that are not aliased."""
     columns = [column for term in terms for column in term.positions.tolist()]
     return np.intersect1d(solution.problem.layout.indices_of(columns), solution.problem.free)
+
+
+def tests_by_ratio(settings: Settings) -> bool:
+    """Say whether likelihood ratios are valid tests. They share any bias that was corrected."""
+    return estimator_of(settings).trusts_likelihood and not settings.model.bias_correction
 
 
 def term_label(term: Term) -> str:
@@ -58,9 +63,9 @@ def _wald_test_of_terms(
 def overall_test(solution: Solution, covariance: Covariance | None) -> HypothesisTest | None:
     """Return the test of all slopes, where the plain likelihood ratio would not be valid."""
     optimum, settings, encoder = solution.optimum, solution.settings, solution.training.encoder
-    if encoder.supervised_columns:
+    if solution.training.learned.any():
         return HypothesisTest.impossible(RATIO, 0, LEARNED)
-    if not estimator_of(settings).trusts_likelihood or solution.training.random:
+    if not tests_by_ratio(settings) or solution.training.random:
         return _wald_test_of_terms(solution, covariance, encoder.terms)
     if not optimum.firth:
         return None
@@ -70,12 +75,24 @@ def overall_test(solution: Solution, covariance: Covariance | None) -> Hypothesi
     return HypothesisTest.of(PENALISED_RATIO, len(slopes), profile.ratio(profile.functions[slopes]))
 
 
+def fit_without(solution: Solution, without: Terms) -> Solution:
+    """Return the fit of the same rows with some terms left out."""
+    if not without:
+        return solution
+    used = solution.problem.used.copy()
+    for term in without:
+        used[:, term.positions] = False
+    problem = solution.problem.restricted(used)
+    optimum = find_optimum(problem, SolverSettings(), firth=solution.optimum.firth)
+    return Solution(solution.training, problem, optimum)
+
+
 class _Tester:
     """Fits the smaller models that the tests compare, each of them once."""
 
     def __init__(self, solution: Solution, covariance: Covariance | None) -> None:
         self.solution, self.covariance = solution, covariance
-        self.refit, self.loss = cache(self._refit), cache(self._loss)
+        self.refit, self.loss = cache(partial(fit_without, solution)), cache(self._loss)
         self.covariance_without = cache(
             lambda terms: estimate_covariance(self.refit(terms)).covariance
         )
@@ -85,7 +102,7 @@ class _Tester:
         return Profile(self.solution.optimum)
 
     def test(self, term: Term, containing: Terms) -> HypothesisTest:
-        trusted = estimator_of(self.solution.settings).trusts_likelihood
+        trusted = tests_by_ratio(self.solution.settings)
         test = self._by_ratio(term, containing) if trusted else self._by_wald(term, containing)
         if np.isin(term.positions, self.solution.training.encoder.supervised_columns).any():
             return HypothesisTest.impossible(test.kind, test.df, LEARNED)
@@ -105,17 +122,6 @@ class _Tester:
             return HypothesisTest.impossible(WALD, len(estimated_indices(larger, [term])), _NO_FIT)
         covariance = self.covariance_without(containing) if containing else self.covariance
         return _wald_test_of_terms(larger, covariance, [term])
-
-    def _refit(self, without: Terms) -> Solution:
-        solution = self.solution
-        if not without:
-            return solution
-        used = solution.problem.used.copy()
-        for term in without:
-            used[:, term.positions] = False
-        problem = solution.problem.restricted(used)
-        optimum = find_optimum(problem, SolverSettings(), firth=solution.optimum.firth)
-        return Solution(solution.training, problem, optimum)
 
     def _loss(self, without: Terms) -> tuple[int, float]:
         """Return the rank of the model without some terms, and its rise in deviance."""
@@ -137,29 +143,42 @@ class _Tester:
 def term_tests(solution: Solution, covariance: Covariance | None) -> ResultTable:
     """Return the columns of `term_tests.csv`."""
     require_information(solution)
-    encoder, tester = solution.training.encoder, _Tester(solution, covariance)
-    interactions = [(term, set(term.factors)) for term in encoder.terms if len(term.factors) > 1]
-    tests = []
-    for term in encoder.terms:
-        containing = frozenset(
+    terms, tester = solution.training.encoder.terms, _Tester(solution, covariance)
+    tests = [tester.test(term, others) for term, others in containing_terms(terms).items()]
+    of_variances = {}
+    if solution.training.random:
+        of_variances = variance_tests(solution, tests_by_ratio(solution.settings))
+    tests += of_variances.values()
+    table = tests_table(terms, tests, [covariance.df if covariance else None] * len(tests))
+    table["term"] += of_variances
+    return table
+
+
+def containing_terms(terms: Sequence[Term]) -> dict[Term, Terms]:
+    """Return, for each term, the interactions that it is a part of."""
+    interactions = [(term, set(term.factors)) for term in terms if len(term.factors) > 1]
+    return {
+        term: frozenset(
             other
             for other, factors in interactions
             if other.predictor == term.predictor and factors > set(term.factors)
         )
-        tests.append(tester.test(term, containing))
-    labels = list(map(term_label, encoder.terms))
-    if solution.training.random:
-        of_variances = variance_tests(solution, estimator_of(solution.settings).trusts_likelihood)
-        labels, tests = [*labels, *of_variances], [*tests, *of_variances.values()]
+        for term in terms
+    }
+
+
+def tests_table(
+    terms: Sequence[Term], tests: list[HypothesisTest], denominators: list[float | None]
+) -> ResultTable:
     table: ResultTable = {
-        "term": labels,
+        "term": list(map(term_label, terms)),
         "df": [test.df for test in tests],
         "statistic": [test.statistic for test in tests],
         "p_value": [test.p_value for test in tests],
         "test": [test.kind for test in tests],
     }
-    if covariance and covariance.df is not None:
-        table["df_denominator"] = [covariance.df] * len(tests)
+    if any(denominators):
+        table["df_denominator"] = [df or np.nan for df in denominators]
     if any(test.reason for test in tests):
         table["reason"] = [test.reason for test in tests]
     return table

@@ -100,7 +100,8 @@ def integration_phrase(refinement: Refinement) -> str:
     method = f"adaptive quadrature with {' x '.join(f'{n:,}' for n in refinement.points)} points"
     if refinement.change is None:
         return f"{method}, as set; not checked"
-    return f"{method}; the last refinement moved no estimate by over {max(refinement.change, 0.001):.3f} standard errors"
+    change = max(refinement.change, 0.001)
+    return f"{method}; the last refinement moved no estimate by over {change:.3f} standard errors"
 
 
 def random_notes(solution: Solution) -> Iterator[Note]:

@@ -22,6 +22,7 @@ def _scorer_checks(scorer: Scorer) -> dict[str, bool]:
 
     return {
         "its classes do not suit its likelihood": scorer.family.response.allows(count),
+        "its card does not match its bins": scorer.card is None or scorer.card.suits(encoder),
         "a class is listed twice": len(set(outcome.classes)) == count,
         "its classes and their values differ": outcome.numbers is None
         or (len(outcome.numbers) == count and bool(np.isfinite(outcome.numbers).all())),

@@ -6,6 +6,11 @@ from pydantic import Field
 
 from jaxlogit.model.saved import format_1
 from jaxlogit.model.saved.format_1 import Numbers
+from jaxlogit.model.saved.parts import absorbed as absorbed_part
+from jaxlogit.model.saved.parts.bins import Encoding
+from jaxlogit.model.saved.parts.card import Card
+from jaxlogit.model.saved.parts.imputation import Copy
+from jaxlogit.model.saved.parts.random_effects import RandomEffects
 
 
 class Estimates(format_1.Estimates):
@@ -21,6 +26,8 @@ class Estimates(format_1.Estimates):
 
 class Statistics(format_1.Statistics):
     df_denominator: float | None
+    absorbed: list[absorbed_part.Counts] = Field(default_factory=list)
+    n_absorbed: int = 0
     integration: str | None = None
     filled: dict[str, int]
     """Empty in a model of format 1, which did not count them."""
@@ -33,5 +40,13 @@ class Model(format_1.Model):
     """By column, formula and direction. A row that these directions move is not estimable."""
     edges: Numbers | None
     """By parameter and direction. A row on which these directions disagree is not estimable."""
+    absorbed: list[absorbed_part.Factor] | None = None
+    encodings: dict[str, Encoding] | None  # type: ignore[assignment]
+    unselected: list[str] | None = None
+    """The terms of the formula that selection left out."""
+    card: Card | None = None
+    random_effects: RandomEffects | None = None
     estimates: Estimates
     statistics: Statistics
+    copies: list[Copy] | None = None
+    """The fits of the imputed copies, if the model pools some."""

@@ -1,5 +1,7 @@
 """The saved model: JSON that holds data only, checked as it is read."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ from jaxlogit.arrays import Array
 from jaxlogit.design.encoder import Encoder, FormulaEncoder, MatrixEncoder
 from jaxlogit.design.encodings import Encoding
 from jaxlogit.design.recipe import Recipe
+from jaxlogit.design.term_subsets import recipe_without
 from jaxlogit.errors import InputError
 from jaxlogit.estimation.estimability import NullSpace
 from jaxlogit.estimation.separation.edges import Edges
@@ -20,15 +23,23 @@ from jaxlogit.inference.covariance.matrix import Covariance
 from jaxlogit.inference.estimates import Estimates
 from jaxlogit.inference.result import FitResult
 from jaxlogit.likelihoods.builtin import is_built_in
-from jaxlogit.likelihoods.choice import as_penalised
+from jaxlogit.likelihoods.choice import as_penalised, with_nests
 from jaxlogit.likelihoods.family import Family
 from jaxlogit.likelihoods.freezing import frozen
-from jaxlogit.likelihoods.layout import layout_of
+from jaxlogit.likelihoods.layout import ParameterLayout, layout_of
 from jaxlogit.model.saved import format_1, format_2
+from jaxlogit.model.saved.absorbed import saved_absorbed, with_saved_effects
 from jaxlogit.model.saved.checks import checked
 from jaxlogit.model.saved.likelihood import restore_likelihood, save_likelihood
 from jaxlogit.model.saved.migrations import FORMAT_VERSION, in_current_format
+from jaxlogit.model.saved.parts.imputation_store import saved_copies, with_copies
+from jaxlogit.model.saved.parts.random_effects_store import (
+    live_effects,
+    live_levels,
+    saved_random_effects,
+)
 from jaxlogit.records import Note, ResultTable, Statistics
+from jaxlogit.scoring.card import Card
 from jaxlogit.scoring.fitted import scorer_type
 from jaxlogit.settings import Settings
 from jaxlogit.training.outcome import Outcome
@@ -49,7 +60,7 @@ def _saved_encodings(encoder: Encoder) -> Any:
     return {name: encoding.model_dump() for name, encoding in encoder.encodings.items()}
 
 
-def _live_encodings(saved: dict[str, format_1.Encoding]) -> dict[str, Encoding]:
+def _live_encodings(saved: Mapping[str, format_1.Encoding]) -> dict[str, Encoding]:
     adapter = TypeAdapter[Encoding](Encoding)
     return {name: adapter.validate_python(each.model_dump()) for name, each in saved.items()}
 
@@ -81,7 +92,8 @@ def _saved_estimates(estimates: Estimates) -> format_2.Estimates:
     )
 
 
-def _live_estimates(saved: format_2.Estimates, size: int) -> Estimates:
+def _live_estimates(saved: format_2.Estimates, layout: ParameterLayout) -> Estimates:
+    size = layout.size
     indices, count, covariance = np.array(saved.entries, int), len(saved.entries), None
 
     def whole(rows: Array) -> Array:
@@ -110,6 +122,7 @@ def _live_estimates(saved: format_2.Estimates, size: int) -> Estimates:
         covariance,
         None if saved.intervals is None else saved.intervals.reshape(count, 2),
         saved.p_values,
+        layout.ranges[indices] if layout.family.random else None,
     )
 
 
@@ -126,14 +139,19 @@ def write_model(model: FitResult, source: str | None, path: Path) -> None:
         outcome=scorer.outcome.model_dump(),
         table_columns=scorer.recipe.available and list(scorer.recipe.available),  # type: ignore[arg-type]
         encodings=_saved_encodings(scorer.encoder),
+        unselected=list(scorer.recipe.unselected) or None,
+        card=scorer.card.model_dump() if scorer.card else None,
         columns=scorer.encoder.names,
         vector=scorer.estimates,
         direction=scorer.direction,
         threshold=scorer.threshold,
         null_space=scorer.null_space.directions.ravel() if scorer.null_space else None,
         edges=scorer.edges.directions.ravel() if scorer.edges else None,
+        absorbed=saved_absorbed(scorer),
+        random_effects=saved_random_effects(scorer),
         estimates=_saved_estimates(model.estimates),
         statistics=model.statistics.model_dump(),
+        copies=saved_copies(model),
         notes=[note.model_dump() for note in model.notes],
         tables={name: _saved_table(table) for name, table in model.tables.items()},
     )
@@ -155,7 +173,8 @@ def read_model(
                 f"to {FORMAT_VERSION}. Upgrade jaxlogit."
             )
         saved = in_current_format(content)
-        return checked(_restored(saved, path, trust_code, likelihood)), saved.likelihood.source
+        result = checked(_restored(saved, path, trust_code, likelihood))
+        return with_copies(result, saved.copies), saved.likelihood.source
     except InputError:
         raise
     except OSError as error:
@@ -180,8 +199,14 @@ def _restored(saved: format_2.Model, path: Path, trust_code: bool, given: Any) -
     named = saved.likelihood.name if is_built_in(likelihood) else likelihood
     values = saved.settings | {"model": saved.settings["model"] | {"likelihood": named}}
     recipe = Recipe(Settings.model_validate(values), saved.table_columns)
+    recipe = recipe_without(recipe, saved.unselected or ())
     model = recipe.settings.model
+    likelihood = with_nests(likelihood, model)
     family = frozen(Family(as_penalised(likelihood, model), n_classes, model.trials is not None))
+    effects, further = live_effects(saved.random_effects, recipe), dict[str, Any]()
+    if effects and saved.random_effects:
+        family = replace(family, random=effects)
+        further["levels"] = live_levels(saved.random_effects, recipe, effects)
     encoder: Encoder
     if saved.encodings is None:
         encoder = MatrixEncoder(
@@ -194,7 +219,7 @@ def _restored(saved: format_2.Model, path: Path, trust_code: bool, given: Any) -
         raise ValueError("its columns and coefficients do not match its formula")
     null_space = None
     if saved.null_space is not None:
-        null_space = NullSpace(saved.null_space.reshape(layout.width, len(recipe.formulas), 2))
+        null_space = NullSpace(saved.null_space.reshape(layout.width, len(set(layout.formulas)), 2))
     tables: dict[str, ResultTable] = {
         title: {name: {**table.numbers, **table.texts}[name] for name in table.names}  # type: ignore[misc]
         for title, table in saved.tables.items()
@@ -209,10 +234,11 @@ def _restored(saved: format_2.Model, path: Path, trust_code: bool, given: Any) -
         saved.direction,
         saved.threshold,
         null_space=null_space,
+        **further,
+        card=Card(**saved.card.model_dump()) if saved.card else None,
         edges=None if saved.edges is None else Edges(saved.edges.reshape(layout.size, -1)),
     )
+    scorer = with_saved_effects(scorer, saved.absorbed)
     statistics = Statistics(**saved.statistics.model_dump())
     notes = tuple(Note(**note.model_dump()) for note in saved.notes)
-    return FitResult(
-        scorer, _live_estimates(saved.estimates, layout.size), statistics, notes, tables
-    )
+    return FitResult(scorer, _live_estimates(saved.estimates, layout), statistics, notes, tables)

@@ -208,7 +208,7 @@ def check_integration(settings: Settings, grouping: Grouping, streamed: bool) ->
         largest = effects.factors[int(n_effects.argmax())]
         raise InputError(
             f"the factors other than {largest!r} have {dense:,} effects, and {why} would need about "
-            f"{40 * dense**2 / 1e9:.0f} GB of memory for them. It takes up to {MOST_CROSSED_EFFECTS:,}. "
+            f"{40 * dense**2 / 1e9:.0f} GB of memory. The limit is {MOST_CROSSED_EFFECTS:,}. "
             "Pool their levels, drop a random slope, or absorb the factors with `y ~ x | a + b`.",
             FORMULA,
         )
