@@ -1,16 +1,25 @@
-"""The levels of an absorbed factor. There may be millions, so none is handled on its own."""
+"""The levels of absorbed factors and clusters. There may be millions, so none is handled alone."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from threading import Lock
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from jaxlogit.arrays import Array
 from jaxlogit.settings import label_of
+from jaxlogit.tables.batches import Batches
+from jaxlogit.tables.evaluate import Scope
+from jaxlogit.tables.expressions import Expression
 from jaxlogit.tables.precision import as_float64
-from jaxlogit.tables.table import Column, Labels, as_labels
+from jaxlogit.tables.table import Column, Labels, Table, as_labels
+
+_LOOKING_UP = Lock()
 
 
 def _comparable(column: Column) -> Column:
@@ -33,6 +42,16 @@ def _factorized(numbers: Array) -> tuple[Array, Array]:
     present[places] = True
     values = np.flatnonzero(present).astype(places.dtype) + low
     return (np.cumsum(present, dtype=np.int32) - 1).take(places), values
+
+
+def _order(texts: Array, numbers: Array | None, stated: bool) -> Array:
+    """Return the order of levels: the one that the user stated, or else by value, or by text."""
+    if stated:
+        return np.arange(len(texts))
+    if numbers is not None and len(np.unique(numbers)) == len(numbers):
+        return np.argsort(numbers)
+    order = pc.sort_indices(pa.array(texts, pa.large_string())).to_numpy().astype(np.intp)
+    return order if numbers is None else order[np.argsort(numbers[order], kind="stable")]
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,11 +79,24 @@ class ColumnLevels:
         if all(labels.numbers is not None for labels in lists.values()):
             numbers = np.empty(len(texts))
             numbers[places] = np.concatenate([labels.numbers for labels in lists.values()])
-        order = pd.Index(texts).argsort() if numbers is None else np.argsort(numbers, kind="stable")
+        order = _order(texts, numbers, stated=any(labels.categorical for labels in labelled))
         ends = np.cumsum([len(labels.levels) for labels in lists.values()])
         ranks = dict(zip(lists, np.split(np.argsort(order)[places], ends[:-1]), strict=True))
         codes, used = _factorized(np.concatenate([ranks[id(b.levels)][b.codes] for b in labelled]))
         return cls(texts[order[used]], None if numbers is None else numbers[order[used]]), codes
+
+    @classmethod
+    def of_all(cls, batches: Batches[Table], expression: Expression) -> "ColumnLevels":
+        """Return the levels of the rows of all processes, which need not be in memory together."""
+
+        def distinct(batch: Table) -> tuple[Any, ...]:
+            column = _comparable(Scope(batch).column(expression))
+            if not isinstance(column, Labels):
+                return (_factorized(column)[1],)
+            return _factorized(column.codes)[1], column.levels, column.numbers, column.categorical
+
+        parts = batches.collect(distinct)
+        return cls.learn([Labels(*part) if len(part) > 1 else part[0] for part in parts])[0]
 
     def __len__(self) -> int:
         return len(self.labels if self.numbers is None else self.numbers)
@@ -89,16 +121,34 @@ class ColumnLevels:
         places = _places(self.numbers)
         return places[np.abs(places.index) < 2**53] if self.texts is not None else places
 
+    @cached_property
+    def _by_offset(self) -> Array | None:
+        """For compact whole numbers, the level of each from the least on, and last -1."""
+        numbers = self.numbers
+        if numbers is None or numbers.dtype.kind != "i" or np.abs(numbers[[0, -1]]).max() > 2**62:
+            return None
+        if (span := int(numbers[-1]) - int(numbers[0]) + 1) > 8 * len(numbers):
+            return None
+        places = np.full(span + 1, -1)
+        places[numbers.astype(np.int64) - numbers[0]] = np.arange(len(numbers))
+        return places
+
     def codes(self, column: Column) -> Array:
         """Return each row's level, and -1 for one that training did not see."""
-        column = _comparable(column)
+        column, places = _comparable(column), self._by_offset
+        if places is not None and isinstance(column, np.ndarray) and column.dtype.kind == "i":
+            assert self.numbers is not None
+            offsets = column.astype(np.int64) - self.numbers[0]
+            return places.take(offsets.clip(-1, len(places) - 1))
         if not isinstance(column, Labels) and self._by_number is not None:
             found = _looked_up(self._by_number, column)
             if self.texts is not None and (long := np.abs(column) >= 2**53).any():
                 found[long] = self.codes(as_labels(column[long]))
             return found
         labels = as_labels(column)
-        rows, used = pd.factorize(labels.codes)  # a slice of rows may have few of its levels
+        if not len(labels):
+            return np.zeros(0, np.intp)
+        rows, used = _factorized(labels.codes)  # a slice of rows may have few of its levels
         found = _looked_up(
             self._by_text, np.array([labels.levels[c] for c in used.tolist()], object)
         )
@@ -118,7 +168,8 @@ def _places(values: Array) -> pd.Series:
 
 
 def _looked_up(places: pd.Series, values: Array) -> Array:
-    found = places.index.get_indexer(pd.Index(values, dtype=values.dtype))
+    with _LOOKING_UP:  # pandas builds an index's table at its first use, and not safely for threads
+        found = places.index.get_indexer(pd.Index(values, dtype=values.dtype))
     return np.where(found < 0, -1, places.to_numpy()[found]) if len(places) else found
 
 

@@ -140,6 +140,7 @@ def learn_absorbed(
         fitted = np.flatnonzero(is_fitted)
         if len(fitted) < len(levels):
             own = (np.cumsum(is_fitted, dtype=np.int32) - 1).take(own)
+        own = own.astype(np.min_scalar_type(len(fitted)))
         counts = AbsorbedCounts(
             factor=factor.name,
             fitted=len(fitted),

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.estimation.absorbed.elimination import Elimination
-from jaxlogit.estimation.absorbed.panel import Panel, State
+from jaxlogit.estimation.absorbed.panel import Panel, State, TermsOfBlock
 from jaxlogit.estimation.rank import residual_vectors, unexplained_shares
 
 # Shares of a column's square. Less than the first is rounding in the Gram matrix, and less than the
@@ -22,12 +22,17 @@ class FreeColumns(NamedTuple):
     null: dict[int, State]
     """For each of the others, a change that raises it by 1 and moves no row."""
     elimination: Elimination
-    """That of all the parameters that were examined, with the rows' weights as information."""
+    """That of all the parameters that were examined."""
 
 
-def examine(panel: Panel, slopes: Array, squares: Array) -> FreeColumns:
-    """Examine the parameters `slopes` in order. `squares` are as in `LoadedPanel`."""
-    sums = panel.sums(panel.unit_terms, slopes)
+def examine(
+    panel: Panel, slopes: Array, squares: Array, terms: TermsOfBlock | None = None
+) -> FreeColumns:
+    """Examine the parameters `slopes` in order. `squares` are as in `LoadedPanel`.
+
+    Any `terms` will do whose information is nowhere tiny. By default it is the rows' weights.
+    """
+    sums = panel.sums(terms or panel.unit_terms, slopes)
     own = sums.information.diagonal()
     with_means = squares[panel.layout.column[slopes]] * sums.diagonal[panel.factors.slices[0]].sum()
     least = np.maximum(_ROUNDING * own, _ALIASED * with_means)

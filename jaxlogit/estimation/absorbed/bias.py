@@ -16,6 +16,9 @@ from jaxlogit.estimation.absorbed.elimination import EXACT, Elimination
 from jaxlogit.estimation.absorbed.panel import Panel, RowTerms, State, row_derivatives
 from jaxlogit.likelihoods.family import Family
 from jaxlogit.solvers.curvature import DenseCurvature
+from jaxlogit.threads import parallel_map
+
+_BLOCKS_FOR_A_GUESS = 8
 
 
 class Expectations(NamedTuple):
@@ -87,7 +90,7 @@ def leading_bias(panel: Panel, state: State, entries: Array) -> Bias:
 
 
 def rough_bias(panel: Panel, state: State, entries: Array, at_optimum: Elimination) -> Array:
-    """Return about the parameters' bias, from a tenth of the work.
+    """Return about the parameters' bias, from a sample of the blocks of rows.
 
     The observed information stands in for the expected, which for a logit is the same.
     """
@@ -99,8 +102,12 @@ def rough_bias(panel: Panel, state: State, entries: Array, at_optimum: Eliminati
         return own, panel.factors.block_sums(shifts[0], rows)
 
     shift, by_level = np.zeros(len(entries)), np.zeros(panel.factors.n_levels)
-    for own, parts in panel.each_block(of_block):
+    some = panel.blocks[:: max(1, len(panel.blocks) // _BLOCKS_FOR_A_GUESS)]
+    for own, parts in parallel_map(of_block, some):
         shift += own
         for levels, part in parts:
             by_level[levels] += part
-    return DenseCurvature(at_optimum.information).solve(shift - at_optimum.taken_up(by_level))
+    share = sum(len(panel.y[rows]) for rows in some) / len(panel.y)
+    return (
+        DenseCurvature(at_optimum.information).solve(shift - at_optimum.taken_up(by_level)) / share
+    )

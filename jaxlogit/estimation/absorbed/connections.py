@@ -16,7 +16,7 @@ from jaxlogit.estimation.absorbed.factors import Factors, scipy_sparse
 from jaxlogit.estimation.absorbed.level_system import MOST_DENSE_LEVELS, LevelSystem
 
 # This many rows for each level of a factor usually show that all its levels are connected.
-_ROWS_FOR_A_LEVEL = 50
+_ROWS_FOR_A_LEVEL = 40
 _FLAT = 1e-8
 
 
@@ -80,7 +80,8 @@ def _sets_of(factors: Factors, pair: tuple[int, int], sides: Array, kept: Array)
     """Return the sets of two factors, none of whose levels is one-sided."""
     larger, smaller = (factors.codes[k] for k in pair)
     sizes, all_kept = (factors.sizes[pair[0]], factors.sizes[pair[1]]), kept.all()
-    few = _ROWS_FOR_A_LEVEL * sizes[1]
+    # The first rows hold whole levels only of the largest factor.
+    few = _ROWS_FOR_A_LEVEL * sizes[1] + (4 * sizes[0] if pair[0] else 0)
     if all_kept and 3 * few < factors.n_rows:
         # Once the smaller factor's levels are one set, every level of the larger one joins it.
         found = _strong_sets(larger[:few], smaller[:few], sizes, sides[:few]).smaller

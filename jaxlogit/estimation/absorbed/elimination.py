@@ -10,7 +10,8 @@ from jaxlogit.estimation.absorbed.factors import Factors
 from jaxlogit.estimation.absorbed.level_system import LevelSystem
 from jaxlogit.estimation.absorbed.panel import Sums
 
-EXACT = 1e-8
+_LEVELS_AT_ONCE = 2**13
+EXACT = 1e-7
 """The tolerance of the solves behind a covariance. The information's own error is its square."""
 
 
@@ -51,7 +52,7 @@ class Elimination:
         # A step needs only a few digits, since the next one corrects it.
         tolerances = np.append(
             tolerance * np.sqrt(np.abs(sums.information.diagonal())),
-            max(tolerance, 1e-4) * system.lengths(reduced[:, -1:]),
+            min(max(tolerance, 1e-4), 1e-2) * system.lengths(reduced[:, -1:]),
         )
         others, residual = system.solve_reduced(reduced, tolerances, start)
         return cls(sums, system, reduced, others, residual, tolerance)
@@ -64,8 +65,11 @@ class Elimination:
     @cached_property
     def _explained(self) -> Array:
         """B'(D'WD)^-1 B for B = `by_level`, in a form whose error is the square of the solves'."""
-        first = self.sums.by_level[: self.system.n_first]
-        through_first = first.T @ (first * self.system.inverse[:, None])
+        first, inverse = self.sums.by_level[: self.system.n_first], self.system.inverse
+        some = (
+            slice(start, start + _LEVELS_AT_ONCE) for start in range(0, len(first), _LEVELS_AT_ONCE)
+        )
+        through_first = sum(first[own].T @ (first[own] * inverse[own, None]) for own in some)
         return through_first + self.reduced.T @ self.others + self.others.T @ self.residual
 
     @cached_property

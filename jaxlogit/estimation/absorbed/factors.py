@@ -10,6 +10,8 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 
+MOST_BLOCK_ROWS = 2**18
+
 
 @cache
 def scipy_sparse() -> Any:
@@ -27,10 +29,25 @@ def compressed(
     return matrix
 
 
+@cache
+def _ones_and_steps() -> tuple[Array, Array]:
+    """Return the parts that all matrices of dummies have in common."""
+    return np.ones(MOST_BLOCK_ROWS), np.arange(MOST_BLOCK_ROWS + 1, dtype=np.int32)
+
+
+def _indicators(codes: Array, count: int) -> Any:
+    """Return the transposed dummies of some codes."""
+    n_rows = len(codes)
+    ones, steps = _ones_and_steps()
+    if n_rows > MOST_BLOCK_ROWS:
+        ones, steps = np.ones(n_rows), np.arange(n_rows + 1, dtype=np.int32)
+    codes = codes.astype(np.int32, copy=False)
+    return compressed("csc", (count, n_rows), ones[:n_rows], codes, steps[: n_rows + 1])
+
+
 def sums_by_code(codes: Array, count: int, values: Array) -> Array:
     """Return the sums of the rows of `values` at each code. Unlike `bincount`, threads share this."""
-    steps = np.arange(len(codes) + 1, dtype=codes.dtype)
-    return compressed("csc", (count, len(codes)), np.ones(len(codes)), codes, steps) @ values
+    return _indicators(codes, count) @ values
 
 
 @dataclass(eq=False)
@@ -41,6 +58,8 @@ class SolverHints:
     """Conjugate gradients need many steps, so the reduced matrix is worth forming."""
     very_slow: bool = False
     """They need so many that it is worth factoring too, if that is affordable."""
+    order: Array | None = None
+    """The order of levels in which it is."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,23 +113,52 @@ class Factors:
         pairs = zip(self.codes, self.sizes, strict=True)
         return np.concatenate([sums_by_code(codes, size, values) for codes, size in pairs])
 
+    @cached_property
+    def _cells(self) -> dict[tuple[int, int], Array]:
+        return {}
+
+    def table(self, first: int, second: int, weights: Array) -> Array:
+        """Return the weight in each pair of levels of two factors, as a dense matrix."""
+        shape = self.sizes[first], self.sizes[second]
+        if (first, second) not in self._cells:
+            self._cells[first, second] = self.codes[first] * np.int32(shape[1]) + self.codes[second]
+        ends, cells = np.array([0, len(weights)], np.int32), self._cells[first, second]
+        return (
+            compressed("csr", (1, shape[0] * shape[1]), weights, cells, ends)
+            .toarray()
+            .reshape(shape)
+        )
+
+    @cached_property
+    def _block_dummies(self) -> dict[tuple[int, int], list[tuple[slice, Any]]]:
+        return {}
+
+    def block_dummies(self, rows: slice) -> list[tuple[slice, Any]]:
+        """Return D' of a block by factor, each with its place in a vector of effects."""
+        if (known := self._block_dummies.get((rows.start, rows.stop))) is not None:
+            return known
+        largest, (ones, steps) = self.codes[0][rows], _ones_and_steps()
+        first, stop, n_rows = int(largest[0]), int(largest[-1]) + 1, len(largest)
+        starts = (self.starts[first : stop + 1] - rows.start).clip(0, n_rows)
+        shape = stop - first, n_rows
+        parts = [
+            (slice(first, stop), compressed("csr", shape, ones[:n_rows], steps[:n_rows], starts))
+        ]
+        for number, levels in enumerate(self.slices[1:], 1):
+            parts.append((levels, _indicators(self.codes[number][rows], self.sizes[number])))
+        self._block_dummies[rows.start, rows.stop] = parts
+        return parts
+
     def block_sums(self, values: Array, rows: slice) -> list[tuple[slice, Array]]:
         """Return the sums of a block's values, each with its place in a vector of effects."""
-        largest = self.codes[0][rows]
-        first, stop = int(largest[0]), int(largest[-1]) + 1
-        sums = [(slice(first, stop), sums_by_code(largest - first, stop - first, values))]
-        for codes, size, levels in zip(
-            self.codes[1:], self.sizes[1:], self.slices[1:], strict=True
-        ):
-            sums.append((levels, sums_by_code(codes[rows], size, values)))
-        return sums
+        return [(levels, dummies @ values) for levels, dummies in self.block_dummies(rows)]
 
 
 def sorted_factors(codes: Sequence[Array], sizes: Sequence[int]) -> tuple[Factors, Array | None]:
     """Return factors, which come largest first, in sorted rows, and the order if it is a new one."""
     largest = codes[0]
     if (largest[1:] >= largest[:-1]).all():
-        return Factors(codes, sizes), None
+        return Factors([own.astype(np.int32) for own in codes], sizes), None
     # Sorting numbers is several times quicker than sorting their places by them.
     keys = largest.astype(np.int64)
     keys <<= 32
@@ -118,4 +166,6 @@ def sorted_factors(codes: Sequence[Array], sizes: Sequence[int]) -> tuple[Factor
     keys.sort()
     order = keys.astype(np.int32)
     keys >>= 32
-    return Factors([keys.astype(np.int32), *(own.take(order) for own in codes[1:])], sizes), order
+    return Factors(
+        [keys.astype(np.int32), *(own.take(order).astype(np.int32) for own in codes[1:])], sizes
+    ), order

@@ -15,6 +15,12 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.estimation.absorbed.factors import Factors, compressed, scipy_sparse
+from jaxlogit.estimation.absorbed.linear import (
+    Product,
+    conjugate_gradients,
+    factored,
+    factoring_order,
+)
 from jaxlogit.solvers.curvature import DenseCurvature
 from jaxlogit.threads import n_cores, parallel_map
 
@@ -23,11 +29,11 @@ from jaxlogit.threads import n_cores, parallel_map
 _RIDGE = 1e-10
 MOST_DENSE_LEVELS = 1000
 _STEPS_BEFORE_FORMING, _STEPS_BEFORE_FACTORING, _MOST_STEPS = 20, 150, 5000
-# Multiply-adds for each row that forming the reduced matrix may take, and in all to factor it.
-_MOST_FORMING_WORK, _MOST_FACTORING_WORK = 300, 2e10
+# Multiply-adds for each row that forming the reduced matrix may take.
+_MOST_FORMING_WORK = 300
 _ROWS_WORTH_THREADS = 100_000
-
-Product = Callable[[Array], Array]
+# This bounds the temporary arrays of a product.
+_ROWS_IN_A_PART = 2**19
 
 
 class LevelSystem:
@@ -51,17 +57,14 @@ class LevelSystem:
     @property
     def is_exact(self) -> bool:
         """Whether solves are direct, so that their tolerance does not matter."""
-        return self._is_dense or bool(self.factors.hints.very_slow and self._factored)
+        return self._is_dense
 
     def _table(self, first: int, second: int) -> Any:
         """Return the weight in each pair of levels of two factors, dense if that is small."""
         codes, sizes = self.factors.codes, self.factors.sizes
         shape = sizes[first], sizes[second]
         if self._is_dense or shape[0] * shape[1] <= self.factors.n_rows // 2:
-            cells = codes[first].astype(np.intp)
-            cells *= shape[1]
-            cells += codes[second]
-            return np.bincount(cells, self.weights, shape[0] * shape[1]).reshape(shape)
+            return self.factors.table(first, second, self.weights)
         return scipy_sparse().coo_array((self.weights, (codes[first], codes[second])), shape=shape)
 
     @cached_property
@@ -71,7 +74,7 @@ class LevelSystem:
 
     @cached_property
     def _links(self) -> list[tuple[slice, list[tuple[Any, Any]]]]:
-        """Each core's levels of the largest factor, and their tables against each other factor.
+        """Parts of the levels of the largest factor, and their tables against each other factor.
 
         A table comes with its transpose. A sparse one is a view on the rows, with repeated cells.
         """
@@ -80,6 +83,7 @@ class LevelSystem:
             tables = [self._table(0, k) for k in range(1, len(factors.sizes))]
             return [(slice(0, self.n_first), [(table, table.T) for table in tables])]
         n_parts = n_cores() if factors.n_rows > _ROWS_WORTH_THREADS else 1
+        n_parts *= -(-factors.n_rows // (n_parts * max(_ROWS_IN_A_PART, 10 * len(self.diagonal))))
         cuts = np.unique(np.searchsorted(starts, np.linspace(0, factors.n_rows, n_parts + 1)))
         links = []
         for low, high in pairwise(cuts.tolist()):
@@ -168,8 +172,10 @@ class LevelSystem:
     def _through_first(self, link: tuple[slice, list[tuple[Any, Any]]]) -> Any:
         """Return what some levels of the largest factor take from the reduced matrix."""
         levels, tables = link
-        links = scipy_sparse().hstack([table.copy() for table, _ in tables], format="csr")
-        links.sum_duplicates()
+        merged = [table.copy() for table, _ in tables]
+        for table in merged:
+            table.sum_duplicates()
+        links = scipy_sparse().hstack(merged, format="csr")
         lengths = np.diff(links.indptr)
         if np.square(lengths, dtype=float).sum() > _MOST_FORMING_WORK * tables[0][0].nnz + 1e7:
             return None
@@ -181,12 +187,8 @@ class LevelSystem:
         matrix = self.matrix
         if isinstance(matrix, np.ndarray):
             return DenseCurvature(matrix).solve
-        if matrix is None or _factoring_work(matrix) > _MOST_FACTORING_WORK:
-            return None
-        from scipy.sparse.linalg import splu
-
-        options = {"SymmetricMode": True}
-        return splu(matrix.T, "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options=options).solve
+        hints = self.factors.hints
+        return None if matrix is None or hints.order is None else factored(matrix, hints.order)
 
     def solve_reduced(
         self, right: Array, tolerances: Array, start: Array | None = None
@@ -200,7 +202,7 @@ class LevelSystem:
         hints, done = self.factors.hints, False
         solution, residual = start, right
         if not (hints.slow or self._is_dense):
-            solution, residual, done = _conjugate_gradients(
+            solution, residual, done = conjugate_gradients(
                 self._times, self.diagonal, right, solution, tolerances, _STEPS_BEFORE_FORMING
             )
             hints.slow = not done
@@ -219,14 +221,15 @@ class LevelSystem:
         if matrix is not None:
             times, diagonal = matrix.__matmul__, np.maximum(matrix.diagonal(), self.ridge)
         if not (hints.very_slow or isinstance(matrix, np.ndarray)):
-            solution, residual, done = _conjugate_gradients(
+            solution, residual, done = conjugate_gradients(
                 times, diagonal, right, solution, tolerances, _STEPS_BEFORE_FACTORING
             )
             if done:
                 return solution, residual
+            hints.order = None if matrix is None else factoring_order(matrix)
             hints.very_slow = True
         if self._factored is None:
-            return _conjugate_gradients(times, diagonal, right, solution, tolerances, _MOST_STEPS)[
+            return conjugate_gradients(times, diagonal, right, solution, tolerances, _MOST_STEPS)[
                 :2
             ]
         solution = np.ascontiguousarray(self._factored(right))
@@ -241,53 +244,3 @@ class LevelSystem:
         reduced = self.reduced(right)
         sizes = np.sqrt(self.inverse @ np.square(right[: self.n_first])) + self.lengths(reduced)
         return self.completed(right, self.solve_reduced(reduced, tolerance * sizes)[0])
-
-
-def _factoring_work(matrix: Any) -> float:
-    """Return a bound on the multiply-adds of a sparse factor, from a banded ordering.
-
-    Long chains of levels, which slow conjugate gradients most, are what makes the band narrow.
-    """
-    from scipy.sparse.csgraph import reverse_cuthill_mckee
-
-    degrees = np.diff(matrix.indptr)
-    ordinary = np.flatnonzero(degrees <= 10 * np.sqrt(len(degrees)))  # others, as years, go last
-    inner = matrix[ordinary][:, ordinary]
-    if not inner.nnz:
-        return float(len(degrees)) ** 3 / 3
-    ranks = np.argsort(reverse_cuthill_mckee(inner, symmetric_mode=True))
-    earliest = np.minimum.reduceat(ranks[inner.indices], inner.indptr[:-1].clip(max=inner.nnz - 1))
-    n_last = len(degrees) - len(ordinary)
-    return float(np.square(ranks - earliest + n_last, dtype=float).sum() + n_last**3 / 3)
-
-
-def _conjugate_gradients(
-    times: Product, diagonal: Array, right: Array, start: Array | None, tolerances: Array, most: int
-) -> tuple[Array, Array, bool]:
-    """Return the solutions for all columns, their residuals, and whether all met their tolerance."""
-    solution = np.zeros(right.shape) if start is None else start.copy()
-    residual = right - times(solution) if solution.any() else right.copy()
-    inverse = 1 / diagonal[:, None]
-    squares = np.einsum("lc,lc->c", residual, residual * inverse)
-    active = np.flatnonzero(squares > tolerances**2)
-    own, left, squares = solution.take(active, 1), residual.take(active, 1), squares[active]
-    direction = left * inverse
-    for _ in range(most):
-        if not len(active):
-            break
-        moved = times(direction)
-        curvatures = np.einsum("lc,lc->c", direction, moved)
-        lengths = np.divide(squares, curvatures, out=np.zeros(len(active)), where=curvatures > 0)
-        own += direction * lengths
-        left -= moved * lengths
-        scaled, before = left * inverse, squares
-        squares = np.einsum("lc,lc->c", left, scaled)
-        direction *= squares / before
-        direction += scaled
-        going = (squares > tolerances[active] ** 2) & (curvatures > 0)
-        if not going.all():
-            solution[:, active], residual[:, active] = own, left
-            own, left, direction = (part.compress(going, 1) for part in (own, left, direction))
-            active, squares = active[going], squares[going]
-    solution[:, active], residual[:, active] = own, left
-    return solution, residual, not len(active)

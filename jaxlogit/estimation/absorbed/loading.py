@@ -71,7 +71,7 @@ def load_panel(
     if order is not None:
         places = np.empty(n_rows, np.int32)
         places[order] = np.arange(n_rows, dtype=np.int32)
-    dense = np.empty((n_rows, len(positions)))
+    dense, whole_row = np.empty((n_rows, len(positions))), f"V{8 * len(positions)}"
     vectors = [None if v is None else np.empty(n_rows, v.dtype) for v in _vectors(first)]
 
     def copy(number: int) -> None:
@@ -84,7 +84,9 @@ def load_panel(
             rows = slice(before + start, before + start + len(part))
             targets = rows if places is None else places[rows].astype(np.intp)
             if len(positions):
-                dense[targets] = np.stack(part.design.dense, axis=1)
+                # As single items, rows are moved several times faster than as rows of a matrix.
+                stacked = np.stack(part.design.dense, axis=1, dtype=np.float64)
+                dense.view(whole_row)[:, 0][targets] = stacked.view(whole_row)[:, 0]
             for vector, values in zip(vectors, _vectors(part), strict=True):
                 if vector is not None:
                     vector[targets] = values
@@ -121,7 +123,8 @@ def load_panel(
 
 def _vectors(batch: Observations) -> list[Array | None]:
     of_slots = [part for slot in batch.design.slots for part in (slot.index, slot.values)]
-    own = [batch.y, batch.weights, batch.offset, batch.clusters]
+    clusters = None if batch.clusters is None else batch.clusters.astype(np.int32)
+    own = [batch.y, batch.weights, batch.offset, clusters]
     return [*own, *batch.columns.values(), *of_slots]
 
 

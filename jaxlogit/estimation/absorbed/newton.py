@@ -5,6 +5,7 @@ is not used, because a step's size here is that of the rows' predictors: the eff
 shift between factors without any change of the model.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,18 +16,22 @@ from jaxlogit.arrays import Array
 from jaxlogit.estimation.absorbed.elimination import Elimination
 from jaxlogit.estimation.absorbed.panel import Panel, State, Sums
 from jaxlogit.solvers.curvature import DenseCurvature
-from jaxlogit.solvers.newton import MAX_ITERATIONS
+from jaxlogit.solvers.newton import MAX_ITERATIONS, TOLERANCE
 from jaxlogit.solvers.result import Iteration, Status
 
-# In the linear predictor. The information is from before the last step, and so is off by about its
-# typical size. What the step leaves in any row is about the square of its size there.
-_TYPICAL_LAST_STEP, _LARGEST_LAST_STEP = 4e-7, 1e-4
+# Of a typical row's last step. The information is from before that step, and so is off by about its
+# size. What the step leaves in any row is about the square of its size there.
+_TOLERANCE_WHEN_CHEAP = 4e-7
 # Beyond these, a step of a link could land where it is too flat to show the way back.
 _LONGEST_LEVEL_STEP, _LONGEST_STEP = 2.5, 10.0
-_ROUGH_SOLVE, _FINE_SOLVE = 3e-2, 1e-4
+_ROUGH_SOLVE, _FINE_SOLVE = 3e-2, 2e-3
 _MOST_TRIALS = 40
 RUNNING_OFF = 0.02
 """A row whose step towards its own outcome stays this long may be separated."""
+
+
+Opening = Callable[[], Elimination | None]
+"""Gives the quadratic model at the start, if that is known."""
 
 
 class Ascent(NamedTuple):
@@ -64,22 +69,16 @@ class RowSteps(NamedTuple):
     def size(self) -> float:
         return max(self)
 
+    @property
+    def look_separating(self) -> bool:
+        return self.towards >= RUNNING_OFF and self.otherwise < 0.01 * self.towards
+
 
 def margins(panel: Panel, step: State, rows: slice) -> Array:
     """Return how far a step moves rows towards their own outcome. A peaked row can only lose."""
     moves, sides = panel.predictor(step, rows), panel.sides[rows]
     gains = np.where(sides == 0, -np.abs(moves), moves * sides)
     return gains if panel.weights is None else gains * (panel.weights[rows] > 0)
-
-
-def _row_steps(panel: Panel, step: State) -> RowSteps:
-    def of_block(rows: slice) -> tuple[float, float]:
-        gains = margins(panel, step, rows)
-        return gains.max(), -gains.min()
-
-    towards, otherwise = np.max(list(panel.each_block(of_block)), axis=0)
-    ancillary = np.abs(panel.layout.ancillary(step.theta)).max(initial=0.0)
-    return RowSteps(float(towards), float(max(otherwise, ancillary)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,44 +126,33 @@ class Newton:
             elimination, State(theta, elimination.effects_step(step)), decrement, singular
         )
 
-    def run(self, state: State, earlier: Array | None = None, patient: bool = False) -> Ascent:
-        """Climb from `state`. `earlier` is as in `Elimination.of`.
+    def run(self, state: State, opening: Opening | None = None, patient: bool = False) -> Ascent:
+        """Climb from `state`.
 
         The status is `DIVERGING` when a step looks like a separating direction, which the caller
         has to check. A `patient` run says so only once the likelihood has stopped rising.
         """
-        panel, trace = self.panel, list[Iteration]()
-        sums, is_own = self._sums(state)
+        panel, trace, elimination = self.panel, list[Iteration](), opening() if opening else None
+        sums, is_own = (elimination.sums, True) if elimination else self._sums(state)
         if sums is None:
             return Ascent(Status.UNDEFINED, state, -np.inf, state, None, trace)
-        tolerance, last_decrement = _ROUGH_SOLVE, np.inf
-        typical_last_step = self.tolerance or _TYPICAL_LAST_STEP
+        tolerance, last_decrement, earlier = _ROUGH_SOLVE, np.inf, None
         while True:
-            value, proposal = sums.value, self._proposal(self._eliminated(sums, tolerance, earlier))
+            proposal = self._proposal(elimination or self._eliminated(sums, tolerance, earlier))
             if proposal.singular and is_own and not panel.family.concave:
                 sums, is_own = self._safeguarded(state), False
                 continue
-            if proposal.typical_size <= typical_last_step:
+            if proposal.typical_size <= self._last_step:
                 proposal = self._proposal(proposal.elimination.refined())
-            elimination, step, decrement, singular = proposal
-            typical, rows = proposal.typical_size, _row_steps(panel, step)
+            (elimination, step, decrement, _), value = proposal, sums.value
+            stalls = len(trace) > 2 and decrement > 0.2 * last_decrement
+            rows = self._row_steps(proposal, matters=stalls)
             trace.append(Iteration(-value, rows.size))
             progress.report(f"Newton iteration {len(trace)}, step {rows.size:.0e}")
-
-            is_flat = decrement <= 1e-18 * max(self.unit, abs(value))
-            is_short = typical <= typical_last_step and rows.size <= max(
-                _LARGEST_LAST_STEP, typical_last_step
-            )
-            stalls = len(trace) > 3 and decrement > 0.2 * last_decrement
-            # What a step leaves of the value is about its gain times the size of the next step.
-            value_is_known = decrement * min(1.0, max(rows.size, tolerance)) < self.value_tolerance
-            status = None
-            if is_short or value_is_known or (is_flat and rows.towards < RUNNING_OFF):
-                exists = self.value_tolerance or (is_own and not singular)
-                status = Status.CONVERGED if exists else Status.DIVERGING
-            elif is_flat or (stalls and not patient and _looks_separating(rows)):
+            status = self._verdict(proposal, rows, is_own)
+            if status is None and stalls and not patient and rows.look_separating:
                 status = Status.DIVERGING
-            elif len(trace) > (self.max_iterations or MAX_ITERATIONS):
+            if status is None and len(trace) > (self.max_iterations or MAX_ITERATIONS):
                 status = Status.OUT_OF_ITERATIONS
             if status == Status.CONVERGED:
                 state, value = state.moved(step), value + decrement / 2
@@ -172,17 +160,65 @@ class Newton:
                 return Ascent(status, state, value, step, elimination, trace)
 
             earlier, last_decrement = elimination.others, decrement
-            tolerance = float(np.clip(typical, _FINE_SOLVE, _ROUGH_SOLVE))
-            del sums, proposal, elimination  # two sets of sums are a fit's peak of memory
-            moved = self._line_search(state, value, step, decrement, rows.size)
+            tolerance = float(np.clip(proposal.typical_size, _FINE_SOLVE, _ROUGH_SOLVE))
+            elimination = None
+            # A link's information falls away from the middle, so a long first step falls short.
+            stretches = len(trace) == 1 and panel.family.concave and rows.size < _LONGEST_STEP
+            first = 1 + min(0.3, 0.3 * proposal.typical_size**2) if stretches else 1.0
+            del sums, proposal  # two sets of sums would be a fit's peak of memory
+            moved = self._line_search(state, value, step, decrement, rows.size, first)
             if moved is None:
                 return Ascent(Status.STALLED, state, value, step, None, trace)
             state, sums, is_own = moved
+            del moved
+
+    @property
+    def _last_step(self) -> float:
+        return self.tolerance or (
+            TOLERANCE if len(self.panel.blocks) > 1 else _TOLERANCE_WHEN_CHEAP
+        )
+
+    def _row_steps(self, proposal: _Proposal, matters: bool) -> RowSteps:
+        """Measure a step in the rows, or only guess its size where nothing hangs on that."""
+        panel, step = self.panel, proposal.step
+        if not matters and proposal.typical_size > self._last_step:
+            sizes = (np.abs(step.effects[levels]).max() for levels in panel.factors.slices)
+            guess = float(sum(sizes) + 4 * np.linalg.norm(step.theta))
+            if guess < _LONGEST_STEP:
+                return RowSteps(guess, guess)
+
+        def of_block(rows: slice) -> tuple[float, float]:
+            gains = margins(panel, step, rows)
+            return gains.max(), -gains.min()
+
+        towards, otherwise = np.max(list(panel.each_block(of_block)), axis=0)
+        ancillary = np.abs(panel.layout.ancillary(step.theta)).max(initial=0.0)
+        return RowSteps(float(towards), float(max(otherwise, ancillary)))
+
+    def _verdict(self, proposal: _Proposal, rows: RowSteps, is_own: bool) -> Status | None:
+        """Judge a step that may be the last."""
+        typical, decrement = proposal.typical_size, proposal.decrement
+        # The quadratic model misses a step's gain by a share of about the step's size.
+        missed = decrement * min(1.0, 3 * typical + proposal.elimination.tolerance**2)
+        if abs(missed) < self.value_tolerance:
+            return Status.CONVERGED
+        is_flat = decrement <= 1e-18 * max(self.unit, abs(proposal.elimination.sums.value))
+        is_short = typical <= self._last_step and rows.size <= 100 * self._last_step
+        if is_short or (is_flat and rows.towards < RUNNING_OFF):
+            return Status.CONVERGED if is_own and not proposal.singular else Status.DIVERGING
+        return Status.DIVERGING if is_flat else None
 
     def _line_search(
-        self, state: State, value: float, step: State, decrement: float, size: float
+        self,
+        state: State,
+        value: float,
+        step: State,
+        decrement: float,
+        size: float,
+        fraction: float,
     ) -> tuple[State, Sums, bool] | None:
-        fraction = min(1.0, _LONGEST_STEP / size) if self.panel.family.n_classes else 1.0
+        if self.panel.family.n_classes:
+            fraction = min(fraction, _LONGEST_STEP / size)
         for _ in range(_MOST_TRIALS):
             trial = state.moved(step, fraction)
             sums, is_own = self._sums(trial)
@@ -191,7 +227,3 @@ class Newton:
                 return trial, sums, is_own
             fraction *= 0.25 if sums is None else 0.5
         return None
-
-
-def _looks_separating(rows: RowSteps) -> bool:
-    return rows.towards >= RUNNING_OFF and rows.otherwise < 0.01 * rows.towards

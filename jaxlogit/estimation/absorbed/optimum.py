@@ -88,7 +88,8 @@ def build_absorbed_problem(
         formula_order=np.argsort(by_size).tolist(),
         corrects_bias=corrects_bias,
     )
-    return problem.restricted(used)
+    with one_thread(len(panel.blocks) > 1):
+        return problem.restricted(used)
 
 
 @null_log_likelihood.register
@@ -111,9 +112,12 @@ def _find_absorbed_optimum(
             problem.panel, problem.free, problem.unit, solver.tolerance, solver.max_iterations
         )
         search, theta = LimitSearch(newton, problem.squares), problem.null_fit()[0].theta.copy()
-        if (given := problem.given_start if start is None else start) is not None:
+        given = problem.given_start if start is None else start
+        if given is None:
+            climb = search.run(problem.null_fit()[0], problem.memory.take_opening)
+        else:
             theta[problem.free] = given[problem.free]
-        climb = search.run(problem.guess(theta), problem.memory.earlier)
+            climb = search.run(problem.guess(theta))
         if climb.ascent.status != Status.CONVERGED and start is not None:
             climb = search.run(problem.null_fit()[0])  # a warm start may fail where this would not
         optimum = _optimum(problem, search, climb)

@@ -14,14 +14,14 @@ import numpy as np
 from jaxlogit.arrays import Array
 from jaxlogit.core.derivatives import IMPOSSIBLE, Derivatives, derivatives
 from jaxlogit.design.matrix import Slot
-from jaxlogit.estimation.absorbed.factors import Factors
+from jaxlogit.estimation.absorbed.factors import MOST_BLOCK_ROWS, Factors
 from jaxlogit.likelihoods.family import Family
 from jaxlogit.likelihoods.layout import ParameterLayout
 from jaxlogit.threads import parallel_map
 
 T = TypeVar("T")
 
-_BLOCK_ROWS, _MOST_BLOCK_ROWS, _MOST_BLOCK_CELLS = 2**15, 2**18, 2**22
+_BLOCK_ROWS, _MOST_BLOCK_CELLS = 2**15, 2**22
 # A few calls of the kernel of this size are quicker than one of its next size.
 _SMALL_CALL = 4096
 # A sum below this has an impossible row in it, however small that row's weight.
@@ -115,7 +115,7 @@ class Panel:
     def blocks(self) -> list[slice]:
         """A block's sums have an entry for each level of the smaller factors, so it is no shorter."""
         n_others, size = self.factors.n_levels - self.factors.sizes[0], _BLOCK_ROWS
-        while size < min(2 * n_others, _MOST_BLOCK_ROWS):
+        while size < min(2 * n_others, MOST_BLOCK_ROWS):
             size *= 2
         while size > 512 and size * self.layout.size > _MOST_BLOCK_CELLS:
             size //= 2
@@ -207,31 +207,43 @@ class Panel:
         n_slopes, count, factors = len(columns), len(entries), self.factors
         weights = np.empty(factors.n_rows)
 
-        def of_block(rows: slice) -> tuple[float, Array, list[tuple[slice, Array]]]:
+        def of_block(rows: slice) -> tuple[float, Array, list[tuple[slice, Array, Array, Array]]]:
             value, scores, information, among = terms(rows)
-            weights[rows] = information[0]
-            stacked, own = np.empty((scores.shape[1], count + 2)), np.zeros((count, count + 1))
-            stacked[:, count], stacked[:, count + 1] = scores[0], information[0]
+            weights[rows], own = information[0], np.zeros((count, count + 1))
+            against = np.empty((len(information[0]), 0))
+            if n_slopes:
+                matrix = self.matrix(rows, columns)
+                against = matrix * information[0][:, None]
+                own[:n_slopes, count] = scores[0] @ matrix
             if len(places):
-                stacked[:, n_slopes:count] = information[places].T
+                against = np.hstack([against, information[places].T])
                 own[n_slopes:, n_slopes:count] = among[np.ix_(places - 1, places - 1)]
                 own[n_slopes:, count] = scores[places].sum(axis=1)
             if n_slopes:
-                matrix = self.matrix(rows, columns)
-                np.einsum("r,rc->rc", information[0], matrix, out=stacked[:, :n_slopes])
-                own[:n_slopes] = (matrix.T @ stacked)[:, :-1]
+                own[:n_slopes, :count] = matrix.T @ against
                 own[n_slopes:, :n_slopes] = own[:n_slopes, n_slopes:count].T
-            return value, own, factors.block_sums(stacked, rows)
+            parts = [
+                (
+                    levels,
+                    dummies @ against if count else against[:1],
+                    dummies @ scores[0],
+                    dummies @ information[0],
+                )
+                for levels, dummies in factors.block_dummies(rows)
+            ]
+            return value, own, parts
 
         value, total = 0.0, np.zeros((count, count + 1))
-        by_level = np.zeros((factors.n_levels, count + 2))
+        by_level, diagonal = np.zeros((factors.n_levels, count + 1)), np.zeros(factors.n_levels)
+        cross, gradient = by_level[:, :-1], by_level[:, -1]
         for more, own, parts in self.each_block(of_block):
             value, total = value + more, total + own
-            for levels, part in parts:
-                by_level[levels] += part
-        if not np.isfinite(total).all() or not np.isfinite(by_level[:, count:].sum()):
+            for levels, *sums in parts:
+                for whole, part in zip((cross, gradient, diagonal), sums, strict=True):
+                    whole[levels] += part
+        if not np.isfinite(total.sum() + gradient.sum() + diagonal.sum()):
             value = -np.inf
-        return Sums(value, total[:, -1], total[:, :-1], by_level[:, :-1], by_level[:, -1], weights)
+        return Sums(value, total[:, -1], total[:, :-1], by_level, diagonal, weights)
 
 
 def row_derivatives(

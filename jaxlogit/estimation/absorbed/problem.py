@@ -23,7 +23,7 @@ from jaxlogit.estimation.aliasing import Dependence
 from jaxlogit.estimation.problem import Problem
 from jaxlogit.solvers.result import Status
 
-_MOST_CELLS = 2**24
+_MOST_CELLS = 2**22
 _NULL_TOLERANCE = 1e-10
 
 
@@ -57,8 +57,13 @@ class Memory:
     """What was reached under other weights."""
     null: tuple[State, float] | None = None
     """The fit with no slopes, and its log-likelihood."""
-    earlier: Array | None = None
-    """As in `Elimination.of`."""
+    opening: Elimination | None = None
+    """The model at the fit with no slopes, where examining the columns has left it."""
+
+    def take_opening(self) -> Elimination | None:
+        """Return `opening` and forget it, so that its memory is free after the first step."""
+        opening, self.opening = self.opening, None
+        return opening
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -187,7 +192,11 @@ class AbsorbedProblem(Problem):
 
     def restricted(self, used: Array) -> Self:
         slopes = np.flatnonzero(self.layout.join(used, False))
-        columns, scale = examine(self.panel, slopes, self.squares), self.basis.scale
+        panel, scale = self.panel, self.basis.scale
+        # Where rows then have about equal information, this pass serves Newton's first step too.
+        opens = self.is_convex and panel.offset is None and len(slopes) > 0
+        terms = panel.likelihood_terms(self.null_fit()[0]) if opens else None
+        columns = examine(panel, slopes, self.squares, terms)
         aliased, changes = {}, {}
         for entry, change in columns.null.items():
             column, own = int(self.layout.column[entry]), self.layout.coefficients(change.theta)[0]
@@ -195,7 +204,8 @@ class AbsorbedProblem(Problem):
             size = float(np.abs(own) @ np.sqrt(self.squares) * scale[column])
             aliased[column] = Dependence(others, -own[others] / scale[others] * scale[column], size)
             changes[column] = change
-        memory = Memory(null=self.memory.null, earlier=columns.elimination.others)
+        opens = opens and not aliased and not self.family.n_ancillary
+        memory = Memory(null=self.memory.null, opening=columns.elimination if opens else None)
         return replace(self, used=used, aliased=aliased, null_changes=changes, memory=memory)
 
     def reweighted(self, multiplicity: Array) -> Self:

@@ -13,7 +13,7 @@ from jaxlogit.arrays import Array
 from jaxlogit.estimation.absorbed.aliasing import FreeColumns, examine
 from jaxlogit.estimation.absorbed.connections import connections_of
 from jaxlogit.estimation.absorbed.elimination import Elimination
-from jaxlogit.estimation.absorbed.newton import RUNNING_OFF, Ascent, Newton, margins
+from jaxlogit.estimation.absorbed.newton import RUNNING_OFF, Ascent, Newton, Opening, margins
 from jaxlogit.estimation.absorbed.panel import Panel, RowTerms, State
 from jaxlogit.solvers.curvature import DenseCurvature
 from jaxlogit.solvers.result import Status
@@ -54,9 +54,9 @@ class LimitSearch:
     squares: Array
     """As in `LoadedPanel`."""
 
-    def run(self, start: State, earlier: Array | None = None) -> Climb:
+    def run(self, start: State, opening: Opening | None = None) -> Climb:
         newton, separation, patient = self.newton, None, False
-        ascent = newton.run(start, earlier)
+        ascent = newton.run(start, opening)
         trace = list(ascent.trace)
         while ascent.status == Status.DIVERGING:
             found, state = self._proven(newton.panel, ascent.step, separation), ascent.state
