@@ -133,6 +133,11 @@ classes <- withReplicates(as.svrepdesign(pairs, "Fay", fay.rho = 0.3), function(
 })
 out$multinomial <- list(estimate = c(coef(classes)), std_error = se(vcov(classes)))
 
+# The model of docs/survey-tutorial.md
+people <- read.csv("../../data/nhanes2.csv")
+nhanes <- svydesign(~psuid, strata = ~stratid, weights = ~finalwgt, data = people, nest = TRUE)
+out$tutorial <- surveyed(nhanes, highbp ~ diabetes + factor(race) + factor(region))
+
 # Imputations
 gaps <- transform(d[c("y", "x", "z", "g")], g = factor(g))
 for (name in c("x", "g")) gaps[[name]][sample(n, 70)] <- NA
