@@ -45,7 +45,9 @@ def against_r(name, formula, frame, survey, design):
     with tempfile.TemporaryDirectory() as folder:
         path, script = Path(folder, "rows"), IN_R.format(design=design, formula=formula)
         frame.to_numpy(float).tofile(path)
-        printed = subprocess.check_output(["Rscript", "-e", script, path, ",".join(frame)], text=True)
+        printed = subprocess.check_output(
+            ["Rscript", "-e", script, path, ",".join(frame)], text=True
+        )
     seconds, *std_errors = map(float, printed.split())
     apart = np.abs(ours().coefficients.std_error / std_errors - 1).max()
     return Row(name, own, "R's `svyglm`", seconds, f"Standard errors agree to {apart:.0e}")
@@ -65,7 +67,9 @@ def replicates(n_rows, random):
     frame["w"] = random.uniform(1, 5, n_rows)
     factors = 1 + random.choice([-1, 0, 0, 1], (n_rows, N_REPLICATES)) / np.sqrt(2)
     frame = frame.join(pd.DataFrame(factors * frame[["w"]].to_numpy()).add_prefix("rep"))
-    design = 'svrepdesign(data = d, weights = ~w, repweights = "rep", type = "successive-difference")'
+    design = (
+        'svrepdesign(data = d, weights = ~w, repweights = "rep", type = "successive-difference")'
+    )
     name = f"Survey of {n_rows:,} x {N_COLUMNS} with {N_REPLICATES} replicate weights"
     survey = {"replicates": "rep*", "kind": "successive_differences"}
     return against_r(name, formula, frame, survey, design)
@@ -87,7 +91,9 @@ def imputations(n_rows, random):
     copies = [imputed(number + 1) for number in range(N_COPIES)]
     stacked = pd.concat(copies, ignore_index=True)
     name = f"{N_COPIES} imputations of {n_rows:,} x {N_COLUMNS}"
-    return against_one_fit(name, lambda: jl.fit(formula, stacked, imputation="imp"), formula, copies[0])
+    return against_one_fit(
+        name, lambda: jl.fit(formula, stacked, imputation="imp"), formula, copies[0]
+    )
 
 
 def two_ways(n_rows, random):
@@ -96,7 +102,9 @@ def two_ways(n_rows, random):
     frame["firm"] = random.integers(n_rows // 400, size=n_rows)
     inference = {"covariance": "cluster", "cluster": ["person", "firm"]}
     name = f"Clusters in two ways, {n_rows:,} x 10"
-    return against_one_fit(name, lambda: jl.fit(formula, frame, inference=inference), formula, frame)
+    return against_one_fit(
+        name, lambda: jl.fit(formula, frame, inference=inference), formula, frame
+    )
 
 
 def rows(scale):

@@ -1,6 +1,6 @@
 """Contrasts and effects of any fit. Those of a pooled one are computed on each copy, and pooled."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -59,6 +59,13 @@ def contrasts_of(result: FitResult) -> Contrasts:
 def effects_of(result: FitResult) -> Effects | PooledEffects:
     result.scorer.family.require_row_probabilities("effects")
     return PooledEffects(result.copies) if result.copies else _own_effects(result)
+
+
+def table_from_rows(result: FitResult, make: Callable[[Effects], ResultTable]) -> ResultTable:
+    """Return the table that `make` gives a fit's effects, or else pool those of its copies."""
+    if not result.copies:
+        return make(_own_effects(result))
+    return pooled_table([make(_own_effects(copy)) for copy in result.copies], result.copies)
 
 
 def _own_effects(result: FitResult) -> Effects:

@@ -88,7 +88,7 @@ def pooled_table(tables: Sequence[ResultTable], copies: Sequence[FitResult]) -> 
         pooled[NOT_ESTIMABLE] = np.max([table[NOT_ESTIMABLE] for table in tables], axis=0)
     for name in first.keys() - pooled.keys():
         if any(table[name] != first[name] for table in tables):
-            if any(isinstance(cell, str) for cell in first[name]):
+            if name in ("value", "level") or any(isinstance(cell, str) for cell in first[name]):
                 raise _unlike()
             pooled[name] = stack.column(name).mean(axis=0)
     return first | {name: column.tolist() for name, column in pooled.items()}
