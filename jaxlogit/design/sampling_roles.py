@@ -9,6 +9,8 @@ from jaxlogit.settings import Settings
 from jaxlogit.tables.patterns import matching
 
 _SURVEY_ROLES = ("strata", "psu", "fpc")
+# With these, mice and Stata keep track of the rows of a stack.
+_OF_IMPUTERS = [".id", "_mi_id", "_mi_miss"]
 
 
 def cluster_roles(settings: Settings) -> list[str]:
@@ -51,3 +53,10 @@ def replicate_columns(settings: Settings, available: Iterable[str]) -> list[str]
     available, weights = list(available), settings.model.weights
     names = [name for each in replicate_patterns(settings) for name in matching(each, available)]
     return [name for name in dict.fromkeys(names) if not (weights and name == weights.column)]
+
+
+def bookkeeping_columns(settings: Settings, available: Iterable[str]) -> list[str]:
+    """Return the columns that `.` leaves out though they have no role of their own."""
+    return replicate_columns(settings, available) + (
+        _OF_IMPUTERS if settings.data.imputation else []
+    )

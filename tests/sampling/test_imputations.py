@@ -89,7 +89,7 @@ def test_a_joint_test_never_has_more_degrees_of_freedom_than_complete_data(compl
         lambda: jl.fit(MAIN, [copy.to_dict("list") for copy in COPIES]),
         lambda: pooled(rows=STACKED.sort_values([".id", ".imp"])),
         lambda: pooled(rows=STACKED[STACKED[".imp"] > 0], solver={"memory_limit": 100_000}),
-        lambda: pooled("y ~ .", STACKED[[".imp", "y", "x", "z", "g"]]),
+        lambda: pooled("y ~ .", STACKED[[".imp", ".id", "y", "x", "z", "g"]]),
     ],
 )
 def test_the_layout_of_the_copies_changes_nothing(fit):
