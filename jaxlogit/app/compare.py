@@ -13,6 +13,7 @@ from pyarrow.dataset import dataset
 
 from jaxlogit.app.folder import SUMMARY
 from jaxlogit.display.metric_tables import main_part, metric_notes, metric_rows, part_name
+from jaxlogit.display.monitoring import DIFFERENT_THRESHOLDS
 from jaxlogit.display.text import Grid, count, fixed, labelled, note_lines, number, paragraphs
 from jaxlogit.errors import InputError
 
@@ -115,7 +116,7 @@ def _notes(runs: Sequence[_Run]) -> list[str]:
     if not _agree(runs, lambda run: run.summary["data_hash"]):
         notes.append(
             "These runs read different data files, so they count as scored on different rows, and "
-            "their metrics may not be comparable."
+            "their metrics may not be comparable. To score one file with each, add --data FILE."
         )
     elif not _agree(runs, _Run.scored_rows):
         notes.append(
@@ -132,7 +133,7 @@ def _notes(runs: Sequence[_Run]) -> list[str]:
     if not _agree(runs, _Run.fitted_rows):
         notes.append("Their likelihoods are hidden, since they were fitted to different rows.")
     if not _agree(runs, lambda run: run.scored_part.get("threshold")):
-        notes.append("Their thresholds differ, and with them accuracy, precision, recall and F1.")
+        notes.append(DIFFERENT_THRESHOLDS)
     for run in runs:
         if run.summary.get("separated"):
             notes.append(f"{run.name}: the data are separated, so some estimates are infinite.")
@@ -178,13 +179,17 @@ def _coefficient_grid(runs: Sequence[_Run]) -> Grid:
     return Grid([*header, *(run.name for run in runs)], rows, len(header))
 
 
+def short_names(paths: Sequence[Path]) -> list[str]:
+    """Return the last part of each path, unless those are not all different."""
+    names = [path.resolve().name for path in paths]
+    return names if len(set(names)) == len(names) else list(map(str, paths))
+
+
 def compare_runs(folders: Sequence[Path]) -> str:
     """Return the runs' metrics, likelihoods and coefficients as text, with a column for each run."""
     if len(folders) < 2:
         raise InputError("give at least two run folders to compare.")
-    names = [folder.resolve().name for folder in folders]
-    if len(set(names)) < len(names):
-        names = list(map(str, folders))
+    names = short_names(folders)
     runs = list(map(_opened, folders, names))
     scores = [
         ["scored on", *(part_name(main_part(run.metrics)) for run in runs)],

@@ -12,7 +12,7 @@ from jaxlogit.scoring.scorer import Scorer
 
 _SCORER_PARTS = {
     *("recipe", "encoder", "outcome", "family", "estimates", "direction", "threshold"),
-    *("null_space", "edges", "card"),
+    *("null_space", "edges", "card", "sampling_offset"),
 }
 _ENCODINGS = (Numeric, Standardized, Spline, Category, Supervised)
 _ENCODING_PARTS = {

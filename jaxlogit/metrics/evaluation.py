@@ -12,7 +12,7 @@ from jaxlogit.errors import InputError
 from jaxlogit.metrics.tally import SCALAR_METRICS, Assessment, Tally
 from jaxlogit.plain_data import plain_data
 from jaxlogit.records import ResultTable
-from jaxlogit.scoring.scorer import Scorer
+from jaxlogit.scoring.scorer import Scored, Scorer
 from jaxlogit.tables.batches import Batches, merged
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.table import Table
@@ -38,6 +38,17 @@ def predictor_frame(scorer: Scorer, predictors: Array) -> pd.DataFrame:
     return pd.DataFrame(predictors, columns=scorer.predictor_names)
 
 
+def as_cases(scorer: Scorer, rows: Table, scored: Scored) -> tuple[Scored, Array | slice]:
+    """Return scored rows as cases of one class each, and each case's row. Counts make two of a row."""
+    columns = outcome_columns(scorer.recipe, Scope(rows))
+    of_case, classes, counts = scorer.family.response.cases(scored.y, columns)
+    if counts is None:
+        return scored._replace(y=classes), of_case
+    own = {n: v[of_case] for n, v in scored._asdict().items() if v is not None}
+    weights = counts * own.get("weights", 1.0)
+    return scored._replace(**own | {"y": classes, "weights": weights}), of_case
+
+
 @plain_data
 class Evaluation:
     """Gathers the scores of complete rows. A `bounded` one takes memory that does not grow."""
@@ -60,12 +71,12 @@ class Evaluation:
         def of_process(own: Batches[Table]) -> Evaluation:
             evaluation = cls(scorer, bounded=not batches.is_local_in_memory)
             for batch in own:
-                evaluation._add(scorer, batch, write)
+                evaluation.add(scorer, batch, write)
             return evaluation
 
         return batches.reduce_by_process(of_process, merged)
 
-    def _add(self, scorer: Scorer, batch: Table, write: Write | None) -> None:
+    def add(self, scorer: Scorer, batch: Table, write: Write | None = None) -> None:
         informative = scorer.informative(batch)
         rows = scorer.estimable(informative, "average") if len(informative) else informative
         self.n_rows += len(rows)
@@ -80,14 +91,7 @@ class Evaluation:
         scored, unseen = scorer.scored(rows)
         self.unseen += unseen
         self._weight += len(rows) if scored.weights is None else float(scored.weights.sum())
-        columns = outcome_columns(scorer.recipe, Scope(rows))
-        of_case, classes, counts = scorer.family.response.cases(scored.y, columns)
-        cases = scored._replace(y=classes)
-        if counts is not None:
-            own = {n: v[of_case] for n, v in scored._asdict().items() if v is not None}
-            weights = counts * own.get("weights", 1.0)
-            cases = scored._replace(**own | {"y": classes, "weights": weights})
-        self.tally.add(cases)
+        self.tally.add(as_cases(scorer, rows, scored)[0])
 
         return lambda: prediction_frame(scorer, scored.probabilities, scored.predicted)
 

@@ -1,0 +1,137 @@
+"""Fits a model's demands to a later table, which may lack its outcome, weights or filter."""
+
+import ast
+from collections.abc import Iterable, Sequence
+from copy import copy
+from dataclasses import replace
+
+import numpy as np
+
+from jaxlogit.design.encoder import MATRIX, MatrixEncoder
+from jaxlogit.design.missing import incomplete_rows
+from jaxlogit.design.recipe import Dropped
+from jaxlogit.errors import InputError, listing
+from jaxlogit.reading.names import folded
+from jaxlogit.scoring.scorer import Scorer
+from jaxlogit.tables.evaluate import Scope
+from jaxlogit.tables.expressions import Expression, column_expression, parse_expression
+from jaxlogit.tables.table import Needs, Table
+
+BY = "by"
+
+
+def _conditions(condition: Expression | None) -> list[Expression]:
+    """Return the parts that `and` joins at the top of a filter."""
+    if condition is None:
+        return []
+    tree, parts = condition.tree, []
+    for node in (
+        tree.values if isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And) else [tree]
+    ):
+        names = {n.id for n in ast.walk(node) if isinstance(n, ast.Name)} & condition.names.keys()
+        columns = (
+            column_expression(name, condition.key, condition.derived) for name in sorted(names)
+        )
+        sources = {source: condition.key for column in columns for source in column.sources}
+        parts.append(replace(condition, tree=node, sources=sources))
+    return parts
+
+
+def _passing(table: Table, conditions: Iterable[Expression]) -> Table:
+    for condition in conditions:
+        truths = Scope(table).numbers(condition)
+        table = table.take((truths != 0) & ~np.isnan(truths))
+    return table
+
+
+class LaterRows:
+    """What a table with the columns `header` offers a model, and which of its rows count."""
+
+    def __init__(
+        self, scorer: Scorer, header: Sequence[str], by: str | None = None, filtered: bool = True
+    ) -> None:
+        """Unless `filtered`, the training filter is not applied."""
+        self._header, recipe = set(map(folded, header)), copy(scorer.recipe)
+        self.notes: list[str] = []
+        absent = {role for role in ("weights", "trials") if self._lacks(recipe.roles.get(role))}
+        self.absent_outcome = self._lacks(recipe.outcome) or self._lacks(recipe.roles.get("trials"))
+        """The columns that would be needed for metrics."""
+        if "weights" in absent:
+            column = recipe.roles["weights"].text
+            self.notes.append(f"There are no weights {column!r} here, so each row counts once.")
+            unweighted = recipe.settings.model.model_copy(update={"weights": None})
+            recipe.settings = recipe.settings.model_copy(update={"model": unweighted})
+        conditions = self._usable(_conditions(recipe.filter if filtered else None))
+        recipe.roles = {role: each for role, each in recipe.roles.items() if role not in absent}
+        recipe.filter = None
+        # A loan that is still open belongs to the population, though training left it out.
+        outcome_columns = recipe.outcome.sources.keys()
+        self._of_population = [c for c in conditions if outcome_columns.isdisjoint(c.sources)]
+        self._of_outcomes = [c for c in conditions if c not in self._of_population]
+        self.scorer = replace(scorer, recipe=recipe)
+        self.by = None if by is None else self._segment_expression(by)
+
+    def _lacks(self, expression: Expression | None) -> list[str]:
+        sources = expression.sources if expression else ()
+        return [name for name in sources if folded(name) not in self._header]
+
+    def _usable(self, conditions: list[Expression]) -> list[Expression]:
+        lacking = {name for each in conditions for name in self._lacks(each)}
+        if lacking := lacking - set(self.absent_outcome):
+            self.notes.append(
+                f"What the training filter says of {listing(sorted(lacking))} is not applied, "
+                "since there is no such column here."
+            )
+        return [each for each in conditions if not self._lacks(each)]
+
+    def _segment_expression(self, by: str) -> Expression:
+        derived = self.scorer.recipe.derived
+        if not isinstance(by, str):
+            raise InputError(f"name one column, or write an expression, not {by!r}.", BY)
+        if by in derived or folded(by) in self._header or not {*"(<>="} & set(by):
+            return column_expression(by, BY, derived)
+        return parse_expression(by, BY, derived)
+
+    @property
+    def needs(self) -> Needs:
+        scorer, recipe = self.scorer, self.scorer.recipe
+        needs = scorer.needs if self.absent_outcome else scorer.evaluation_needs
+        counting = [recipe.roles.get("weights"), recipe.roles.get("trials"), self.by]
+        further = recipe.needs([*self._of_population, *self._of_outcomes, *filter(None, counting)])
+        names, labels, numbers = (
+            {**further.names, **needs.names},
+            needs.labels | further.labels,
+            needs.numbers,
+        )
+        if isinstance(scorer.encoder, MatrixEncoder):
+            names |= dict.fromkeys(scorer.encoder.names[1:], "")
+            numbers |= frozenset(scorer.encoder.names[1:])
+        dates = needs.dates | further.dates
+        if self.by and self.by.source_column not in (None, *needs.names, *numbers, *dates):
+            labels |= {str(self.by.source_column)}  # a vintage such as `2024.10` keeps its spelling
+        return replace(needs, names=names, labels=labels, numbers=numbers, dates=dates)
+
+    def population(self, table: Table) -> Table:
+        """Return the rows that pass the filter, as far as it does not read the outcome."""
+        encoder = self.scorer.encoder
+        if isinstance(encoder, MatrixEncoder):
+            columns = [table[name] for name in encoder.names[1:]]
+            matrix = np.array(columns, np.float64).reshape(len(columns), len(table)).T
+            table = table.compact()
+            table = replace(table, columns={**table.columns, MATRIX: matrix})
+        return _passing(table, self._of_population)
+
+    def complete(self, table: Table) -> tuple[Table, dict[str, int]]:
+        """Return the rows that can be scored and counted, and how many each column costs."""
+        recipe, encoder = self.scorer.recipe, self.scorer.encoder
+        counting = filter(None, [recipe.roles.get("weights"), recipe.roles.get("trials")])
+        needed = [*recipe.scoring_expressions(), *counting]
+        if isinstance(encoder, MatrixEncoder):
+            needed += [column_expression(name, "", {}) for name in encoder.names[1:]]
+        incomplete, by_column = incomplete_rows(table, needed)
+        return (table if incomplete is None else table.take(~incomplete)), by_column
+
+    def judged(self, complete: Table) -> Table:
+        """Return those of the complete rows whose outcome is known."""
+        rows = _passing(complete, self._of_outcomes)
+        return self.scorer.recipe.usable_rows(rows, Dropped(), training=False)
