@@ -1,8 +1,10 @@
 """Cells of text: where they come from, and what each distinct one could mean."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Literal
 
 import numpy as np
@@ -18,6 +20,8 @@ from jaxlogit.tables.table import Labels
 Kind = Literal["numbers", "dates", "text"]
 # So many different numbers are a measurement, even where most cells say "unknown".
 _MANY_NUMBERS = 30
+# A higher top class, as in an age of 90+, is more likely the end of a number than a category.
+_HIGHEST_TOP = 12
 
 
 @dataclass(frozen=True)
@@ -91,10 +95,24 @@ class Cells:
             return bool(chosen.any())
         return bool(2 * self.counts[chosen].sum() > self.counts.sum())
 
+    @cached_property
+    def is_top_coded(self) -> bool:
+        """Whether the cells are a few counts and a last class for the rest, as 0, 1, 2 and 3+ are."""
+        texts = list(compress(self.texts, self.filled))
+        tops = [text for text in texts if not text.isdecimal()]
+        if len(tops) != 1 or not re.fullmatch(r"[0-9]{1,2}\+", tops[0]):
+            return False
+        top = int(tops[0][:-1])
+        return top <= _HIGHEST_TOP and all(
+            len(t) < 3 and int(t) < top for t in texts if t != tops[0]
+        )
+
     def kind(self) -> Kind | None:
         """Return what the column is by these cells, or None if all are missing."""
         if not self.filled.any():
             return None
+        if self.is_top_coded:
+            return "text"
         n_numbers = self.numeric.sum()
         if self.mostly(self.numeric) or n_numbers >= max(_MANY_NUMBERS, 0.9 * self.filled.sum()):
             return "numbers"

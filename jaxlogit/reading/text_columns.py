@@ -292,6 +292,8 @@ class TextReader:
         return column
 
     def _count_numbers(self, cells: Cells) -> None:
+        if cells.is_top_coded:
+            return
         words = cells.filled & ~cells.numeric
         if self._first_word is None and words.any():
             self._first_word = self._stray(cells, words, "numbers")
