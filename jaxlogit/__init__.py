@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from jaxlogit.api.fitting import fit, fit_arrays
     from jaxlogit.api.penalty_paths import penalty_path
     from jaxlogit.api.screening import screen
+    from jaxlogit.app.commands.compare_scores import compare
+    from jaxlogit.app.commands.evaluate import evaluate
     from jaxlogit.app.run import run
     from jaxlogit.model.model import Model, load
 
@@ -27,7 +29,9 @@ __all__ = [
     "JaxlogitError",
     "Model",
     "__version__",
+    "compare",
     "cross_validate",
+    "evaluate",
     "fit",
     "fit_arrays",
     "load",
@@ -43,6 +47,8 @@ _HOMES = {
     "CrossValidation": "api.cross_validation",
     "cross_validate": "api.cross_validation",
     "Model": "model.model",
+    "compare": "app.commands.compare_scores",
+    "evaluate": "app.commands.evaluate",
     "fit": "api.fitting",
     "fit_arrays": "api.fitting",
     "load": "model.model",

@@ -30,6 +30,14 @@ ReadingOverrides = Annotated[
 ]
 
 
+TrustCode = Annotated[
+    bool, typer.Option("--trust-code", help="Run the likelihood's code that the model names.")
+]
+Filtered = Annotated[
+    bool, typer.Option("--filter/--no-filter", help="Apply the training filter to these rows.")
+]
+
+
 def _print_version(asked: bool) -> None:
     if asked:
         print(f"jaxlogit {__version__}")
@@ -92,15 +100,32 @@ def predict(
     keep: Annotated[
         list[str] | None, typer.Option(metavar="COL ...", help="Columns to copy to the output.")
     ] = None,
-    trust_code: Annotated[
-        bool, typer.Option("--trust-code", help="Run the likelihood's code that the model names.")
-    ] = False,
+    trust_code: TrustCode = False,
 ) -> None:
     """Score new rows."""
     from jaxlogit.app.predict import predict_file
 
     _stdout_is_a_document()
     predict_file(model, data, out, keep or (), trust_code, overrides or ())
+
+
+@app.command()
+def evaluate(
+    model: Annotated[Path, typer.Argument(metavar="RUN_OR_MODEL", help="A run folder or model.")],
+    data: Annotated[Path, typer.Argument(help="Later rows, with or without their outcomes.")],
+    overrides: ReadingOverrides = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="COL", help="A segment or vintage, or an expression.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="The folder; a new one under runs/.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier one.")] = False,
+    filtered: Filtered = True,
+    trust_code: TrustCode = False,
+) -> None:
+    """Measure a model's stability and metrics on later rows."""
+    from jaxlogit.app.commands.evaluate import evaluate_file
+
+    evaluate_file(model, data, overrides or (), by, filtered, out, overwrite, trust_code)
 
 
 @app.command()
@@ -140,11 +165,21 @@ def init(
 @app.command()
 def compare(
     runs: Annotated[list[Path], typer.Argument(metavar="RUN RUN...", help="Run folders.")],
+    data: Annotated[
+        Path | None, typer.Option(help="Score this file with each model, and test their AUCs.")
+    ] = None,
+    filtered: Filtered = True,
+    trust_code: TrustCode = False,
 ) -> None:
-    """Show the metrics and coefficients of runs side by side."""
-    from jaxlogit.app.compare import compare_runs
+    """Show runs side by side: their own metrics and coefficients, or their metrics on one file."""
+    if data:
+        from jaxlogit.app.commands.compare_scores import compare_on_file
 
-    print(compare_runs(runs))
+        print(compare_on_file(runs, data, filtered, trust_code))
+    else:
+        from jaxlogit.app.compare import compare_runs
+
+        print(compare_runs(runs))
 
 
 @app.command()

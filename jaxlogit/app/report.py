@@ -41,7 +41,7 @@ class _Figure:
 
 
 @dataclass
-class _Gallery:
+class Gallery:
     """Draws charts. One that fails is named in the page, since it must not cost the user a fit."""
 
     failures: list[str] = field(default_factory=list)
@@ -70,7 +70,7 @@ class _Gallery:
         )
 
 
-def _figures(study: Study, gallery: _Gallery) -> dict[str, Any]:
+def _figures(study: Study, gallery: Gallery) -> dict[str, Any]:
     result, tables = study.result, study.tables
     # In a distributed run, the charts of rows draw on this process's own.
     batches = result.training.batches.local() if result.training else []
@@ -117,7 +117,7 @@ def _config_lines(settings: Settings) -> list[str]:
 
 
 def _contents(study: Study) -> dict[str, Any]:
-    result, gallery = study.result, _Gallery()
+    result, gallery = study.result, Gallery()
     phrases = {label: shortened(text, _LONGEST_PHRASE) for label, text in facts(result).items()}
     del phrases["Rows"]  # they have a table of their own
     name = result.statistics.likelihood
@@ -145,6 +145,10 @@ def _as_text(value: Any) -> Any:
 
 
 def write_report(study: Study, folder: Path) -> None:
+    write_template(REPORT, _contents(study), folder / REPORT)
+
+
+def write_template(template: str, contents: dict[str, Any], path: Path) -> None:
     environment = Environment(
         loader=PackageLoader("jaxlogit.app"),
         autoescape=True,
@@ -155,5 +159,5 @@ def write_report(study: Study, folder: Path) -> None:
     )
     environment.filters["grid_html"] = lambda grid: Markup(grid_html(grid))
     environment.filters["phrases_html"] = lambda phrases: Markup(phrases_html(phrases))
-    page = environment.get_template(REPORT).render(_contents(study))
-    (folder / REPORT).write_text(page.lstrip(), "utf-8")
+    page = environment.get_template(template).render(contents)
+    path.write_text(page.lstrip(), "utf-8")

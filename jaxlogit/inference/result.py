@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from jaxlogit.errors import InputError
 from jaxlogit.inference.estimates import Estimates
 from jaxlogit.records import Note, ResultTable, Statistics
+from jaxlogit.scoring.reference import Reference
 from jaxlogit.scoring.scorer import Scorer
 from jaxlogit.settings import Settings
 from jaxlogit.tables.checksum import checksum
@@ -29,6 +30,9 @@ class FitResult:
 
     copies: tuple["FitResult", ...] = field(default=(), kw_only=True)
     """The fits of the imputed copies that this one pools. `training` is then the first copy's."""
+
+    reference: Reference | None = field(default=None, kw_only=True)
+    """The training rows' counts by bin, once `with_reference` has made them."""
 
     @property
     def settings(self) -> Settings:

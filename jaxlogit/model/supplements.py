@@ -6,6 +6,7 @@ from dataclasses import replace
 from jaxlogit.errors import InputError
 from jaxlogit.inference.counts import COUNTS, level_counts
 from jaxlogit.inference.result import FitResult
+from jaxlogit.monitoring.reference import with_reference
 from jaxlogit.records import ResultTable
 
 _SUPPLEMENTS: dict[str, Callable[[FitResult], ResultTable]] = {
@@ -14,7 +15,7 @@ _SUPPLEMENTS: dict[str, Callable[[FitResult], ResultTable]] = {
 
 
 def supplemented(result: FitResult, *names: str) -> FitResult:
-    """Return the result with these tables, or with all, as far as they can be had."""
+    """Return the result with these tables, or with all that is saved, as far as it can be had."""
     tables = dict(result.tables)
     for name in names or _SUPPLEMENTS:
         if name not in tables:
@@ -22,4 +23,4 @@ def supplemented(result: FitResult, *names: str) -> FitResult:
                 tables[name] = _SUPPLEMENTS[name](result)
             except InputError:
                 continue  # it does not apply to this model, or the training rows are gone
-    return replace(result, tables=tables)
+    return replace(result if names else with_reference(result), tables=tables)

@@ -82,9 +82,11 @@ def read_tables(
     yield from refusing_doubtful_alternatives((table for table, _ in batches), needs)
 
 
-def column_names(data: DataSettings, needs: Needs) -> list[str]:
+def column_names(
+    data: DataSettings, needs: Needs, hints: frozenset[str] = frozenset()
+) -> list[str]:
     """Return the names of all the columns that could be read, without converting any cell."""
-    request = Request(data, replace(needs, everything=True), batch_bytes=2**20)
+    request = Request(data, replace(needs, everything=True), batch_bytes=2**20, hints=hints)
     return list(next(_raw_batches(source_files(data)[0], root_folder(data), request)).choice.used)
 
 

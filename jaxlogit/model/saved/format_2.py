@@ -11,6 +11,7 @@ from jaxlogit.model.saved.parts.bins import Encoding
 from jaxlogit.model.saved.parts.card import Card
 from jaxlogit.model.saved.parts.imputation import Copy
 from jaxlogit.model.saved.parts.random_effects import RandomEffects
+from jaxlogit.model.saved.parts.reference import Reference
 
 
 class Estimates(format_1.Estimates):
@@ -46,6 +47,7 @@ class Model(format_1.Model):
     """The terms of the formula that selection left out."""
     card: Card | None = None
     random_effects: RandomEffects | None = None
+    reference: Reference | None = None
     estimates: Estimates
     statistics: Statistics
     copies: list[Copy] | None = None

@@ -41,6 +41,7 @@ from jaxlogit.model.saved.parts.random_effects_store import (
 from jaxlogit.records import Note, ResultTable, Statistics
 from jaxlogit.scoring.card import Card
 from jaxlogit.scoring.fitted import scorer_type
+from jaxlogit.scoring.reference import Reference
 from jaxlogit.settings import Settings
 from jaxlogit.training.outcome import Outcome
 from jaxlogit.version import __version__
@@ -149,6 +150,7 @@ def write_model(model: FitResult, source: str | None, path: Path) -> None:
         edges=scorer.edges.directions.ravel() if scorer.edges else None,
         absorbed=saved_absorbed(scorer),
         random_effects=saved_random_effects(scorer),
+        reference=model.reference.model_dump() if model.reference else None,
         estimates=_saved_estimates(model.estimates),
         statistics=model.statistics.model_dump(),
         copies=saved_copies(model),
@@ -241,4 +243,12 @@ def _restored(saved: format_2.Model, path: Path, trust_code: bool, given: Any) -
     scorer = with_saved_effects(scorer, saved.absorbed)
     statistics = Statistics(**saved.statistics.model_dump())
     notes = tuple(Note(**note.model_dump()) for note in saved.notes)
-    return FitResult(scorer, _live_estimates(saved.estimates, layout), statistics, notes, tables)
+    reference = Reference(**saved.reference.model_dump()) if saved.reference else None
+    return FitResult(
+        scorer,
+        _live_estimates(saved.estimates, layout),
+        statistics,
+        notes,
+        tables,
+        reference=reference,
+    )
