@@ -22,6 +22,7 @@ PARTS = {
     "small": "small.rows",
     "resampling": "resampling.rows",
     "inference": "inference.rows",
+    "survey": "survey.rows",
     "likelihoods": "likelihoods.rows",
     "scoring": "scoring.rows",
     "reading": "reading.rows",

@@ -18,6 +18,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
         "docs/sql.md",
         "docs/monitoring.md",
         "docs/tables.md",
+        "docs/surveys.md",
     ],
 )
 def test_examples_run(page, monkeypatch):

@@ -28,9 +28,9 @@ from jaxlogit.design.missing import Filler, Guarded, incomplete_rows, indicator_
 from jaxlogit.design.orders import stated_orders, with_orders
 from jaxlogit.design.random_terms import is_random, split_random_terms
 from jaxlogit.design.sampling_roles import (
+    bookkeeping_columns,
     is_sampling_role,
     is_unit_role,
-    replicate_columns,
     replicate_patterns,
     sampling_columns,
 )
@@ -129,7 +129,7 @@ class Recipe:
         )
 
         spoken_for = {*self.outcome.sources, *self.outcome.all_derived()}
-        spoken_for.update(replicate_columns(settings, available or ()))
+        spoken_for.update(bookkeeping_columns(settings, available or ()))
         for expression in (*self.roles.values(), *self._split_expressions(), *self.groupings):
             spoken_for.update(expression.names)
         if model.trials in derived and derived[model.trials].text == model.trials:

@@ -22,6 +22,7 @@ from jaxlogit.inference.estimates import Estimates
 from jaxlogit.inference.hypotheses.contrasts import Contrasts
 from jaxlogit.inference.hypotheses.term_tests import overall_test, term_tests
 from jaxlogit.inference.notes import fit_notes, not_estimable_notes
+from jaxlogit.inference.pooling.fits import pool_fits
 from jaxlogit.inference.profile import Profile
 from jaxlogit.inference.random.components import level_table, random_notes, variance_table
 from jaxlogit.inference.random.likelihood_ratios import profile_limits
@@ -38,6 +39,8 @@ from jaxlogit.training.solution import Solution
 
 
 def infer(solution: Solution, dropped: Dropped) -> FitResult:
+    if solution.training.copies:
+        return pool_fits(solution, lambda of_copy: infer(of_copy, dropped))
     _require_information(solution)
     separated, estimated = separated_rows(solution), estimate_covariance(solution)
     scorer, covariance = scorer_of(solution, separated), estimated.covariance

@@ -7,10 +7,10 @@ from jaxlogit.blas import FASTER_ON_ONE_THREAD, one_thread
 from jaxlogit.inference.choice.results import with_choice_results
 from jaxlogit.inference.infer import infer
 from jaxlogit.inference.result import FitResult
-from jaxlogit.model.pooled_fit import fit_pooled
 from jaxlogit.scorecard.tables import with_scorecard_tables
 from jaxlogit.tables.checksum import checksum
 from jaxlogit.training.fallback import with_room
+from jaxlogit.training.imputed import learn_copies
 from jaxlogit.training.prepared import Prepared
 from jaxlogit.training.selection import selected
 from jaxlogit.training.solution import Solution, solve
@@ -29,9 +29,7 @@ def fit_rows(prepared: Prepared) -> tuple[FitResult, Solution]:
             with_choice_results(infer(solution, prepared.dropped)), training
         ), solution
 
-    if prepared.copies:
-        return fit_pooled(prepared)
-    training = selected(learn_training(prepared))
+    training = selected(learn_copies(prepared) if prepared.copies else learn_training(prepared))
     rows = training.batches if prepared.borrowed else []
     with ThreadPoolExecutor(1) as beside, one_thread(training.used.size in FASTER_ON_ONE_THREAD):
         summing = (

@@ -1,6 +1,7 @@
 """The training rows, with what was learned from them, as the engine's observations."""
 
 from collections import deque
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -9,7 +10,6 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.design.encoder import Encoder, FormulaEncoder, MatrixEncoder, learn_encoder
-from jaxlogit.design.grouping_factors import ColumnLevels
 from jaxlogit.design.matrix import Observations
 from jaxlogit.design.recipe import Recipe
 from jaxlogit.estimation.problem import Problem, Totals, build_problem
@@ -32,6 +32,7 @@ from jaxlogit.training.outcome import Outcome, count_totals, learn_outcome
 from jaxlogit.training.prepared import Prepared
 from jaxlogit.training.random.groups import RandomGroups, learn_random_groups
 from jaxlogit.training.row_values import outcome_columns, row_columns, row_offsets, row_weights
+from jaxlogit.training.sampling.numbering import Numbering
 
 _conforming: deque[Family] = deque(maxlen=100)
 
@@ -49,7 +50,7 @@ class Training:
     weight_scale: float = 1.0
     """What brings sampling weights to a mean of 1, so that no result depends on their scale."""
     group_counts: GroupCounts | None = None
-    numberings: dict[str, ColumnLevels] = field(default_factory=dict)
+    numberings: dict[str, Numbering] = field(default_factory=dict)
     """For the roles `group` and `cluster`, the same in all batches and processes."""
     random: RandomGroups | None = None
     absorbed: Absorbed | None = None
@@ -67,6 +68,9 @@ class Training:
             return offsets
         return np.full(len(scope.table), self.sampling_offset) + (0 if offsets is None else offsets)
 
+    copies: Mapping[str, "Training"] = field(default_factory=dict, kw_only=True)
+    """Each imputed copy's training by its name, where there are several. This is the first one's."""
+
     @property
     def settings(self) -> Settings:
         return self.recipe.settings
@@ -81,7 +85,7 @@ class Training:
         if self._clusters_are_random_groups:
             return len(self.random.factors[0]) if self.random else None
         numbering = self.numberings.get("cluster") or self.numberings.get("group")
-        return len(numbering.places) if numbering else None
+        return len(numbering) if numbering else None
 
     @property
     def _clusters_are_random_groups(self) -> bool:
@@ -97,7 +101,7 @@ class Training:
     def observe(self, table: Table) -> Observations:
         recipe, scope = self.recipe, Scope(table)
         numbered = {
-            role: numbering.codes(scope, recipe.roles[role])
+            role: numbering.numbers(scope.column(recipe.roles[role]))
             for role, numbering in self.numberings.items()
         }
         groups = numbered.get("group")
@@ -195,7 +199,7 @@ def learn_training(prepared: Prepared) -> Training:
         totals, weight=totals.weight * scale, class_weights=totals.class_weights * scale
     )
     numberings = {
-        role: ColumnLevels.of(batches, recipe.roles[role])
+        role: Numbering.of(batches, recipe.roles[role])
         for role in ("group", "cluster")
         if role in recipe.roles
     }
