@@ -1,6 +1,8 @@
 """Looks over a file's columns for `init`: which can be terms, and what each one needs."""
 
+import json
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +13,8 @@ import pandas as pd
 from jaxlogit.arrays import Array
 from jaxlogit.errors import InputError, counted
 from jaxlogit.reading.read import column_names, read_tables
-from jaxlogit.settings import DataSettings
+from jaxlogit.reading.sentinels import likely_codes
+from jaxlogit.settings import DataSettings, label_of
 from jaxlogit.tables.table import (
     Column,
     Labels,
@@ -45,6 +48,8 @@ class Survey:
     left_out: dict[str, str] = field(default_factory=dict)
     missing: list[str] = field(default_factory=list)
     """Marks that stand for no value among numbers."""
+    codes: dict[str, list[str]] = field(default_factory=dict)
+    """By column, the numbers such as -9999 that seem to stand for no amount."""
 
 
 def _identifies(name: str, column: Column, values: Array) -> bool:
@@ -106,6 +111,43 @@ def _encoding(column: Column) -> tuple[dict[str, Any], str]:
     return settings, "; ".join(reasons)
 
 
+def _numbers(column: Column) -> Array:
+    """Return the values of a column that are numbers."""
+    if isinstance(column, Labels):
+        return (
+            pd.to_numeric(pd.Series(column.levels, dtype=object), "coerce").dropna().to_numpy(float)
+        )
+    return column[~is_missing(column)] if column.dtype.kind in "iuf" else np.zeros(0)
+
+
+def _codes(column: Column) -> list[str]:
+    if is_text(column):
+        return []
+    if isinstance(column, Labels):
+        column = column.lookup(column.numbers, np.nan)
+    return list(map(label_of, likely_codes(_numbers(column))))
+
+
+def _codes_of_no_amount(
+    codes: dict[str, list[str]], columns: dict[str, Column], classes: Collection[str]
+) -> list[str]:
+    """Return the codes that can be read as missing, since no column could hold them as amounts."""
+    candidates = {code for own in codes.values() for code in own if abs(float(code)) >= 99}
+    candidates -= set(classes)
+    for name, column in columns.items():
+        if candidates and len(values := _numbers(column)):
+            low, high = float(values.min()), float(values.max())
+            if name in codes:
+                amounts = values[
+                    ~np.isin(values, np.array(codes[name], float).astype(values.dtype))
+                ]
+                low, high = float(amounts.min()), float(amounts.max())
+            margin = (high - low) / 2
+            low = low - margin if low < 0 else 0
+            candidates = {code for code in candidates if not low <= float(code) <= high + margin}
+    return sorted(candidates, key=float)
+
+
 class _Surveyor:
     def __init__(self, data: DataSettings, target: str) -> None:
         self.data, self.target, self.survey = data, target, Survey()
@@ -141,11 +183,13 @@ class _Surveyor:
         return [v for v in levels if _NO_VALUE.fullmatch(v) and v not in self.survey.missing]
 
 
-def survey_columns(data: DataSettings, target: str) -> Survey:
+def survey_columns(data: DataSettings, target: str, classes: Collection[str]) -> Survey:
     surveyor = _Surveyor(data, target)
     survey = surveyor.survey
     names = [name for name in column_names(data, Needs({target: "--target"})) if name != target]
     columns = surveyor.readable(names) if names else {}
+    survey.codes = {name: codes for name, column in columns.items() if (codes := _codes(column))}
+    survey.missing += _codes_of_no_amount(survey.codes, columns, classes)
     if survey.missing and columns:  # the marks now hold for the columns that were read before, too
         columns = surveyor.read(list(columns))
     for name, column in columns.items():
@@ -155,4 +199,8 @@ def survey_columns(data: DataSettings, target: str) -> Survey:
         survey.terms.append(name)
         if (encoding := _encoding(column))[0]:
             survey.encodings[name] = encoding
+        if own := [code for code in survey.codes.get(name, []) if code not in survey.missing]:
+            settings = {"kind": "bins", "special": list(map(json.loads, own)), "missing": "level"}
+            survey.encodings[name] = settings, f"keeps {', '.join(own)} apart from the amounts"
+    survey.codes = {name: codes for name, codes in survey.codes.items() if name in survey.terms}
     return survey

@@ -122,7 +122,18 @@ def _encoding_lines(survey: Survey) -> list[str]:
     return [
         *lines,
         *_comment("COLUMN: {kind: spline}, or bins, woe, target, standardize, onehot, dummy"),
+        *_comment('"*": {kind: woe, bins: optimal} bins every other column, as a scorecard needs'),
     ]
+
+
+def _code_notes(survey: Survey) -> list[str]:
+    notes = []
+    for name, codes in survey.codes.items():
+        what = "a code" if len(codes) == 1 else "codes"
+        notes.append(f"Took {', '.join(codes)} in {name!r} for {what}, far from its amounts.")
+    if any(code in survey.missing for codes in survey.codes.values() for code in codes):
+        notes.append("To give a code a bin of its own, move it from `missing` to `special`.")
+    return notes
 
 
 def _split_lines(classes: Counter[str]) -> list[str]:
@@ -140,7 +151,8 @@ def _split_lines(classes: Counter[str]) -> list[str]:
 def starter_config(path: Path, target: str, overrides: Sequence[str]) -> tuple[str, list[str]]:
     """Return a config that models `target` on the other columns, and notes on those it leaves out."""
     data = _data_settings(path, overrides)
-    classes, survey = _class_rows(data, target), survey_columns(data, target)
+    classes = _class_rows(data, target)
+    survey = survey_columns(data, target, classes)
     given = data.model_dump(exclude_defaults=True)
     if survey.missing:
         given["missing"] = [*data.missing, *survey.missing]
@@ -148,6 +160,7 @@ def starter_config(path: Path, target: str, overrides: Sequence[str]) -> tuple[s
     if survey.n_rows < classes.total():
         lines.append(f"# The columns were judged by the first {survey.n_rows:,} rows.")
     lines += ["data:", *(f"  {key}: {_yaml(value)}" for key, value in given.items())]
+    lines += [line for note in _code_notes(survey) for line in _comment(note)]
     lines += [
         "  # derive: {ratio: a / b}  # new columns",
         "  # filter: year >= 2020    # the rows to use",
@@ -159,4 +172,5 @@ def starter_config(path: Path, target: str, overrides: Sequence[str]) -> tuple[s
     ]
     notes = [f"Left out {name!r}: {reason}." for name, reason in survey.left_out.items()]
     notes += [f"Read {listing(survey.missing)} as missing."] if survey.missing else []
+    notes += _code_notes(survey)
     return "\n".join([*lines, _FURTHER, ""]), notes

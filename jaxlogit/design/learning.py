@@ -322,12 +322,13 @@ class Learner:
         category = learn_category(column, settings, not by_level, fills)
         if not settings.optimal:
             return self.supervisor.learn(factor.name, column, category, settings)
-        if len(category.levels) > _MOST_UNPOOLED and not (settings.min_count or settings.in_order):
+        in_order = settings.has_direction and (category.values is not None or column.is_ordered())
+        if len(category.levels) > _MOST_UNPOOLED and not (settings.min_count or in_order):
             # Among many small levels, the order of the event rates is mostly chance.
             min_count = math.ceil(self.supervisor.rows_for_events(_LEAST_EVENTS) - 1e-9)
             pooling = settings.model_copy(update={"min_count": min_count})
             category = learn_category(column, pooling, False, fills)
-        return self.supervisor.learn_groups(factor.name, column, category, settings)
+        return self.supervisor.learn_groups(factor.name, column, category, settings, in_order)
 
     def each(self, of_factor: Callable[[Factor], T]) -> dict[str, T]:
         """Return a result for each factor. The cores share out those that have to be sorted."""

@@ -182,11 +182,17 @@ class Supervisor:
         return self._encoding(factor, fields | {"fills": fills})
 
     def learn_groups(
-        self, factor: str, column: TrainingColumn, category: Category, settings: EncodingSettings
+        self,
+        factor: str,
+        column: TrainingColumn,
+        category: Category,
+        settings: EncodingSettings,
+        in_order: bool,
     ) -> Supervised:
         """Learn the optimal groups of a category's levels."""
         counts = class_weights(column, category, 2, self.class_codes)[0]
-        return self._encoding(factor, optimal_groups(category, counts, settings, self._one_row))
+        fields = optimal_groups(category, counts, settings, self._one_row, in_order)
+        return self._encoding(factor, fields)
 
     def _encoding(self, factor: str, fields: Fields) -> Supervised:
         self._tables[factor] = np.array(fields["scores"])[:, None]

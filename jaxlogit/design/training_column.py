@@ -14,7 +14,7 @@ from jaxlogit.tables.batches import Batches
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.expressions import Expression
 from jaxlogit.tables.precision import as_float64
-from jaxlogit.tables.table import Column, Table, is_boolean, is_missing, is_text
+from jaxlogit.tables.table import Column, Labels, Table, is_boolean, is_missing, is_text
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +51,11 @@ class TrainingColumn:
 
     def is_boolean(self) -> bool:
         return is_boolean(self._first_row())
+
+    def is_ordered(self) -> bool:
+        """Say whether it is a category with a stated order."""
+        column = self._first_row()
+        return isinstance(column, Labels) and column.ordered
 
     def _first_row(self) -> Column:
         return Scope(next(self.batches[0].slices(1))).column(self.expression)

@@ -3,28 +3,31 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from jaxlogit.display.text import Grid, count, fixed, note_lines, number, paragraphs
 from jaxlogit.errors import counted
+from jaxlogit.records import ResultTable
 
 Part = Mapping[str, Any]
 Metrics = Mapping[str, Part]
 
+# Those of the probabilities come first. The last ones say little where an event is rare.
 METRIC_NAMES = {
-    "accuracy": "accuracy",
     "auc": "AUC",
+    "gini": "Gini",
+    "ks": "KS",
     "log_loss": "log loss",
     "brier": "Brier score",
+    "calibration_slope": "calibration slope",
+    "calibration_intercept": "calibration intercept",
+    "average_precision": "average precision",
+    "accuracy": "accuracy",
     "precision": "precision",
     "recall": "recall",
     "f1": "F1",
 }
-_FURTHER_NAMES = {
-    "average_precision": "average precision",
-    "ks": "KS",
-    "gini": "Gini",
-    "calibration_slope": "calibration slope",
-    "calibration_intercept": "calibration intercept",
-}
+_LESS_USUAL = ("calibration_slope", "calibration_intercept", "average_precision")
 _PART_NAMES = {"train": "train (in-sample)", "cv": "cross-validation"}
 _MOST_CLASSES_SHOWN = 12
 
@@ -41,7 +44,11 @@ def main_part(metrics: Metrics) -> str:
 def metric_rows(parts: Sequence[Part], every: bool = False) -> list[list[str]]:
     """Return each metric's name and its value in each part. `every` adds the less usual ones."""
     rows = [["rows", *(count(part["n_rows"]) if "n_rows" in part else "" for part in parts)]]
-    for key, name in (METRIC_NAMES | (_FURTHER_NAMES if every else {})).items():
+    two_classes = len(parts[0].get("classes", ())) == 2
+    left_out = () if every else _LESS_USUAL if two_classes else (*_LESS_USUAL, "gini", "ks")
+    for key, name in METRIC_NAMES.items():
+        if key in left_out:
+            continue
         rows.append([name, *(fixed(part.get(key), 4) for part in parts)])
         if key == "auc":
             ends = [[fixed(part.get(end)) for end in ("auc_low", "auc_high")] for part in parts]
@@ -54,8 +61,45 @@ def metric_grid(metrics: Metrics, every: bool = False) -> Grid:
     header, parts = ["Metrics", *map(part_name, metrics)], list(metrics.values())
     if spread := metrics.get("cv", {}).get("std"):
         header.append("sd of folds")
-        parts.append({key: spread.get(key) for key in METRIC_NAMES | _FURTHER_NAMES})
+        parts.append({key: spread.get(key) for key in METRIC_NAMES})
     return Grid(header, metric_rows(parts, every))
+
+
+def headline_figures(metrics: Metrics, tables: Mapping[str, ResultTable]) -> dict[str, str]:
+    """Return the few figures that say most about new rows, each after its label."""
+    name = main_part(metrics)
+    part = metrics[name]
+    where = {"train": "in-sample", "cv": "cross-validated"}.get(name, name)
+    if len(part["classes"]) != 2 or part.get("within_groups"):
+        figures = {
+            METRIC_NAMES[key]: fixed(part.get(key)) for key in ("auc", "log_loss", "accuracy")
+        }
+    else:
+        keys = ("gini", "ks", "auc", "calibration_slope")
+        figures = {METRIC_NAMES[key]: fixed(part.get(key)) for key in keys}
+        figures["predicted / observed rate"] = _overall_rates(tables.get("calibration", {}), name)
+    return {f"{label}, {where}": text for label, text in figures.items() if text}
+
+
+def _overall_rates(calibration: ResultTable, part: str) -> str:
+    rows = np.array(calibration.get("part", []), object) == part
+    if not rows.any():
+        return ""
+    weights = np.array(calibration["weight"])[rows]
+    both = [np.array(calibration[key])[rows] for key in ("predicted", "observed")]
+    return " / ".join(f"{100 * np.average(rates, weights=weights):#.3g}%" for rates in both)
+
+
+def threshold_remark(part: Part) -> str:
+    """Say so where no row is predicted to be the event, since accuracy then means nothing."""
+    confusion = part.get("confusion") or []
+    if len(confusion) != 2 or part.get("within_groups") or any(row[1] for row in confusion):
+        return ""
+    other, event = part["classes"]
+    return (
+        f"No row is predicted to be {event!r} at this threshold, so the accuracy is only the share "
+        f"of {other!r}. Judge the model by its Gini, KS and calibration."
+    )
 
 
 def class_grid(part: Part, confusion: bool = True) -> Grid:
@@ -104,4 +148,5 @@ def write_metrics(metrics: Metrics) -> str:
     name = main_part(metrics)
     if metrics[name].get("confusion"):
         parts.append([f"Classes in {part_name(name)}", *class_grid(metrics[name]).lines()])
+        parts.append(note_lines(filter(None, [threshold_remark(metrics[name])])))
     return paragraphs(parts)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pandas as pd
 
+from jaxlogit.display.card_tables import rows_of_part
 from jaxlogit.display.metric_tables import part_name
 from jaxlogit.plots.chart import (
     COLOURS,
@@ -99,3 +100,28 @@ def calibration_chart(tables: Tables) -> Chart | None:
 def lift_chart(tables: Tables) -> Chart | None:
     x = "decile", Axis("Decile of predicted probability, highest first", whole=True)
     return _chart("Lift", tables, "lift", x, ("lift", Axis("Lift")), guide([1, 10], [1, 1]))
+
+
+def grade_chart(tables: Tables, part: str) -> Chart | None:
+    rows = rows_of_part(tables, "grades", part)
+    if len(rows) < 2:
+        return None
+    grades, predicted, observed = (
+        rows[name].to_numpy(float) for name in ("grade", "predicted_rate", "observed_rate")
+    )
+    series = [
+        Series("line", grades, 100 * predicted, "predicted", GREY),
+        Series("points", grades, 100 * observed, "observed"),
+    ]
+    return Chart("Event rate by grade", Axis("Grade", whole=True), Axis("Percent"), series)
+
+
+def cutoff_chart(tables: Tables, part: str) -> Chart | None:
+    rows = rows_of_part(tables, "cutoffs", part)
+    # The last few applicants would make the curve jump.
+    rows = rows[rows["approval_rate"] >= 0.05] if len(rows) else rows
+    if len(rows) < 2:
+        return None
+    approved, bad = (100 * rows[name].to_numpy(float) for name in ("approval_rate", "bad_rate"))
+    x, y = Axis("Percent approved", (0, 100)), Axis("Percent bad", (0, float(bad.max()) or 1.0))
+    return Chart("Bad rate among the approved", x, y, [Series("line", approved, bad)])

@@ -151,4 +151,6 @@ def with_scorecard_tables(result: FitResult, training: Training) -> FitResult:
         if card:
             tables["scorecard"] = _card_table(card, encoder)
             notes += _sign_note(result, encoder)
-    return replace(result, tables=result.tables | tables, notes=(*result.notes, *notes))
+    # The note on selection says all that the one on learned columns does.
+    earlier = [note for note in result.notes if note.kind != "learned" or "selection" not in tables]
+    return replace(result, tables=result.tables | tables, notes=(*earlier, *notes))

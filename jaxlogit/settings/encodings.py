@@ -161,8 +161,8 @@ class EncodingSettings(Section):
         return self.bins == "optimal"
 
     @property
-    def in_order(self) -> bool:
-        """Whether optimal groups of a category keep to the order of its levels."""
+    def has_direction(self) -> bool:
+        """Whether `monotone` says which way the event rate moves, which presumes an order."""
         return self.monotone in ("increasing", "decreasing", "peak", "valley")
 
     @property

@@ -76,21 +76,21 @@ def _stand_alone(category: Category, special: Sequence[float], in_order: bool) -
 
 
 def optimal_groups(
-    category: Category, counts: Array, settings: EncodingSettings, one_row: float
+    category: Category, counts: Array, settings: EncodingSettings, one_row: float, in_order: bool
 ) -> Fields:
     """Return groups of levels that are neighbours by their event rates, or else in their own order."""
     if category.keeps_missing and category.levels[-1] != MISSING:
         category = category.model_copy(update={"levels": [*category.levels, MISSING]})
         counts = np.vstack([counts, np.zeros(2)])
-    in_order = settings.in_order
     alone = _stand_alone(category, settings.special or [], in_order)
     joined, groups = counts[~alone], np.zeros(len(counts), int)
     if len(joined):
         rates = np.round(joined[:, 1] / joined.sum(axis=1), 12)
+        rates = -rates if settings.monotone == "decreasing" else rates
         places = np.arange(len(joined)) if in_order else np.unique(rates, return_inverse=True)[1]
         fine = np.column_stack([np.bincount(places, of_class) for of_class in joined.T])
         firsts = np.append(0, spread_cuts(fine.sum(axis=1), np.zeros(len(fine))) + 1)
-        trend = settings.monotone if in_order else "increasing"
+        trend = settings.monotone if in_order else "auto"
         starts = _starts(
             np.add.reduceat(fine, firsts), counts.sum(axis=0), one_row, settings, trend
         )
