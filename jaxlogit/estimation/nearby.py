@@ -12,7 +12,7 @@ from jaxlogit.design.matrix import Observations
 from jaxlogit.estimation.loading import load_rows
 from jaxlogit.estimation.optimum import Optimum
 from jaxlogit.estimation.problem import Problem, Totals
-from jaxlogit.estimation.refit import informed_curvature
+from jaxlogit.estimation.refit import can_refit_from, informed_curvature
 from jaxlogit.solvers.newton import TOLERANCE, newton
 from jaxlogit.solvers.result import Result, Status
 from jaxlogit.tables.batches import Batches
@@ -48,7 +48,7 @@ def _from_optimum(
     optimum: Optimum, problem: Problem, mean_weight: float, tolerance: float
 ) -> Result | None:
     """Return the fit of `problem`, or None if it may have an aliased or separated parameter."""
-    if not len(optimum.free) or optimum.limit or optimum.firth or len(optimum.at_bound):
+    if not can_refit_from(optimum):
         return None
     objective: Objective = problem.objective(optimum.free, optimum.theta)
     theta, hessian, cost = optimum.theta[optimum.free], optimum.hessian, objective.hessian_cost
@@ -89,7 +89,7 @@ def optimum_of_other_rows(
     problem = optimum.problem
     if type(problem) is not Problem or not problem.is_convex or optimum.hessian is None:
         return None
-    if problem.aliased or optimum.limit or optimum.firth:
+    if problem.aliased or not can_refit_from(optimum):
         return None
     rows = load_rows(batches, batches[0], problem.rows.placement, problem.family.n_predictors).rows
     other = replace(

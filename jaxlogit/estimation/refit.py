@@ -52,6 +52,17 @@ def refit_each(problem: Problem, fitted: Callable[[T], Array], items: Iterable[T
         return np.array(list(parallel_map(fitted, items)))
 
 
+def can_refit_from(optimum: Optimum) -> bool:
+    """Say whether Newton's method alone can go on from an optimum when the rows change.
+
+    Separation, bounds, Firth's penalty and random effects each need a search of their own.
+    """
+    special = (
+        optimum.limit or optimum.firth or len(optimum.at_bound) or optimum.problem.family.random
+    )
+    return len(optimum.free) > 0 and not special
+
+
 def refit(
     optimum: Optimum,
     weights: Array,
@@ -70,7 +81,7 @@ def refit(
     A caller that knows the `gradient` there too must give both exactly. A `rough` refit stops within
     a small part of a standard error, and any other at the solver's `tolerance`.
     """
-    if not len(optimum.free) or optimum.limit or optimum.firth or len(optimum.at_bound):
+    if not can_refit_from(optimum):
         return None
     problem = optimum.problem.reweighted(weights)
     objective, theta = problem.objective(optimum.free, optimum.theta), optimum.theta[optimum.free]

@@ -26,6 +26,12 @@ def check_survey(settings: Settings) -> None:
             "errors. Remove the penalty or `inference.survey`.",
             "model.penalty",
         )
+    if model.select:
+        raise InputError(
+            "AIC and BIC take the rows to be independent, and in a survey they are not. Choose the "
+            "terms by `term_tests`.",
+            "model.select",
+        )
     if model.bounds and survey.replicates:
         raise InputError(
             "replicate weights are not valid where an estimate may rest on a bound. Remove this.",
@@ -53,6 +59,17 @@ def check_imputation(settings: Settings) -> None:
             "outcomes, and name them with `split: {kind: rule, test: ...}`. Or fit the original data "
             "with `missing:` policies under `encodings`, which are learned in each fold.",
             "split",
+        )
+    if settings.model.select:
+        raise InputError(
+            "each copy would select other terms. Choose the terms first, as by pooled `term_tests`.",
+            "model.select",
+        )
+    if settings.scorecard:
+        raise InputError(
+            "a scorecard has to score rows with missing values too. Fit it to the original data, with "
+            "`missing: level` under `encodings`.",
+            "scorecard",
         )
     if inference.intervals == "profile":
         raise InputError(

@@ -61,7 +61,7 @@ def prepare_copies(recipe: Recipe, copies: Mapping[str, Batches[Table]]) -> Prep
     each = dict(zip(copies, parallel_map(of_copy, copies.values()), strict=True))
     first, (prepared, kept) = next(iter(each.items()))
     for name, (other, other_kept) in each.items():
-        if count := np.count_nonzero(other_kept != kept):
+        if count := int(np.count_nonzero(other_kept != kept)):
             causes = ["the filter uses an imputed column"] if recipe.filter else []
             if still_missing := prepared.dropped.by_column + other.dropped.by_column:
                 causes.append(f"{listing(still_missing, 3)} is still missing in other rows")

@@ -1,7 +1,7 @@
 """Standard errors by cluster, in one way or in several (Cameron, Gelbach and Miller, 2011)."""
 
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from itertools import combinations
 
 import numpy as np
@@ -71,30 +71,22 @@ def _middle(optimum: Optimum, clusters: Array | None, count: int) -> Array:
 
 def _in_several_ways(solution: Solution) -> CovarianceEstimate:
     """Add the sums by each column, take away those by each pair, add those by each three, and so on."""
-    training, optimum, names = (
-        solution.training,
-        solution.optimum,
-        solution.settings.inference.clusters,
-    )
-    parts = {
-        (name,): partition_by(training.batches, training.recipe.roles[role])
-        for name, role in zip(names, cluster_roles(solution.settings), strict=True)
-    }
-    counts = {name: parts[name,].n_parts for name in names}
+    training, optimum = solution.training, solution.optimum
+    columns = [training.recipe.roles[role] for role in cluster_roles(solution.settings)]
+    ways = {column.text: partition_by(training.batches, column) for column in columns}
+    counts = {name: way.n_parts for name, way in ways.items()}
     require_two_clusters(counts)
-    require_whole_groups(training, {name: parts[name,].of_row for name in names[1:]}, _KEY)
-    middle, unmeasured = np.zeros((len(optimum.free),) * 2), {}
-    for size in range(1, len(names) + 1):
-        for some in combinations(names, size):
-            if size > 1:
-                parts[some] = intersection(training.batches, parts[some[:-1]], parts[some[-1:]])
-            own = _middle(optimum, *parts[some])
+    require_whole_groups(training, {name: way.of_row for name, way in ways.items()}, _KEY)
+    middle, unmeasured = np.zeros((len(optimum.free),) * 2), dict[str, Array]()
+    for name, way in ways.items():
+        own = _middle(optimum, *way)
+        middle += own
+        if (directions := sandwich.unmeasured_directions(optimum, own, way.of_row)) is not None:
+            unmeasured[name] = directions
+    for size in range(2, len(ways) + 1):
+        for some in combinations(ways.values(), size):
+            own = _middle(optimum, *reduce(partial(intersection, training.batches), some))
             middle += own if size % 2 else -own
-            if size == 1:
-                unmeasured[some[0]] = sandwich.unmeasured_directions(
-                    optimum, own, parts[some].of_row
-                )
-    unmeasured = {name: found for name, found in unmeasured.items() if found is not None}
     covariance, notes = _positive_semidefinite(optimum, middle)
     estimate = with_unmeasured(
         solution,

@@ -78,6 +78,10 @@ def _robust(solution: Solution, spent: Callable[[Solution], int]) -> CovarianceE
     return _sandwich(solution, middle * n / (n - lost))
 
 
+def _n_estimated(solution: Solution) -> int:
+    return len(solution.problem.free) + solution.problem.n_absorbed
+
+
 def _group_weights(solution: Solution, count: int) -> Array:
     def of_batch(batch: Observations) -> Array:
         weights = np.zeros(count)
@@ -165,7 +169,7 @@ ESTIMATORS = {
     "none": Estimator("not computed", lambda _: CovarianceEstimate(None), trusts_likelihood=True),
     "model": Estimator("model-based", _model_based, trusts_likelihood=True),
     "HC0": Estimator("HC0", partial(_robust, spent=lambda _: 0)),
-    "HC1": Estimator("HC1", partial(_robust, spent=lambda solution: len(solution.problem.free))),
+    "HC1": Estimator("HC1", partial(_robust, spent=_n_estimated)),
     "HC3": Estimator("HC3", _hc3),
     "cluster": Estimator("cluster", clustered),
     "bootstrap": Estimator("bootstrap", _bootstrap),

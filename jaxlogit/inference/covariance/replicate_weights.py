@@ -14,7 +14,6 @@ from jaxlogit.settings.survey import SurveySettings
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.expressions import column_expression
 from jaxlogit.tables.table import Table
-from jaxlogit.training.row_values import row_weights
 from jaxlogit.training.training import Training
 
 KEY = "inference.survey.replicates"
@@ -65,15 +64,17 @@ class ReplicateWeights:
     def _numbers(self, scope: Scope, name: str) -> Array:
         return scope.numbers(column_expression(name, KEY, {}))
 
+    def _of_full_sample(self, rows: Table) -> Array:
+        return Scope(rows).numbers(self.training.recipe.roles["weights"])
+
     @cached_property
     def _full_weights(self) -> Array:
-        recipe, batches = self.training.recipe, self.training.batches
-        return np.concatenate(batches.collect(lambda batch: row_weights(recipe, Scope(batch))))
+        return np.concatenate(self.training.batches.collect(self._of_full_sample))
 
     def factors(self, name: str) -> Array:
         """Return what one replicate multiplies each row's weight by."""
         weights = [self._numbers(Scope(batch), name) for batch in self.training.batches]
-        return np.maximum(np.concatenate(weights), 0.0) / self._full_weights
+        return np.concatenate(weights, dtype=np.float64).clip(0.0) / self._full_weights
 
     def _sums_of(self, rows: Table) -> _Sums:
         scope = Scope(rows)
@@ -85,7 +86,7 @@ class ReplicateWeights:
                 "infinite. Write 0 for a row that a replicate leaves out.",
                 KEY,
             )
-        squares = (weights / row_weights(self.training.recipe, scope) - 1) ** 2
+        squares = (weights / self._of_full_sample(rows) - 1) ** 2
         return _Sums(
             weights @ weights.T,
             squares.sum(axis=1),

@@ -14,7 +14,7 @@ from jaxlogit.inference.covariance.estimate import (
     with_unmeasured,
 )
 from jaxlogit.inference.covariance.matrix import Covariance
-from jaxlogit.records import Note
+from jaxlogit.records import Note, ResultTable
 from jaxlogit.settings.survey import SurveySettings
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.table import as_labels
@@ -55,7 +55,7 @@ def linearised(solution: Solution, survey: SurveySettings) -> CovarianceEstimate
     covariance = replace(Covariance.of(optimum, sandwich.sandwich(optimum, middle)), df=df)
     directions = sandwich.unmeasured_directions(optimum, squares, psus.of_row)
     estimate = with_unmeasured(solution, covariance, directions, "PSU")
-    design = {"strata": [strata.n_parts], "psus": [psus.n_parts], "df": [df]}
+    design: ResultTable = {"strata": [strata.n_parts], "psus": [psus.n_parts], "df": [df]}
     return CovarianceEstimate(estimate.covariance, notes + estimate.notes, {"survey": design})
 
 
@@ -81,6 +81,12 @@ def _column(training: Training, name: str) -> Array:
 
 def _psus(training: Training) -> Partition:
     role, n_rows = psu_role(training.recipe), training.batches.n_rows
+    if training.random and role != "psu":
+        raise InputError(
+            "rows that share a random effect were not drawn one by one. Name the PSUs: the column of "
+            "the outermost groups, or one whose units hold whole groups.",
+            f"{_KEY}.psu",
+        )
     if role is None:
         return Partition(np.arange(n_rows), n_rows)
     psus = partition_of(training.batches, _column(training, PSU))

@@ -34,12 +34,7 @@ _HELD_OUT = Note(
 def pool_fits(first: Solution, infer: Callable[[Solution], FitResult]) -> FitResult:
     """Return the pooled result of all copies. `infer` gives the result of a single one."""
     recipe, problem = first.training.recipe, first.problem
-    if not problem.has_plain_scores:
-        raise InputError(
-            "only coefficients are pooled over imputations, and this model predicts with more: its "
-            "random effects, segments or absorbed factors. Use dummies or `inference.cluster`.",
-            KEY,
-        )
+
     trainings = copies_like(replace(first.training, recipe=_for_one_copy(recipe)))
     first_name, *other_names = trainings
 
@@ -55,7 +50,7 @@ def pool_fits(first: Solution, infer: Callable[[Solution], FitResult]) -> FitRes
         return replace(result, rows_checksum=checksum(training.batches))
 
     copies = {first_name: fitted(first_name)}
-    at_once = n_cores() if can_refit_side_by_side(problem) else 1
+    at_once = n_cores() if problem.has_plain_scores and can_refit_side_by_side(problem) else 1
     with one_thread(at_once > 1):
         for name, fit in zip(other_names, parallel_map(fitted, other_names, at_once), strict=True):
             progress.report(f"imputation {name}")
@@ -87,7 +82,8 @@ def _solved(training: Training, first: Solution) -> Solution:
     if optimum := optimum_of_other_rows(first.optimum, rows, training.totals):
         return Solution(training, optimum.problem, optimum)
     # A likelihood with several maxima must be led to the same one in every copy.
-    return solve(training, None if first.problem.is_convex else first.optimum.estimates)
+    led = not (first.problem.is_convex or first.optimum.limit)
+    return solve(training, first.optimum.estimates if led else None)
 
 
 def _levels(training: Training, factor: str) -> set[str]:
@@ -106,7 +102,7 @@ def _require_same_status(fits: dict[str, FitResult]) -> None:
     """Refuse two copies unless they estimate the same parameters."""
     (first, ours), (name, theirs) = fits.items()
     status = ours.estimates.status, theirs.estimates.status
-    differs = status[0] != status[1]
+    differs = (status[0] != status[1]) & ~ours.scorer.layout.is_variance[ours.estimates.indices]
     if ours.scorer.direction is not None and theirs.scorer.direction is not None:
         signs = (np.sign(np.nan_to_num(fit.estimates.values)) for fit in (ours, theirs))
         differs |= (status[0] == "separated") & np.not_equal(*signs)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from jaxlogit.inference.absorbed.effects import rows_to_average
 from jaxlogit.inference.effects.tables import Effects
 from jaxlogit.inference.hypotheses.contrasts import Contrast, Contrasts
 from jaxlogit.inference.pooling.tables import pooled_table
@@ -70,4 +71,4 @@ def table_from_rows(result: FitResult, make: Callable[[Effects], ResultTable]) -
 
 def _own_effects(result: FitResult) -> Effects:
     training = result.training_rows()
-    return Effects(training, training.batches, result.scorer, result.estimates)
+    return Effects(training, *rows_to_average(training, result.scorer, result.estimates))

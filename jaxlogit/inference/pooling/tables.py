@@ -12,6 +12,8 @@ from jaxlogit.inference.result import FitResult
 from jaxlogit.inference.wald import critical_value, probability_columns, wald_columns
 from jaxlogit.records import NOT_ESTIMABLE, ResultTable
 
+# Their intervals are not Wald intervals on any scale that the table shows.
+_NOT_POOLED = ("median_odds_ratio", "mor_low", "mor_high")
 _ODDS_RATIOS = {"odds_ratio": "estimate", "or_low": "ci_low", "or_high": "ci_high"}
 _PLAIN_NAMES = {name: name for name in ("estimate", "std_error", "p_value", "ci_low", "ci_high")}
 
@@ -71,14 +73,15 @@ class _Stack:
 
 def pooled_table(tables: Sequence[ResultTable], copies: Sequence[FitResult]) -> ResultTable:
     """Pool each quantity that has an interval. The other columns are labels, or counts."""
-    first, stack = tables[0], _Stack(tables, copies)
+    stack = _Stack(tables, copies)
+    first = {name: cells for name, cells in tables[0].items() if name not in _NOT_POOLED}
     if any(len(table[name]) != len(cells) for table in tables for name, cells in first.items()):
         raise _unlike()
     pooled: dict[str, Array] = {}
     for quantity in first:
         if _names(quantity)["ci_high"] in first:
             is_curve = quantity == "estimate" and "p_value" not in first
-            pooled |= stack.pooled(quantity, is_probability=is_curve or quantity == "risk")
+            pooled |= stack.pooled(quantity, is_probability=is_curve or quantity in ("risk", "icc"))
     if "odds_ratio" in first:
         has_ratio = ~np.isnan(first["odds_ratio"])
         with np.errstate(over="ignore"):
