@@ -96,5 +96,7 @@ class Statistics(Record):
     """The covariance's degrees of freedom, where tests use t and F."""
     integration: str | None = None
     """How random effects were integrated, and what the check of that found."""
+    starts: str | None = None
+    """How many of the starts of latent classes reached the best maximum."""
     finishing_steps: int | None = None
     """The steps of Newton's method, or of L-BFGS, that checked and finished another method's fit."""

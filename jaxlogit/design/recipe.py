@@ -39,7 +39,7 @@ from jaxlogit.plain_data import plain_data
 from jaxlogit.settings import EncodingSettings, EvaluationSettings, InferenceSettings, Settings
 from jaxlogit.settings.absorbed import check_absorbed_settings
 from jaxlogit.settings.encodings import for_each_predictor
-from jaxlogit.settings.random_effects import check_latent_settings
+from jaxlogit.settings.random_effects import MEMBERSHIP, check_latent_settings
 from jaxlogit.tables.chains import Chain
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.expressions import (
@@ -96,6 +96,10 @@ class Recipe:
         right, self.random_terms = split_random_terms(right, derived)
         self.groupings = list(dict.fromkeys(p for term in self.random_terms for p in term.parts))
         """The columns behind the grouping factors, which new rows may lack."""
+        if model.segments and model.segments.by:
+            self.groupings.append(
+                column_expression(model.segments.by, "model.segments.by", derived)
+            )
         check_latent_settings(settings, bool(self.random_terms))
         self.outcome = choice.as_chosen(parse_factor(left, FORMULA, derived).expression, settings)
         right, self.absorbed = take_absorbed(right, derived)
@@ -141,6 +145,10 @@ class Recipe:
         for name, text in model.predictors.items():
             key = f"model.predictors.{name}"
             self.formulas[name] = parse_formula(split_sides(text, key)[1], key, derived, dot)
+        if model.segments:
+            key = "model.segments.formula"
+            terms = split_sides(model.segments.formula, key)[1]
+            self.formulas[MEMBERSHIP] = parse_formula(terms, key, derived, dot)
         self.formulas |= {term.key: term.formula for term in self.random_terms}
         self.factors = {
             n: f for formula in self.formulas.values() for n, f in formula.factors.items()

@@ -26,6 +26,7 @@ from jaxlogit.scoring.random_scorers import RandomScorer
 
 _MOST_NOTES_OF_A_KIND = 8
 FURTHER_TABLES = {
+    "segments": "Segments",
     "variance_components": "Variation between groups",
     "term_tests": "Tests of terms",
     "contrasts": "Contrasts",
@@ -154,6 +155,7 @@ def facts(result: FitResult) -> dict[str, str]:
         "Group": groups
         and f"{settings.group} ({groups.fitted:,} fitted, {groups.dropped:,} dropped)",
         "Random effects": _random_effects(result),
+        "Segments": settings.segments and f"{settings.segments.count}; {statistics.starts}",
         "Integration": statistics.integration,
         "Absorbed": "; ".join(
             f"{f.factor} ({counted(f.fitted, 'level')}, {f.dropped:,} dropped)"

@@ -25,7 +25,7 @@ def null_indices(problem: Problem) -> Array:
 
 @singledispatch
 def null_log_likelihood(problem: Problem) -> float | None:
-    if problem.family.random:  # it would take as long as the fit itself
+    if problem.family.is_latent:  # it would take as long as the fit itself
         return None
     family, weights, entries = problem.family, problem.totals.class_weights, null_indices(problem)
     alike = depends_on_class_alone(family) and not problem.rows.has_offset

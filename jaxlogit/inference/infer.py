@@ -26,6 +26,7 @@ from jaxlogit.inference.pooling.fits import pool_fits
 from jaxlogit.inference.profile import Profile
 from jaxlogit.inference.random.components import level_table, random_notes, variance_table
 from jaxlogit.inference.random.likelihood_ratios import profile_limits
+from jaxlogit.inference.random.segments import segment_notes, segment_tables
 from jaxlogit.inference.result import FitResult
 from jaxlogit.inference.solver_tables import solver_tables
 from jaxlogit.inference.statistics import fit_statistics
@@ -50,6 +51,7 @@ def infer(solution: Solution, dropped: Dropped) -> FitResult:
     notes = (
         *fit_notes(solution, dropped, separated),
         *(random_notes(solution) if solution.training.random else ()),
+        *(segment_notes(solution) if solution.training.segments else ()),
         *estimated.notes,
         *profile_notes,
         *not_estimable_notes(tables),
@@ -156,6 +158,8 @@ def _further_tables(
         yield "random_effects", level_table(scorer)
         if components := variance_table(solution, estimates):
             yield "variance_components", components
+    if training.segments:
+        yield from segment_tables(solution, estimates).items()
     if chosen.contrasts:
         yield "contrasts", Contrasts(scorer, estimates).table(chosen.contrasts, chosen.level)
     if chosen.effects:

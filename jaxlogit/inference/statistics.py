@@ -8,7 +8,9 @@ from jaxlogit.design.training_column import TrainingColumn
 from jaxlogit.estimation.constraints import ConstrainedProblem
 from jaxlogit.estimation.null import null_indices, null_log_likelihood
 from jaxlogit.estimation.random.fit import RandomOptimum
+from jaxlogit.estimation.segments.fit import SegmentOptimum
 from jaxlogit.inference.random.components import integration_phrase
+from jaxlogit.inference.random.segments import starts_phrase
 from jaxlogit.inference.wald import RATIO, HypothesisTest
 from jaxlogit.records import DroppedRows, Statistics
 from jaxlogit.tables.evaluate import Scope
@@ -91,6 +93,7 @@ def fit_statistics(
         integration=integration_phrase(optimum.refinement)
         if isinstance(optimum, RandomOptimum)
         else None,
+        starts=starts_phrase(optimum) if isinstance(optimum, SegmentOptimum) else None,
         converged=True,
         separated=optimum.limit is not None,
         iterations=max(len(optimum.trace), 1),

@@ -35,10 +35,35 @@ class Family:
     random: RandomEffects | None = None
     """Their parameters follow the likelihood's own, and `row` averages over them."""
 
+    segments: int = 0
+    """Latent classes. Each has all the plain predictors, and then come those of membership."""
+
     @cached_property
-    def given_effects(self) -> "Family":
-        """The family of a row whose random effects are known, and are in its predictors."""
-        return replace(self, random=None) if self.random else self
+    def plain(self) -> "Family":
+        """The family of a row whose random effects, or whose segment, are known."""
+        return replace(self, random=None, segments=0) if self.is_latent else self
+
+    @property
+    def is_latent(self) -> bool:
+        """Whether the likelihood sums over something unobserved that rows may share."""
+        return bool(self.random or self.segments)
+
+    @cached_property
+    def segment_entries(self) -> np.ndarray:
+        """The entries of `z` that are each segment's plain `z`: (segments, plain size)."""
+        own = (
+            np.arange(self.segments * self.plain.n_predictors),
+            np.arange(self.n_predictors, self.size),
+        )
+        return np.hstack([part.reshape(self.segments, len(part) // self.segments) for part in own])
+
+    @property
+    def membership_entries(self) -> slice:
+        return slice(self.n_predictors - self.segments + 1, self.n_predictors)
+
+    @property
+    def offset_entries(self) -> Any:
+        return self.segment_entries[:, 0] if self.segments else 0
 
     @cached_property
     def response(self) -> Response:
@@ -50,6 +75,8 @@ class Family:
 
     @cached_property
     def n_predictors(self) -> int:
+        if self.segments:
+            return self.segments * (self.plain.n_predictors + 1) - 1
         own = 1
         if self.likelihood.per_class:
             own = self.n_classes if self.likelihood.symmetric else self.n_classes - 1
@@ -69,7 +96,7 @@ class Family:
     @cached_property
     def n_ancillary(self) -> int:
         own = sum(part.stop - part.start for part in self.parameter_slices.values())
-        return own + (self.random.n_parameters if self.random else 0)
+        return own * max(self.segments, 1) + (self.random.n_parameters if self.random else 0)
 
     @property
     def size(self) -> int:
@@ -147,8 +174,12 @@ class Family:
     def row(self, z: Array, y: Array, columns: Mapping[str, Array]) -> Array:
         """Return one row's log-probability. Under trials it lacks the binomial coefficient."""
         eta, ancillary = z[: self.n_predictors], z[self.n_predictors :]
+        if self.segments:
+            each = jax.vmap(lambda own: self.plain.row(own, y, columns))(z[self.segment_entries])
+            priors = jax.nn.log_softmax(jnp.pad(z[self.membership_entries], (1, 0)))
+            return jax.nn.logsumexp(each + priors)
         if self.random:
-            plain, own = self.given_effects, z[self.n_predictors : self.given_effects.size]
+            plain, own = self.plain, z[self.n_predictors : self.plain.size]
             return self.random.averaged(
                 lambda eta: plain.row(jnp.concatenate([eta, own]), y, columns), eta, z[plain.size :]
             )

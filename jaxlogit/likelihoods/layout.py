@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.likelihoods.family import Family
+from jaxlogit.settings.random_effects import MEMBERSHIP
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,10 @@ class ParameterLayout:
 
     family: Family
     width: int
+
+    @property
+    def plain(self) -> "ParameterLayout":
+        return layout_of(self.family.plain, self.width)
 
     @cached_property
     def n_coefficients(self) -> int:
@@ -72,7 +77,8 @@ class ParameterLayout:
     @cached_property
     def is_variance(self) -> Array:
         """The standard deviations and the correlations of random effects, which come last."""
-        return np.arange(self.size) >= self.size - self.family.size + self.family.given_effects.size
+        count = self.family.random.n_parameters if self.family.random else 0
+        return np.arange(self.size) >= self.size - count
 
     @cached_property
     def deviations(self) -> tuple[Array, Array]:
@@ -213,7 +219,67 @@ class ParameterLayout:
         return (self.predictor == 0) & self.family.likelihood.symmetric
 
 
+@dataclass(frozen=True)
+class SegmentLayout(ParameterLayout):
+    """The plain predictors of each latent class, and one for membership of each but the first."""
+
+    @cached_property
+    def of_segments(self) -> Array:
+        """Where each segment's plain vector lies: (segments, plain size)."""
+        count, indices = self.family.segments, np.arange(self.size)
+        own = indices[: count * self.plain.n_coefficients], self.ancillary(indices)
+        return np.hstack([part.reshape(count, len(part) // count) for part in own])
+
+    def _in_each(self, plain: Array) -> Array:
+        mask = np.zeros(self.size, bool)
+        mask[self.of_segments] = plain
+        return mask
+
+    @cached_property
+    def is_cutpoint(self) -> Array:
+        return self._in_each(self.plain.is_cutpoint)
+
+    @cached_property
+    def has_odds_ratio(self) -> Array:
+        of_membership = self.predictor >= self.family.membership_entries.start
+        return self._in_each(self.plain.has_odds_ratio) | (of_membership & self.is_slope)
+
+    @cached_property
+    def formulas(self) -> list[str]:
+        count = self.family.segments
+        return self.plain.formulas * count + [MEMBERSHIP] * (count - 1)
+
+    def absorb_intercept(self, vectors: Array) -> None:
+        for own in self.of_segments:
+            part = vectors[own]
+            self.plain.absorb_intercept(part)
+            vectors[own] = part
+
+    def predictor_names(self, classes: Sequence[str]) -> list[str]:
+        numbers = range(1, self.family.segments + 1)
+        own = [
+            f"{name}_segment_{n}" for n in numbers for name in self.plain.predictor_names(classes)
+        ]
+        return own + [f"eta_{MEMBERSHIP}_{number}" for number in numbers[1:]]
+
+    def labels(self, classes: Sequence[str], columns: Sequence[str]) -> tuple[list[str], list[str]]:
+        plain_classes, plain_terms = self.plain.labels(classes, columns)
+        several = self.plain.family.n_predictors > 1
+        owners = np.array([f"{MEMBERSHIP} of segment {p}" for p in self._segment_numbers], object)
+        terms = np.array(columns, object)[self.column]
+        for number, own in enumerate(self.of_segments, 1):
+            owners[own] = [
+                f"segment {number}" + (f": {c}" if several and c else "") for c in plain_classes
+            ]
+            terms[own] = plain_terms
+        return owners.tolist(), terms.tolist()
+
+    @property
+    def _segment_numbers(self) -> Array:
+        return self.predictor - self.family.membership_entries.start + 2
+
+
 @lru_cache(maxsize=32)
 def layout_of(family: Family, width: int) -> ParameterLayout:
     """Return a layout that is shared, so that its masks are made once. They must not be changed."""
-    return ParameterLayout(family, width)
+    return (SegmentLayout if family.segments else ParameterLayout)(family, width)

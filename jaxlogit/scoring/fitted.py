@@ -10,6 +10,7 @@ from jaxlogit.design.encoder import Encoder, FormulaEncoder
 from jaxlogit.estimation.estimability import null_space_of
 from jaxlogit.estimation.random.fit import RandomOptimum
 from jaxlogit.estimation.random.posterior import posterior_of
+from jaxlogit.estimation.segments.fit import SegmentOptimum
 from jaxlogit.likelihoods.family import Family
 from jaxlogit.likelihoods.units import Group, MatchedSet, Row, Unit
 from jaxlogit.scoring.absorbed_fit import with_absorbed_effects
@@ -18,28 +19,24 @@ from jaxlogit.scoring.level_effects import LevelEffects
 from jaxlogit.scoring.points import with_card
 from jaxlogit.scoring.random_scorers import RandomGroupScorer, RandomScorer, RandomSetScorer
 from jaxlogit.scoring.scorer import Scorer
+from jaxlogit.scoring.segment_scorers import SegmentGroupScorer, SegmentScorer, SegmentSetScorer
 from jaxlogit.training.separated_levels import SeparatedRows
 from jaxlogit.training.solution import Solution
 
-_SCORERS: dict[type[Unit], type[Scorer]] = {
-    Row: Scorer,
-    Group: GroupScorer,
-    MatchedSet: MatchedSetScorer,
-}
-
-
-_RANDOM_SCORERS: dict[type[Unit], type[Scorer]] = {
-    Row: RandomScorer,
-    Group: RandomGroupScorer,
-    MatchedSet: RandomSetScorer,
+# For each unit: the plain scorer, that with random effects, and that with segments.
+_SCORERS: dict[type[Unit], tuple[type[Scorer], ...]] = {
+    Row: (Scorer, RandomScorer, SegmentScorer),
+    Group: (GroupScorer, RandomGroupScorer, SegmentGroupScorer),
+    MatchedSet: (MatchedSetScorer, RandomSetScorer, SegmentSetScorer),
 }
 _WIDEST_SPREAD = 40
 
 
 def scorer_type(family: Family) -> type[Scorer]:
+    plain, random, segmented = _SCORERS[type(family.unit)]
     if family.random:
-        return _RANDOM_SCORERS[type(family.unit)]
-    return _SCORERS[type(family.unit)]
+        return random
+    return segmented if family.segments else plain
 
 
 def scorer_of(solution: Solution, separated: SeparatedRows | None) -> Scorer:
@@ -65,6 +62,8 @@ def scorer_of(solution: Solution, separated: SeparatedRows | None) -> Scorer:
 def _with_level_effects(solution: Solution) -> tuple[Family, dict[str, Any]]:
     """Return the family to score with, and what its scorer takes besides."""
     family, groups, optimum = solution.training.family, solution.training.random, solution.optimum
+    if isinstance(optimum, SegmentOptimum) and (factor := solution.training.latent_groups):
+        return family, {"factor": factor, "posterior": optimum.posterior}
     if not (family.random and groups and isinstance(optimum, RandomOptimum)):
         return family, {}
     posterior = posterior_of(optimum)

@@ -1,6 +1,7 @@
 """The one kernel of class probabilities, as functions of a row's `z`, with their derivatives."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -61,7 +62,7 @@ def _in_blocks(
     """Run the kernel. `outcomes` are classes, or of shape (1, rows) to give each row its own."""
     n_rows, of_one_trial = (
         z.shape[1],
-        Family(family.likelihood, family.n_classes, random=family.random),
+        replace(family, trials=False, most_events=1),
     )
     size = padded_size(min(n_rows, largest_block(family, len(outcomes))))
     results = [np.empty((len(outcomes), n_rows))]

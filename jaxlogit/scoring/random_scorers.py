@@ -12,6 +12,7 @@ from scipy.special import logsumexp
 
 from jaxlogit.arrays import Array
 from jaxlogit.design.encoder import Unseen
+from jaxlogit.design.grouping_factors import with_optional
 from jaxlogit.estimation.separation.margins import ON_THE_BOUNDARY
 from jaxlogit.likelihoods.family import Family
 from jaxlogit.likelihoods.quadrature import adaptive_rule, population_rule
@@ -44,12 +45,8 @@ class RandomScorer(Scorer):
         return replace(self, levels=replace(self.levels, ignored=True))
 
     def _needs(self, expressions: list[Expression]) -> Needs:
-        parts = [part for factor in self.levels.factors for part in factor.parts]
-        whole, required = super()._needs([*expressions, *parts]), super()._needs(expressions).names
-        pairs = (p for f in self.levels.factors for p in zip(f.parts, f.columns, strict=True))
-        levels = {part.source_column: own.levels for part, own in pairs if part.source_column}
-        optional = frozenset(whole.names.keys() - required.keys())
-        return replace(whole, names=required, optional=optional, levels=levels | dict(whole.levels))
+        whole = super()._needs([*expressions, *self.recipe.groupings])
+        return with_optional(super()._needs(expressions), whole)
 
     def _effect_columns(self, inputs: RowInputs) -> Array:
         picking = np.equal.outer(np.arange(self.layout.width), self.effects.columns) * 1.0
@@ -59,7 +56,7 @@ class RandomScorer(Scorer):
         self, inputs: RowInputs, of: Callable[[Array, Array], Array], width: int
     ) -> Array:
         """Return the log of the mean of exp(`of`), which takes `z` and the row of each, in `width`."""
-        family, effects = self.family.given_effects, self.effects
+        family, effects = self.family.plain, self.effects
         moved = effects.predictors
         placed, columns = (
             effects.on_predictors(family.n_predictors)[moved],
@@ -95,7 +92,7 @@ class RandomScorer(Scorer):
         return result
 
     def _class_log_probabilities(self, inputs: RowInputs, y: Array | None) -> Array:
-        family, along = self.family.given_effects, inputs.z_direction
+        family, along = self.family.plain, inputs.z_direction
         columns = row_columns(self.recipe, family, inputs.scope)
 
         def of(z: Array, rows: Array) -> Array:
@@ -106,7 +103,7 @@ class RandomScorer(Scorer):
         return np.minimum(self._averaged(inputs, of, family.n_classes), 0.0)
 
     def _outcome_log_probabilities(self, inputs: RowInputs, y: Array) -> Array:
-        family = self.family.given_effects
+        family = self.family.plain
         columns = row_columns(self.recipe, family, inputs.scope)
 
         def of(z: Array, rows: Array) -> Array:
@@ -184,7 +181,7 @@ class RandomGroupScorer(GroupScorer, RandomScorer):
     """The members of a group share their effects, whose posterior is taken to be normal."""
 
     def _by_group(self, of: within_groups.OfGroup, inputs: RowInputs, y: Array) -> Array:
-        return mixed_by_group(of, self, inputs, y, self._blocks(inputs), self.family.given_effects)
+        return mixed_by_group(of, self, inputs, y, self._blocks(inputs), self.family.plain)
 
     def _rule(self, all_known: bool) -> tuple[Array, Array]:
         size = len(self.effects)
@@ -197,7 +194,7 @@ class RandomGroupScorer(GroupScorer, RandomScorer):
         return rule.points[0], np.exp(rule.log_weights[0])
 
     def _blocks(self, inputs: RowInputs) -> Iterator[Array]:
-        family, effects, root = self.family.given_effects, self.effects, self.levels.posterior.root
+        family, effects, root = self.family.plain, self.effects, self.levels.posterior.root
         codes, z = self.levels.known_levels(inputs.scope.table), inputs.z[: family.size].T.copy()
         if inputs.z_direction is not None:
             groups = self.groups(inputs.scope.table)
@@ -230,6 +227,6 @@ class RandomSetScorer(MatchedSetScorer, RandomGroupScorer):
         for weight, added in zip(
             weights, self._coefficients((root @ points).T, estimates), strict=True
         ):
-            vector = estimates * ~layout.is_variance
+            vector = estimates[~layout.is_variance]
             np.add.at(layout.coefficients(vector), places, added)
             yield float(weight), vector

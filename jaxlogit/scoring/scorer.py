@@ -194,7 +194,7 @@ class Scorer:
             scope, z = Scope(scope.table.take(kept)), z[:, kept]
             z_direction = None if z_direction is None else z_direction[:, kept]
         if (offset := row_offsets(self.recipe, scope)) is not None:
-            z[0] += offset
+            z[self.family.offset_entries] += offset
         rows = slice(None) if usable.all() else usable
         return RowInputs(rows, scope, z, z_direction, design.unseen, n_not_estimable)
 

@@ -10,6 +10,9 @@ from jaxlogit.settings.base import Label, Section, Seed
 if TYPE_CHECKING:
     from jaxlogit.settings import Settings
 
+MEMBERSHIP = "membership"
+"""The name of `segments.formula` among a model's formulas."""
+
 
 class Points(Section):
     """A fixed number of adaptive points."""
@@ -60,12 +63,17 @@ def check_latent_settings(settings: "Settings", has_random_terms: bool) -> None:
             "together. Keep one.",
             "model.segments",
         )
+    if model.segments and model.start:
+        raise InputError("segments are fitted from random starts. Remove this.", "model.start")
     what = "random effects" if has_random_terms else "segments"
     reasons = {
         "model.penalty": (
             model.penalty,
             "a penalty is defined for a likelihood with no unobserved part",
         ),
+        "model.select": (model.select, "selection would refit them for each term"),
+        "model.event_rate": (model.event_rate, "sampling by outcome changes how the groups differ"),
+        "scorecard": (settings.scorecard, "points must add up to the log-odds"),
         "model.bounds": (model.bounds, "their solver keeps to no bounds"),
         "solver.method": (
             solver.name not in ("auto", "newton"),

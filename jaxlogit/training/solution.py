@@ -11,6 +11,7 @@ from jaxlogit.estimation.constraints import ConstrainedProblem
 from jaxlogit.estimation.identification import main_parts
 from jaxlogit.estimation.optimum import Optimum, find_optimum
 from jaxlogit.estimation.problem import Problem
+from jaxlogit.estimation.segments.fit import SegmentProblem
 from jaxlogit.settings import Settings
 from jaxlogit.solvers.result import Status
 from jaxlogit.training.starting_values import starting_values
@@ -65,6 +66,8 @@ def packed(training: Training, in_fold: bool = False) -> Problem:
         ) from None
     if training.settings.model.start:
         problem = replace(problem, starting_values=starting_values(training, problem, in_fold))
+    if training.segments:
+        return SegmentProblem.of(problem, training.segments.units, training.used)
     return training.random.problem(problem) if training.random else problem
 
 
@@ -142,8 +145,15 @@ def _failure(solution: Solution) -> Exception:
             "Within nearly every group the outcome may follow from the terms with certainty, or the "
             "groups may be too few or too small for these random effects. Fit fewer of them."
         )
+    if layout.family.segments:
+        advice = (
+            "No start reached one: two segments may be alike, or one's outcomes certain. Fit fewer "
+            "segments, raise `segments.starts`, or name units of several rows under `segments.by`."
+        )
     for intercept in np.intersect1d(entries, layout.indices_of([0])):
-        if predictor := layout.formulas[layout.predictor[intercept]]:
+        if not layout.family.is_latent and (
+            predictor := layout.formulas[layout.predictor[intercept]]
+        ):
             advice += (
                 f" If other parameters can do the work of the intercept of {predictor!r}, set "
                 f"`without_intercept: [{predictor}]`."

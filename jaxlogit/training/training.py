@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.design.encoder import Encoder, FormulaEncoder, MatrixEncoder, learn_encoder
+from jaxlogit.design.grouping_factors import GroupingFactor
 from jaxlogit.design.matrix import Observations
 from jaxlogit.design.recipe import Recipe
 from jaxlogit.estimation.problem import Problem, Totals, build_problem
@@ -31,6 +32,7 @@ from jaxlogit.training.groups import learn_groups
 from jaxlogit.training.outcome import Outcome, count_totals, learn_outcome
 from jaxlogit.training.prepared import Prepared
 from jaxlogit.training.random.groups import RandomGroups, learn_random_groups
+from jaxlogit.training.random.segments import SegmentUnits, learn_segment_units
 from jaxlogit.training.row_values import outcome_columns, row_columns, row_offsets, row_weights
 from jaxlogit.training.sampling.numbering import Numbering
 
@@ -54,6 +56,7 @@ class Training:
     """For the roles `group` and `cluster`, the same in all batches and processes."""
     random: RandomGroups | None = None
     absorbed: Absorbed | None = None
+    segments: SegmentUnits | None = None
 
     selection: ResultTable | None = None
     """The steps of `model.select`."""
@@ -82,17 +85,24 @@ class Training:
     @property
     def n_clusters(self) -> int | None:
         """The number of clusters, or else of groups. None where each row stands alone."""
-        if self._clusters_are_random_groups:
-            return len(self.random.factors[0]) if self.random else None
+        if self._clusters_are_latent_groups:
+            return len(self.latent_groups or ())
         numbering = self.numberings.get("cluster") or self.numberings.get("group")
         return len(numbering) if numbering else None
 
     @property
-    def _clusters_are_random_groups(self) -> bool:
-        """Whether the independent units are the outermost groups of random effects, and are wanted."""
+    def latent_groups(self) -> GroupingFactor | None:
+        """The outermost groups whose rows share random effects or a segment."""
+        if self.random:
+            return self.random.factors[0]
+        return self.segments.factor if self.segments and self.recipe.groupings else None
+
+    @property
+    def _clusters_are_latent_groups(self) -> bool:
+        """Whether the independent units are the `latent_groups`, and a covariance wants them."""
         settings = self.settings
         wanted = settings.inference.covariance not in ("model", "none") or settings.model.sampled
-        return self.random is not None and wanted and "cluster" not in self.numberings
+        return self.latent_groups is not None and wanted and "cluster" not in self.numberings
 
     def weights(self, scope: Scope) -> Array | None:
         weights = row_weights(self.recipe, scope)
@@ -105,8 +115,8 @@ class Training:
             for role, numbering in self.numberings.items()
         }
         groups = numbered.get("group")
-        if self.random and self._clusters_are_random_groups:
-            numbered["cluster"] = self.random.factors[0].codes(table)
+        if self.latent_groups and self._clusters_are_latent_groups:
+            numbered["cluster"] = self.latent_groups.codes(table)
         return Observations(
             self.encoder.training_design(scope),
             self.outcome.observed(recipe, table),
@@ -165,9 +175,9 @@ class Training:
         problem = build_problem(
             self.batches.map(self.observe, self.batches.sizes),
             self.totals,
-            self.family.given_effects,
-            self.used,
-            device="cpu" if self.random else settings.solver.device,
+            self.family.plain,
+            self.used[: self.family.plain.n_predictors],
+            device="cpu" if self.family.is_latent else settings.solver.device,
             shrunk=bool(settings.model.bounds),
             examine=not (matrix_free or settings.model.shrunk),
         )
@@ -189,11 +199,14 @@ def learn_training(prepared: Prepared) -> Training:
         batches, family, group_counts = learn_groups(recipe, batches, outcome, family)
         class_rows = _class_rows(recipe, batches, outcome) if outcome.classes else None
         totals = replace(count_totals(recipe, batches, outcome, family), class_rows=class_rows)
-    random = None
+    random = segments = None
     if recipe.random_terms:
         assert isinstance(encoder, FormulaEncoder)
         batches, random = learn_random_groups(recipe, batches, encoder, outcome, family)
         family = replace(family, random=random.grouping.effects)
+    if chosen := recipe.settings.model.segments:
+        batches, segments = learn_segment_units(recipe, batches, encoder)
+        family = replace(family, segments=chosen.count)
     scale = totals.n_rows / totals.weight if recipe.settings.model.sampled else 1.0
     totals = replace(
         totals, weight=totals.weight * scale, class_weights=totals.class_weights * scale
@@ -215,6 +228,7 @@ def learn_training(prepared: Prepared) -> Training:
         numberings,
         random,
         absorbed,
+        segments,
     )
 
 

@@ -95,7 +95,7 @@ class FoldAssignment:
 
 def has_one_optimum(whole: FitResult) -> bool:
     """Say whether such a fit ends at one place from any start, so that a warm one leaks nothing."""
-    exact = whole.statistics.method == "newton" and not whole.scorer.family.random
+    exact = whole.statistics.method == "newton" and not whole.scorer.family.is_latent
     return exact and whole.scorer.family.concave and whole.scorer.direction is None
 
 

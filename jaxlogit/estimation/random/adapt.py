@@ -44,7 +44,7 @@ class Parameters:
         return np.flatnonzero(self.basis.effects.signs)
 
     def conditional(self, stack: Stack) -> Conditional:
-        return Conditional(self.basis.family.given_effects, stack, self.theta[self.linear])
+        return Conditional(self.basis.family.plain, stack, self.theta[self.linear])
 
     def effects(self, u: Array) -> Array:
         """Return the coefficients that standardised effects give, with points along the last axis."""

@@ -18,6 +18,18 @@ from jaxlogit.likelihoods.random_effects import RandomEffects
 from jaxlogit.tables.batches import Batches
 
 
+def one_for_each_group(codes: Array, count: int, values: Array, what: str, factor: str) -> Array:
+    """Return the one value that the rows of each group have."""
+    result = np.zeros(count, values.dtype)
+    result[codes] = values
+    if (result[codes] != values).any():
+        raise InputError(
+            f"the {what} vary within a level of {factor!r}, whose rows make one term of the "
+            "likelihood together. Give all its rows one value."
+        )
+    return result
+
+
 @dataclass(frozen=True, eq=False)
 class Grouping:
     """No batch cuts a group of the last factor, which has the most levels."""
@@ -42,14 +54,7 @@ class Grouping:
                 f"independent groups, which {what} need. Use `covariance: model`, with no sampling "
                 "weights."
             )
-        result = np.zeros(self.counts[0], values.dtype)
-        result[codes] = values
-        if (result[codes] != values).any():
-            raise InputError(
-                f"the {what} vary within a group of {factors[0]!r}, whose rows share their random "
-                "effects and make one term of the likelihood. Give all its rows one value."
-            )
-        return result
+        return one_for_each_group(codes, self.counts[0], values, what, factors[0])
 
     def cluster_weights(self, multiplicity: Array | None) -> Array:
         count = 1 if self.parents is None else self.counts[0]

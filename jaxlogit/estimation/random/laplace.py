@@ -189,7 +189,7 @@ class Laplace:
         return replace(self, weights=weights)
 
     def find_mode(self, at: Parameters) -> tuple[_Joint, list[_Local], EffectCurvature]:
-        joint = _Joint(at.basis.family.given_effects, self.parts, self.pattern, at)
+        joint = _Joint(at.basis.family.plain, self.parts, self.pattern, at)
         self.u, local = joint.mode(self.u, self.curvature)
         self.curvature = joint.curvature(local)
         return joint, local, self.curvature

@@ -106,7 +106,7 @@ class Slice:
         self.design = _stacked(training.encoder.design(scope))
         self.z, self.z_direction = self._inputs(self.design)
         if (offset := row_offsets(recipe, scope)) is not None:
-            self.z[0] += offset
+            self.z[self.family.offset_entries] += offset
 
     def _inputs(self, design: Design, constant: bool = True) -> tuple[Array, Array | None]:
         """Return `z`, and where the fit is separated how it moves along the direction."""

@@ -60,7 +60,7 @@ def _of_rows(scorer: Scorer, estimates: Estimates, rows: Table, level: float) ->
         )
         return np.where(lacking, np.nan, covariance.std_errors(gradients))
 
-    if rises_with_one_predictor(family) and not family.random:
+    if rises_with_one_predictor(family) and not family.is_latent:
         # The interval is made on the link's own scale, as in R.
         of_link = std_errors(x)
         half = critical_value(level, covariance.df_of(x)) * of_link

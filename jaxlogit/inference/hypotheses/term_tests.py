@@ -65,7 +65,7 @@ def overall_test(solution: Solution, covariance: Covariance | None) -> Hypothesi
     optimum, settings, encoder = solution.optimum, solution.settings, solution.training.encoder
     if solution.training.learned.any():
         return HypothesisTest.impossible(RATIO, 0, LEARNED)
-    if not tests_by_ratio(settings) or solution.training.random:
+    if not tests_by_ratio(settings) or solution.training.family.is_latent:
         return _wald_test_of_terms(solution, covariance, encoder.terms)
     if not optimum.firth:
         return None
@@ -127,7 +127,7 @@ class _Tester:
         """Return the rank of the model without some terms, and its rise in deviance."""
         problem, optimum = self.solution.problem, self.solution.optimum
         # A smaller model may regain aliased columns and separated rows, and so needs its own fit.
-        if optimum.firth or not (problem.aliased or optimum.limit or problem.family.random):
+        if optimum.firth or not (problem.aliased or optimum.limit or problem.family.is_latent):
             indices = estimated_indices(self.solution, without)
             ratio = self.profile.ratio(self.profile.functions[indices])
             if optimum.firth or not np.isnan(ratio):

@@ -32,7 +32,7 @@ def level_table(scorer: RandomScorer) -> ResultTable:
         root, width = posterior.root[own, own], own.stop - own.start
         variances = ((root @ found.covariances[:, -width:, -width:]) * root).sum(axis=2)
         table["group"] += [factor.name] * (len(factor) * width)
-        table["level"] += [level for level in factor.levels for _ in range(width)]
+        table["level"] += factor.levels.labels.repeat(width).tolist()
         table["class"] += owners[own] * len(factor)
         table["term"] += [scorer.encoder.names[column] for column in effects.columns[own]] * len(
             factor

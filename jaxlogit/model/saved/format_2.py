@@ -10,7 +10,7 @@ from jaxlogit.model.saved.parts import absorbed as absorbed_part
 from jaxlogit.model.saved.parts.bins import Encoding
 from jaxlogit.model.saved.parts.card import Card
 from jaxlogit.model.saved.parts.imputation import Copy
-from jaxlogit.model.saved.parts.random_effects import RandomEffects
+from jaxlogit.model.saved.parts.random_effects import RandomEffects, Segments
 from jaxlogit.model.saved.parts.reference import Reference
 
 
@@ -30,6 +30,7 @@ class Statistics(format_1.Statistics):
     absorbed: list[absorbed_part.Counts] = Field(default_factory=list)
     n_absorbed: int = 0
     integration: str | None = None
+    starts: str | None = None
     filled: dict[str, int]
     """Empty in a model of format 1, which did not count them."""
 
@@ -46,6 +47,7 @@ class Model(format_1.Model):
     unselected: list[str] | None = None
     """The terms of the formula that selection left out."""
     card: Card | None = None
+    segments: Segments | None = None
     random_effects: RandomEffects | None = None
     reference: Reference | None = None
     estimates: Estimates

@@ -1,7 +1,6 @@
 """The saved model: JSON that holds data only, checked as it is read."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -34,9 +33,9 @@ from jaxlogit.model.saved.likelihood import restore_likelihood, save_likelihood
 from jaxlogit.model.saved.migrations import FORMAT_VERSION, in_current_format
 from jaxlogit.model.saved.parts.imputation_store import saved_copies, with_copies
 from jaxlogit.model.saved.parts.random_effects_store import (
-    live_effects,
-    live_levels,
     saved_random_effects,
+    saved_segments,
+    with_latent_part,
 )
 from jaxlogit.records import Note, ResultTable, Statistics
 from jaxlogit.scoring.card import Card
@@ -149,6 +148,7 @@ def write_model(model: FitResult, source: str | None, path: Path) -> None:
         null_space=scorer.null_space.directions.ravel() if scorer.null_space else None,
         edges=scorer.edges.directions.ravel() if scorer.edges else None,
         absorbed=saved_absorbed(scorer),
+        segments=saved_segments(scorer),
         random_effects=saved_random_effects(scorer),
         reference=model.reference.model_dump() if model.reference else None,
         estimates=_saved_estimates(model.estimates),
@@ -205,10 +205,7 @@ def _restored(saved: format_2.Model, path: Path, trust_code: bool, given: Any) -
     model = recipe.settings.model
     likelihood = with_nests(likelihood, model)
     family = frozen(Family(as_penalised(likelihood, model), n_classes, model.trials is not None))
-    effects, further = live_effects(saved.random_effects, recipe), dict[str, Any]()
-    if effects and saved.random_effects:
-        family = replace(family, random=effects)
-        further["levels"] = live_levels(saved.random_effects, recipe, effects)
+    family, further = with_latent_part(family, recipe, saved.random_effects, saved.segments)
     encoder: Encoder
     if saved.encodings is None:
         encoder = MatrixEncoder(

@@ -28,6 +28,16 @@ _DEPENDENT = 1e-12
 _KEY = "model.integration"
 
 
+def require_whole_sets(recipe: Recipe, batch: Table, factor: str, codes: Array) -> None:
+    if (faulty := varies_within(codes_of(recipe, batch), codes)).any():
+        raise InputError(
+            f"{batch.locate(int(faulty.argmax()))}: {factor!r} varies within a group of "
+            f"{recipe.roles['group'].text!r}. Each group must lie in one level of {factor!r}: if groups "
+            "are numbered afresh for each, derive a column that joins the two.",
+            "model.group",
+        )
+
+
 class _Variation:
     """Notices whether values differ within any group, whose rows may lie in several batches."""
 
@@ -79,9 +89,9 @@ class GroupedSample:
             scope, codes = Scope(batch), [own[first : first + len(batch)] for own in grouping.codes]
             values = encoder.training_design(scope).times(picking)
             if "group" in recipe.roles:
-                sets = codes_of(recipe, batch)
-                self._require_whole_sets(batch, sets, codes)
-                values = self.family.unit.identified_part(values, sets)
+                for name, own in zip(effects.factors, codes, strict=True):
+                    require_whole_sets(recipe, batch, name, own)
+                values = self.family.unit.identified_part(values, codes_of(recipe, batch))
             products += values.T @ values
             largest = np.maximum(largest, np.abs(values).max(axis=0))
             for effect, variation, column in zip(effects.effects, slopes, values.T, strict=True):
@@ -96,17 +106,6 @@ class GroupedSample:
         moments = products / self.batches.n_rows * (predictors == predictors[:, None])
         self._require_independent(moments)
         return moments, largest
-
-    def _require_whole_sets(self, batch: Table, sets: Array, codes: list[Array]) -> None:
-        for name, own in zip(self.grouping.effects.factors, codes, strict=True):
-            if (faulty := varies_within(sets, own)).any():
-                group = self.recipe.roles["group"].text
-                raise InputError(
-                    f"{batch.locate(int(faulty.argmax()))}: {name!r} varies within a group of "
-                    f"{group!r}. Each group must lie in one level of {name!r}: if groups are numbered "
-                    "afresh for each, derive a column that joins the two.",
-                    FORMULA,
-                )
 
     def _add_outcomes(
         self, batch: Table, codes: list[Array], outcomes: list[_Variation], sizes: list[Array]

@@ -3,11 +3,20 @@
 from pydantic import Field
 
 from jaxlogit.model.saved.format_1 import Numbers, Part
+from jaxlogit.model.saved.parts.absorbed import Column
 
 
-class Column(Part):
-    levels: list[str]
-    values: list[float] | None
+class Levels(Part):
+    columns: list[Column]
+    pairs: list[list[int]]
+    """Of an interaction: for each column after the first, the combinations so far."""
+
+
+class Segments(Part):
+    """The levels of `segments.by`, with each one's posterior probability of each segment."""
+
+    levels: Levels
+    posterior: Numbers
 
 
 class Shape(Part):
@@ -22,8 +31,7 @@ class Shape(Part):
 
 class Factor(Part):
     name: str
-    columns: list[Column]
-    combinations: list[int] | None
+    levels: Levels
     parents: list[int] | None
     means: Numbers
     covariances: Numbers

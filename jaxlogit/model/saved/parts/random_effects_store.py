@@ -1,17 +1,68 @@
-"""Random effects to and from their saved form. A damaged part raises a ValueError."""
+"""Random effects and segments to and from their saved form. A damaged part raises a ValueError."""
+
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.design.grouping_factors import ColumnLevels, GroupingFactor
+from jaxlogit.design.absorbed_levels import FactorLevels
+from jaxlogit.design.grouping_factors import GroupingFactor
 from jaxlogit.design.recipe import Recipe
 from jaxlogit.estimation.random.points import Level
 from jaxlogit.estimation.random.posterior import FactorPosterior, Posterior
+from jaxlogit.likelihoods.family import Family
 from jaxlogit.likelihoods.random_effects import Effect, RandomEffects
+from jaxlogit.model.saved.absorbed import _live_column, _saved_column
 from jaxlogit.model.saved.parts import random_effects as part
 from jaxlogit.scoring.level_effects import LevelEffects
 from jaxlogit.scoring.random_scorers import RandomScorer
 from jaxlogit.scoring.scorer import Scorer
+from jaxlogit.scoring.segment_scorers import SegmentScorer
+
+
+def _saved_levels(levels: FactorLevels) -> part.Levels:
+    pairs = [own.tolist() for own in levels.pairs]
+    return part.Levels(columns=list(map(_saved_column, levels.columns)), pairs=pairs)
+
+
+def _live_levels(saved: part.Levels) -> FactorLevels:
+    return FactorLevels(tuple(map(_live_column, saved.columns)), tuple(map(np.array, saved.pairs)))
+
+
+def saved_segments(scorer: Scorer) -> part.Segments | None:
+    if not isinstance(scorer, SegmentScorer) or not scorer.factor or scorer.posterior is None:
+        return None
+    return part.Segments(
+        levels=_saved_levels(scorer.factor.levels), posterior=scorer.posterior.ravel()
+    )
+
+
+def with_latent_part(
+    family: Family,
+    recipe: Recipe,
+    random: part.RandomEffects | None,
+    segments: part.Segments | None,
+) -> tuple[Family, dict[str, Any]]:
+    """Return the whole family of a saved model, and what its scorer takes besides."""
+    if chosen := recipe.settings.model.segments:
+        family = replace(family, segments=chosen.count)
+        if segments is None:
+            return family, {}
+        factor = GroupingFactor(
+            chosen.by or "", (recipe.groupings[0],), _live_levels(segments.levels)
+        )
+        return family, {
+            "factor": factor,
+            "posterior": _finite(segments.posterior, len(factor), chosen.count),
+        }
+    names = tuple(factor.name for factor in random.factors) if random else ()
+    if set(names) != {term.factor for term in recipe.random_terms}:
+        raise ValueError("its random effects do not match its formula")
+    if random is None:
+        return family, {}
+    effects = RandomEffects(names, tuple(Effect(*each) for each in random.effects), random.spread)
+    return replace(family, random=effects), {"levels": _level_effects(random, recipe, effects)}
 
 
 def _saved_shape(posterior: FactorPosterior) -> part.Shape | None:
@@ -26,12 +77,11 @@ def saved_random_effects(scorer: Scorer) -> part.RandomEffects | None:
         return None
     levels, factors = scorer.levels, []
     for place, factor in enumerate(levels.factors):
-        posterior, combinations = levels.posterior.factors[place], factor.combinations
+        posterior = levels.posterior.factors[place]
         factors.append(
             part.Factor(
                 name=factor.name,
-                columns=[part.Column(levels=c.levels, values=c.values) for c in factor.columns],
-                combinations=None if combinations is None else combinations.ravel().tolist(),
+                levels=_saved_levels(factor.levels),
                 parents=levels.parents[place].tolist() if levels.parents else None,
                 means=posterior.means.ravel(),
                 covariances=posterior.covariances.ravel(),
@@ -43,15 +93,6 @@ def saved_random_effects(scorer: Scorer) -> part.RandomEffects | None:
         spread=scorer.effects.spread,
         root=levels.posterior.root.ravel(),
         factors=factors,
-    )
-
-
-def live_effects(saved: part.RandomEffects | None, recipe: Recipe) -> RandomEffects | None:
-    names = tuple(factor.name for factor in saved.factors) if saved else ()
-    if set(names) != {term.factor for term in recipe.random_terms}:
-        raise ValueError("its random effects do not match its formula")
-    return saved and RandomEffects(
-        names, tuple(Effect(*each) for each in saved.effects), saved.spread
     )
 
 
@@ -89,16 +130,14 @@ def _posterior(
     return FactorPosterior(*moments, level, shape.points, shares)
 
 
-def live_levels(saved: part.RandomEffects, recipe: Recipe, effects: RandomEffects) -> LevelEffects:
+def _level_effects(
+    saved: part.RandomEffects, recipe: Recipe, effects: RandomEffects
+) -> LevelEffects:
     expressions = {term.factor: term.parts for term in recipe.random_terms}
     factors, posteriors, parents = list[GroupingFactor](), [], []
     for factor, own in zip(saved.factors, effects.of_factors, strict=True):
-        columns = tuple(ColumnLevels(column.levels, column.values) for column in factor.columns)
-        combinations, above = None, None
-        if factor.combinations is not None:
-            sizes = np.array([len(column.levels) for column in columns])
-            combinations = _indices(factor.combinations, sizes, -1, len(columns))
-        live = GroupingFactor(factor.name, expressions[factor.name], columns, combinations)
+        live = GroupingFactor(factor.name, expressions[factor.name], _live_levels(factor.levels))
+        above = None
         if factor.parents is not None:
             above = _indices(factor.parents, len(factors[-1]) if factors else 1, len(live))
             parents.append(above)
