@@ -135,7 +135,7 @@ def write_run(settings: Settings, folder: Path, process: Process = _ALONE) -> "S
     if settings.report:
         from jaxlogit.app.report import write_report
 
-        write_report(study, folder)
+        write_report(study, folder, data_hash)
         lap("report")
     summary = model.statistics.model_dump() | {
         "diagnostics": [note.model_dump() for note in model.notes],

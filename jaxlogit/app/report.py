@@ -12,9 +12,11 @@ from markupsafe import Markup
 
 from jaxlogit.app import report_tables
 from jaxlogit.app.config import dump_config
+from jaxlogit.display.card_tables import bin_listings, card_contents, selection_grid
 from jaxlogit.display.equations import equation_forms
-from jaxlogit.display.metric_tables import metric_grid, metric_notes
+from jaxlogit.display.metric_tables import main_part, metric_grid, metric_notes
 from jaxlogit.display.notebook import grid_html, phrases_html
+from jaxlogit.display.provenance import provenance
 from jaxlogit.display.summary import FURTHER_TABLES, facts, fit_figures, note_messages, row_grid
 from jaxlogit.errors import printable
 from jaxlogit.plots import effect_charts, fit_charts, metric_charts, row_charts
@@ -95,6 +97,10 @@ def _figures(study: Study, gallery: Gallery) -> dict[str, Any]:
         "performance_figures": gallery.draw(
             [logistic, *(partial(make, tables) for make in curves)]
         ),
+        "card_figures": gallery.draw(
+            partial(make, tables, main_part(study.metrics))
+            for make in (metric_charts.grade_chart, metric_charts.cutoff_chart)
+        ),
         "effect_figures": gallery.draw(effect_makers),
         "effect_remark": effect_remark,
         "solver_figures": gallery.draw(partial(make, result) for make in solver),
@@ -128,6 +134,9 @@ def _contents(study: Study) -> dict[str, Any]:
         "tiles": report_tables.tiles(study),
         "facts": phrases,
         "rows": row_grid(result),
+        "selection": selection_grid(result.tables),
+        "card": card_contents(result, study.tables, main_part(study.metrics)),
+        "bins": bin_listings(result.tables),
         "fit_figures": fit_figures(result),
         "coefficients": report_tables.coefficient_listing(study),
         "further": report_tables.further_listings(study),
@@ -144,8 +153,9 @@ def _as_text(value: Any) -> Any:
     return value if isinstance(value, Markup) or not isinstance(value, str) else printable(value)
 
 
-def write_report(study: Study, folder: Path) -> None:
-    write_template(REPORT, _contents(study), folder / REPORT)
+def write_report(study: Study, folder: Path, data_hash: str | None = None) -> None:
+    origin = provenance(study.result.settings, data_hash)
+    write_template(REPORT, _contents(study) | {"provenance": origin}, folder / REPORT)
 
 
 def write_template(template: str, contents: dict[str, Any], path: Path) -> None:

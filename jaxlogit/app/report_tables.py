@@ -6,7 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from jaxlogit.display.metric_tables import class_grid, main_part, part_name
+from jaxlogit.display.metric_tables import (
+    class_grid,
+    headline_figures,
+    main_part,
+    part_name,
+    threshold_remark,
+)
 from jaxlogit.display.publication.report import coefficient_line_grid, coefficient_lines
 from jaxlogit.display.summary import FURTHER_TABLES, strongest
 from jaxlogit.display.text import Grid, count, fixed
@@ -19,7 +25,17 @@ _SHOWN_OF_MANY = 40
 _MOST_ROWS = 1500
 _MOST_CLASSES = 30
 _LONGEST_LABEL = 120
-_FOLD_COLUMNS = ("repeat", "fold", "n_train", "n_rows", "accuracy", "auc", "log_loss", "brier")
+_FOLD_COLUMNS = (
+    "repeat",
+    "fold",
+    "n_train",
+    "n_rows",
+    "auc",
+    "ks",
+    "log_loss",
+    "brier",
+    "accuracy",
+)
 
 
 @dataclass(frozen=True)
@@ -86,19 +102,8 @@ def verdict(study: Study) -> str:
 
 def tiles(study: Study) -> dict[str, str]:
     """Return the few figures that head the page."""
-    name = main_part(study.metrics)
-    part, where = (
-        study.metrics[name],
-        {"train": "in-sample", "cv": "cross-validated"}.get(name, name),
-    )
-    figures = {
-        "rows fitted": count(study.result.statistics.n_rows),
-        f"AUC, {where}": fixed(part.get("auc")),
-        f"log loss, {where}": fixed(part.get("log_loss")),
-        f"accuracy, {where}": fixed(part.get("accuracy")),
-        "pseudo R-squared": fixed(study.result.statistics.pseudo_r2),
-    }
-    return {label: text for label, text in figures.items() if text}
+    figures = headline_figures(study.metrics, study.tables)
+    return figures | {"rows fitted": count(study.result.statistics.n_rows)}
 
 
 def confusion(study: Study) -> dict[str, Any] | None:
@@ -119,6 +124,6 @@ def confusion(study: Study) -> dict[str, Any] | None:
         "part": part_name(name),
         "classes": [shortened(label, 24) for label in part["classes"]],
         "cells": cells,
-        "remark": remark,
+        "remark": f"{remark} {threshold_remark(part)}".strip(),
         "per_class": class_grid(part, confusion=False),
     }
