@@ -17,7 +17,16 @@ def percent(share: float | None) -> str:
     return "" if share is None or pd.isna(share) else f"{100 * share:.2f}%"
 
 
-_SEGMENT_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
+_Columns = dict[str, tuple[str, Callable[[Any], str]]]
+_GRADE_COLUMNS: _Columns = {
+    "min_score": ("lowest score", number),
+    "count": ("rows", count),
+    "events": ("events", count),
+    "predicted_rate": ("predicted", percent),
+    "observed_rate": ("observed", percent),
+    "p_value": ("p value", p_value),
+}
+_SEGMENT_COLUMNS: _Columns = {
     "n_rows": ("rows", count),
     "mean_score": ("mean score", partial(number, digits=4)),
     "score_psi": ("score PSI", fixed),
@@ -49,6 +58,8 @@ def stability_grid(stability: pd.DataFrame) -> Grid:
 
 def later_metric_grid(metrics: Mapping[str, Any]) -> Grid:
     rows = metric_rows([metrics], every=True)
+    # Where events are rare, what depends on a threshold says least, so it comes last.
+    rows.sort(key=lambda row: row[0] in ("accuracy", "precision", "recall", "F1"))
     if "predicted_rate" in metrics:
         rows[1:1] = [
             ["predicted event rate", percent(metrics["predicted_rate"])],
@@ -58,27 +69,43 @@ def later_metric_grid(metrics: Mapping[str, Any]) -> Grid:
     return Grid(["Metrics", "these rows"], [row for row in rows if row[1]])
 
 
-def segment_grid(segments: pd.DataFrame) -> Grid:
+def _grid(first: list[str], table: pd.DataFrame, shown: _Columns) -> Grid:
     columns = [
-        [title, *map(show, segments[name])]
-        for name, (title, show) in _SEGMENT_COLUMNS.items()
-        if name in segments and segments[name].any()
+        [title, *map(show, table[name])]
+        for name, (title, show) in shown.items()
+        if name in table and table[name].notna().any()
     ]
-    return Grid.of_columns([["Segment", *segments["segment"]], *columns])
+    return Grid.of_columns([first, *columns])
 
 
-def all_notes(notes: Sequence[str], metrics: Mapping[str, Any] | None) -> list[str]:
-    return [*notes, *metric_notes({"these rows": metrics} if metrics else {})]
+def segment_grid(segments: pd.DataFrame) -> Grid:
+    return _grid(["Segment", *segments["segment"]], segments, _SEGMENT_COLUMNS)
+
+
+def grade_grid(grades: pd.DataFrame) -> Grid:
+    return _grid(["Grade", *map(str, grades["grade"])], grades, _GRADE_COLUMNS)
+
+
+def all_notes(
+    notes: Sequence[str], metrics: Mapping[str, Any] | None, has_stability: bool
+) -> list[str]:
+    if not metrics:
+        return list(notes)
+    # A note on all the rows has named any unseen levels, unless the model has no reference counts.
+    told = {"unseen_levels": {}} if has_stability else {}
+    return [*notes, *metric_notes({"these rows": {**metrics, **told}})]
 
 
 def findings_text(
     notes: Sequence[str], metrics: Mapping[str, Any] | None, tables: Mapping[str, pd.DataFrame]
 ) -> str:
-    parts = [note_lines(all_notes(notes, metrics))]
+    parts = [note_lines(all_notes(notes, metrics, "stability" in tables))]
     if "stability" in tables:
         parts.append(stability_grid(tables["stability"]).lines())
     if metrics:
         parts.append(later_metric_grid(metrics).lines())
+    if "grades" in tables:
+        parts.append(grade_grid(tables["grades"]).lines())
     if "segments" in tables:
         parts.append(segment_grid(tables["segments"]).lines())
     return paragraphs(parts)

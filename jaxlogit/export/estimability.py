@@ -20,11 +20,12 @@ def row_inputs(
     return [*predictors, *(as_double(numeral(value)) for value in layout.ancillary(vector))]
 
 
-def require_outside(query: Query, design: Design, null_space: NullSpace) -> None:
-    """Require that no combination of aliased columns moves a row."""
-    for direction in null_space.directions.reshape(len(null_space.directions), -1).T:
-        move = linear_function(query, design, direction, "aliased")
-        query.require(fill("ABS(move) <= 1", move=move))
+def aliased_moves(query: Query, design: Design, null_space: NullSpace | None) -> list[Sql]:
+    """Return how far combinations of aliased columns move a row. Beyond 1 it is not estimable."""
+    if null_space is None:
+        return []
+    directions = null_space.directions.reshape(len(null_space.directions), -1).T
+    return [linear_function(query, design, direction, "aliased") for direction in directions]
 
 
 def require_agreement(query: Query, design: Design, layout: ParameterLayout, edges: Edges) -> None:

@@ -1,7 +1,7 @@
 """A category's codes in SQL. The encoding itself says which code each possible value has."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -27,9 +27,7 @@ _ENDING = 2
 
 def category_codes(query: Query, encoding: Category, value: Value, name: str) -> Sql:
     """Return each row's level, one past the last where training did not see it."""
-    codes = (
-        _of_levels(query, encoding, value) if encoding.edges is None else _of_bins(encoding, value)
-    )
+    codes = _of_levels(encoding, value) if encoding.edges is None else _of_bins(encoding, value)
     return query.let(codes, f"{name} level")
 
 
@@ -51,33 +49,36 @@ def _of_bins(encoding: Category, value: Value) -> Sql:
     return case(exceptions, by_interval(number, list(map(numeral, edges)), codes[len(special) :]))
 
 
-def _of_levels(query: Query, encoding: Category, value: Value) -> Sql:
+def _of_levels(encoding: Category, value: Value) -> Sql:
     added = {OTHER} if encoding.pooled else set()
     added |= {MISSING} if encoding.keeps_missing else set()
     seen = [level for level in encoding.levels if level not in added] + encoding.pooled
     never_seen = max(seen, key=len, default="") + "?"
     tried = Labels(np.arange(-1, len(seen) + 1), [*seen, never_seen])
     missing, *codes, unseen = _with_policy(encoding, encoding.codes(tried))
-    code_of = dict(zip(seen, codes, strict=True))
-    by_text = {text: code_of[level] for text, level in spellings(seen).items()}
-    found = integer(unseen)
-    if encoding.values:
-        # Numbers have no spelling, so they match the one level that has their value.
-        repeats, number = Counter(encoding.values), value.number(or_text=True)
-        exact = [
-            (v, level)
-            for v, level in zip(encoding.values, seen, strict=True)
-            if repeats[v] == 1 and abs(v) < LONG
-        ]
-        found = _by_number(number, {v: code_of[level] for v, level in exact}, unseen)
-        by_value = {level for _, level in exact}
-        by_text = {level: code_of[level] for level in seen if level not in by_value}
-    if by_text:
-        found = _by_text(value.text(), by_text, found)
+    found = level_codes(value, dict(zip(seen, codes, strict=True)), encoding.values, unseen)
     return case([(value.is_missing(), integer(missing))], found)
 
 
-def _by_number(number: Sql, codes: Mapping[float, int], unseen: int) -> Sql:
+def level_codes(
+    value: Value, codes: Mapping[str, int], numbers: Sequence[float] | None, unseen: int
+) -> Sql:
+    """Return the code of a row's level. `numbers` are the levels' values, if they all have one."""
+    if not numbers:
+        by_text = {text: codes[level] for text, level in spellings(codes).items()}
+        return _by_text(value.text(), by_text, integer(unseen))
+    # Numbers have no spelling, so they match the one level that has their value.
+    repeats, by_value, by_text = Counter(numbers), {}, {}
+    for number, (level, code) in zip(numbers, codes.items(), strict=True):
+        if repeats[number] == 1 and abs(number) < LONG:
+            by_value[number] = code
+        else:
+            by_text[level] = code
+    found = by_number(value.number(or_text=True), by_value, unseen)
+    return _by_text(value.text(), by_text, found) if by_text else found
+
+
+def by_number(number: Sql, codes: Mapping[float, int], unseen: int) -> Sql:
     def among(values: list[float]) -> Sql:
         return case(((numeral(v), integer(codes[v])) for v in values), integer(unseen), of=number)
 

@@ -26,6 +26,7 @@ class Predictors:
     z: Sequence[Sql]
     direction: Sequence[Sql] | None
     """Where the model is separated, how `z` moves along the separating direction."""
+    n_predictors: int
 
     def margin(self, query: Query, template: str, **places: int) -> Sql:
         """Return a difference of entries of `z`, in the limit if the model is separated."""
@@ -105,11 +106,28 @@ def _softmax(query: Query, row: Predictors) -> list[Sql]:
 def _multinomial(query: Query, row: Predictors) -> list[Sql]:
     baseline = as_double(integer(0))
     direction = None if row.direction is None else [baseline, *row.direction]
-    return _softmax(query, Predictors([baseline, *row.z], direction))
+    return _softmax(query, Predictors([baseline, *row.z], direction, row.n_predictors + 1))
+
+
+def _falling(query: Query, values: list[Sql]) -> list[Sql]:
+    """Sort by exchanging neighbours, the odd and the even pairs in turn."""
+    values, choose = list(values), "CASE WHEN a >= b THEN yes ELSE no END"
+    for turn in range(len(values)):
+        for place in range(turn % 2, len(values) - 1, 2):
+            a, b = values[place : place + 2]
+            values[place] = query.let(fill(choose, a=a, b=b, yes=a, no=b), "margin")
+            values[place + 1] = query.let(fill(choose, a=a, b=b, yes=b, no=a), "margin")
+    return values
 
 
 def _ordinal(query: Query, row: Predictors) -> list[Sql]:
-    margins = [row.margin(query, "eta - cut", eta=0, cut=place) for place in range(1, len(row.z))]
+    cutpoints = range(row.n_predictors, len(row.z))
+    if row.n_predictors == 1:
+        margins = [row.margin(query, "eta - cut", eta=0, cut=cut) for cut in cutpoints]
+    else:  # under partial proportional odds a row has cutpoints of its own, which may cross
+        own = enumerate(cutpoints, 1)
+        margins = [row.margin(query, "eta + own - cut", eta=0, own=n, cut=cut) for n, cut in own]
+        margins = _falling(query, margins)
     above = [query.let(_logistic(query, margin), "above") for margin in margins]
     between = [fill("a - b", a=lower, b=upper) for lower, upper in pairwise(above)]
     return [_logistic(query, fill("-x", x=margins[0])), *between, above[-1]]

@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from jaxlogit.design.encoder import FormulaEncoder
+from jaxlogit.export.absorbed import AbsorbedEffects
 from jaxlogit.export.card import card_columns
 from jaxlogit.export.design import Design, FormulaDesign, MatrixDesign
 from jaxlogit.export.dialects import dialect_named
-from jaxlogit.export.estimability import require_agreement, require_outside, row_inputs
+from jaxlogit.export.estimability import aliased_moves, require_agreement, row_inputs
 from jaxlogit.export.expressions import Translator
 from jaxlogit.export.links import LINKS, Predictors
 from jaxlogit.export.query import Query
 from jaxlogit.export.supported import require_exportable
 from jaxlogit.export.syntax import Sql, all_of, case, fill, greatest, string
+from jaxlogit.scoring.absorbed import AbsorbedScorer
 from jaxlogit.scoring.scorer import Scorer
 
 
@@ -27,8 +29,8 @@ def select_statement(scorer: Scorer, table: str, dialect: str, keep: Sequence[st
     probabilities = {name: query.let(by_class[name], "p") for name in scorer.outcome.classes}
     columns = {"prediction": _prediction(query, probabilities, scorer.threshold)}
     columns |= {f"p_{name}": probability for name, probability in probabilities.items()}
-    if (card := getattr(scorer, "card", None)) and isinstance(design, FormulaDesign):
-        columns |= card_columns(query, card, design.codes, scored)
+    if scorer.card and isinstance(design, FormulaDesign):
+        columns |= card_columns(query, scorer.card, design.codes, scored)
     kept = {}
     for name in dict.fromkeys(keep):
         heading = name
@@ -56,8 +58,15 @@ def _predictors(scorer: Scorer, translator: Translator, design: Design) -> tuple
     direction = None
     if scorer.direction is not None:
         direction = row_inputs(query, design, layout, scorer.direction, "direction")
-    if scorer.null_space:
-        require_outside(query, design, scorer.null_space)
+    if isinstance(scorer, AbsorbedScorer):
+        absorbed = AbsorbedEffects(scorer, translator)
+        z[0] = absorbed.added_to(z[0])
+        if direction:
+            direction[0] = absorbed.added_to_direction(direction[0])
+        absorbed.require_estimable(design, direction[0] if direction else None)
+    else:
+        for move in aliased_moves(query, design, scorer.null_space):
+            query.require(fill("ABS(move) <= 1", move=move))
     if scorer.edges:
         require_agreement(query, design, layout, scorer.edges)
     for column in translator.columns.values():
@@ -65,7 +74,7 @@ def _predictors(scorer: Scorer, translator: Translator, design: Design) -> tuple
     scored = query.let(all_of(query.requirements), "scored")
     for place in range(scorer.family.n_predictors):
         z[place] = query.let(case([(scored, z[place])]), "eta")
-    return Predictors(z, direction), scored
+    return Predictors(z, direction, scorer.family.n_predictors), scored
 
 
 def _prediction(query: Query, probabilities: dict[str, Sql], threshold: float) -> Sql:

@@ -7,12 +7,16 @@ from jaxlogit.design.encodings import Category, Numeric, Spline, Standardized, S
 from jaxlogit.errors import InputError
 from jaxlogit.export.links import LINKS
 from jaxlogit.likelihoods.builtin import is_built_in
+from jaxlogit.scoring.absorbed import AbsorbedScorer
 from jaxlogit.scoring.group_scorers import MatchedSetScorer
 from jaxlogit.scoring.scorer import Scorer
 
+MOST_ABSORBED_LEVELS = 20_000
+_SCORERS = (Scorer, AbsorbedScorer)
+_FAMILY_PARTS = {"likelihood", "n_classes", "trials", "most_events"}
 _SCORER_PARTS = {
     *("recipe", "encoder", "outcome", "family", "estimates", "direction", "threshold"),
-    *("null_space", "edges", "card", "sampling_offset"),
+    *("null_space", "edges", "card", "sampling_offset", "absorbed"),
 }
 _ENCODINGS = (Numeric, Standardized, Spline, Category, Supervised)
 _ENCODING_PARTS = {
@@ -29,24 +33,47 @@ def _refusal(what: str, reason: str = "") -> InputError:
 
 def require_exportable(scorer: Scorer) -> None:
     """Refuse a model of which a query would leave out some part."""
-    likelihood = scorer.family.likelihood
-    if isinstance(scorer, MatchedSetScorer):
-        raise _refusal(
-            f"the {likelihood.name} model of choices or matched sets",
-            "a row's probability depends on the other rows of its group",
-        )
-    if likelihood not in LINKS:
-        reason = "" if is_built_in(likelihood) else "it is Python code of your own"
-        raise _refusal(f"the likelihood {likelihood.name!r}", reason)
-    if type(scorer) is not Scorer:
-        raise _refusal(f"a model that is scored by {type(scorer).__name__}")
-    for field in fields(scorer):
-        if field.name not in _SCORER_PARTS and getattr(scorer, field.name) is not None:
-            raise _refusal(f"the model's {field.name.replace('_', ' ')}")
-    if type(scorer.encoder) not in (FormulaEncoder, MatrixEncoder):
-        raise _refusal(f"a model that is encoded by {type(scorer.encoder).__name__}")
+    _refuse_with_a_reason(scorer)
+    if scorer.family.likelihood not in LINKS:
+        raise _refusal(f"the likelihood {scorer.family.likelihood.name!r}")
+    for part, kinds in ((scorer, _SCORERS), (scorer.encoder, (FormulaEncoder, MatrixEncoder))):
+        if type(part) not in kinds:
+            raise _refusal(f"a model with a {type(part).__name__}")
+    for whole, known in ((scorer, _SCORER_PARTS), (scorer.family, _FAMILY_PARTS)):
+        for field in fields(whole):
+            if field.name not in known and getattr(whole, field.name) is not None:
+                raise _refusal(f"the model's {field.name.replace('_', ' ')}")
     if isinstance(scorer.encoder, FormulaEncoder):
         for name, encoding in scorer.encoder.encodings.items():
             unknown = type(encoding).model_fields.keys() - _ENCODING_PARTS
             if type(encoding) not in _ENCODINGS or any(getattr(encoding, part) for part in unknown):
                 raise _refusal(f"the {encoding.kind} encoding of {name!r}")
+
+
+def _refuse_with_a_reason(scorer: Scorer) -> None:
+    likelihood, recipe = scorer.family.likelihood, scorer.recipe
+    if isinstance(scorer, MatchedSetScorer):
+        raise _refusal(
+            f"the {likelihood.name} model of choices or matched sets",
+            "a row's probability depends on the other rows of its group",
+        )
+    if recipe.random_terms:
+        raise _refusal(
+            "a model with random effects",
+            "a prediction is an integral over the effects of the row's groups",
+        )
+    if recipe.settings.model.segments:
+        raise _refusal(
+            "a model with latent classes",
+            "a prediction averages over the segments that the row's group may belong to",
+        )
+    if not is_built_in(likelihood):
+        raise _refusal(f"the likelihood {likelihood.name!r}", "it is Python code of your own")
+    if isinstance(scorer, AbsorbedScorer):
+        for factor, own in zip(recipe.absorbed, scorer.absorbed, strict=True):
+            if len(own.effects) > MOST_ABSORBED_LEVELS:
+                raise _refusal(
+                    f"the absorbed factor {factor.name!r}",
+                    f"a query would have to list its {len(own.effects):,} levels, and lists "
+                    f"{MOST_ABSORBED_LEVELS:,} at most",
+                )

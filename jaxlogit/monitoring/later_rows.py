@@ -68,7 +68,8 @@ class LaterRows:
         outcome_columns = recipe.outcome.sources.keys()
         self._of_population = [c for c in conditions if outcome_columns.isdisjoint(c.sources)]
         self._of_outcomes = [c for c in conditions if c not in self._of_population]
-        self.scorer = replace(scorer, recipe=recipe)
+        # Later rows are the portfolio itself, however the training rows were sampled.
+        self.scorer = replace(scorer, recipe=recipe, sampling_offset=0.0)
         self.by = None if by is None else self._segment_expression(by)
 
     def _lacks(self, expression: Expression | None) -> list[str]:

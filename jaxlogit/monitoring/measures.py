@@ -32,8 +32,8 @@ def scores_of(scorer: Scorer, table: Table) -> dict[str, Array]:
     probabilities = scorer.probabilities(table, "average").values.round(_SCORE_DECIMALS).T
     if len(classes) > 2:
         return {f"p_{name}": own for name, own in zip(classes, probabilities, strict=True)}
-    if (card := getattr(scorer, "card", None)) and isinstance(scorer.encoder, FormulaEncoder):
-        points = card.points(scorer.encoder, Scope(table), "average").sum(axis=0)
+    if scorer.card and isinstance(scorer.encoder, FormulaEncoder):
+        points = scorer.card.points(scorer.encoder, Scope(table), "average").sum(axis=0)
         points[np.isnan(probabilities[1])] = np.nan
         return {SCORE: points}
     return {SCORE: probabilities[1]}

@@ -16,6 +16,7 @@ from jaxlogit.monitoring.measures import SCORE, with_unscored
 from jaxlogit.monitoring.reference import with_reference
 from jaxlogit.monitoring.segments import Segment, Segments
 from jaxlogit.monitoring.stability import stability
+from jaxlogit.scorecard.backtest import card_curves
 from jaxlogit.scoring.reference import Reference
 from jaxlogit.scoring.scorer import Scorer
 from jaxlogit.tables.table import Table
@@ -62,6 +63,7 @@ def monitor(
         )
     found = _stability_tables(scorer, reference, whole) if reference else {}
     metrics, curves = _metrics(scorer, whole)
+    curves |= card_curves(scorer, whole.card_counts)
     found |= {
         name: pd.DataFrame(table).drop(columns="part")
         for name, table in curve_tables({ALL_ROWS: curves}).items()
@@ -82,6 +84,12 @@ def _row_notes(result: FitResult, segments: Segments, whole: Segment) -> list[st
     if n_incomplete := whole.n_rows - whole.n_complete:
         causes = "; ".join(f"{n:,} miss {name!r}" for name, n in whole.missing.most_common(5))
         notes.append(f"{n_incomplete:,} of {counted(whole.n_rows, 'row')} have no score: {causes}.")
+    if whole.unseen:
+        where = ", ".join(f"{name!r} in {counted(n, 'row')}" for name, n in whole.unseen.items())
+        notes.append(
+            f"There are levels that training did not see: {where}. Unless a column has an `unseen` "
+            "policy, they get its average effect here, and `predict` stops at them."
+        )
     return notes
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.design.encoder import MatrixEncoder
-from jaxlogit.design.encodings import MISSING, Category
+from jaxlogit.design.encodings import MISSING, Category, Supervised
 from jaxlogit.inference.result import FitResult
 from jaxlogit.monitoring.measures import (
     MOST_MATRIX_COLUMNS,
@@ -19,6 +19,8 @@ from jaxlogit.monitoring.measures import (
     scores_of,
     with_unscored,
 )
+from jaxlogit.scoring.points import class_amounts
+from jaxlogit.scoring.portfolio import portfolio_weights
 from jaxlogit.scoring.reference import Distribution, Reference
 from jaxlogit.scoring.scorer import Scorer
 from jaxlogit.tables.batches import Batches
@@ -110,6 +112,8 @@ def _reference(scorer: Scorer, batches: Batches[Table], unscored: dict[str, floa
             scores = scores_of(scorer, sample)
         measures = Measures(scorer, sample)
         values = [measures.values(*variable) for variable in variables.values()]
+        if scorer.sampling_offset:  # rows that were sampled by outcome stand for the portfolio
+            return scores, values, portfolio_weights(scorer) @ class_amounts(scorer, sample)
         return scores, values, case_weights(scorer, sample)
 
     scores, values, weights = zip(*batches.collect(of_batch), strict=True)
@@ -154,7 +158,8 @@ def _counted(
 
 def _category_bins(encoding: Category) -> tuple[list[str], list[int]]:
     """Return the bins' names, and the bin of each level, of an unseen one and of a missing value."""
-    groups = np.array(getattr(encoding, "groups", None) or range(len(encoding.levels)))
+    grouped = encoding.groups if isinstance(encoding, Supervised) else None
+    groups = np.array(grouped or range(len(encoding.levels)))
     members: dict[int, list[str]] = {}
     for level, group in zip(encoding.levels, groups.tolist(), strict=True):
         members.setdefault(group, []).append(level)

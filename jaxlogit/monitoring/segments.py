@@ -11,8 +11,10 @@ from jaxlogit.errors import InputError, listing
 from jaxlogit.metrics.evaluation import Evaluation
 from jaxlogit.monitoring.later_rows import BY, LaterRows
 from jaxlogit.monitoring.measures import Measures, bins_of, case_weights, scores_of
+from jaxlogit.scorecard.backtest import ScoreCounts, count_scores
 from jaxlogit.scoring.group_scorers import GroupScorer
 from jaxlogit.scoring.reference import Distribution
+from jaxlogit.tables.batches import Batches
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.table import Table, as_labels, is_missing
 
@@ -27,10 +29,13 @@ class Segment:
         self.n_rows, self.n_complete = 0, 0
         self.missing = Counter[str]()
         """The rows that could not be scored, by the column that they miss."""
+        self.unseen = Counter[str]()
+        """By category, the rows with a level that training did not see."""
         self.counts = [np.zeros(len(each.bins)) for each in distributions]
         self.score_sums: dict[str, Array] = {}
         """For each score, its weighted sum and the weight behind that."""
         self.evaluation = Evaluation(later.scorer, bounded)
+        self.card_counts: list[ScoreCounts | None] = []
 
     def add(self, table: Table) -> None:
         later, (rows, missing) = self._later, self._later.complete(table)
@@ -42,6 +47,7 @@ class Segment:
         self._count(rows.compact())
         if not later.absent_outcome and len(judged := later.judged(rows)):
             self.evaluation.add(later.scorer, judged)
+            self.card_counts.append(count_scores(later.scorer, Batches([judged])))
 
     def _count(self, rows: Table) -> None:
         scorer = self._later.scorer
@@ -55,6 +61,9 @@ class Segment:
         for distribution, counts in zip(self._distributions, self.counts, strict=True):
             kind, key = distribution.kind, distribution.key
             values = scores[key] if kind == "score" else measures.values(kind, key)
+            if kind == "category":
+                unseen = values == len(scorer.encoder.categories[key].levels)
+                self.unseen += Counter({distribution.name: int(np.count_nonzero(unseen))})
             counts += np.bincount(bins_of(distribution, values), weights, len(counts))
         for name, values in scores.items():
             counted = np.isfinite(values) * (1.0 if weights is None else weights)
@@ -69,6 +78,8 @@ class Segment:
         for name, sums in other.score_sums.items():
             self.score_sums[name] = self.score_sums.get(name, 0.0) + sums
         self.evaluation.merge(other.evaluation)
+        self.card_counts += other.card_counts
+        self.unseen += other.unseen
 
 
 class Segments:

@@ -9,6 +9,7 @@ import pandas as pd
 from jaxlogit.app.report import REPORT, Gallery, write_template
 from jaxlogit.display.monitoring import (
     all_notes,
+    grade_grid,
     later_metric_grid,
     most_shifted,
     percent,
@@ -129,12 +130,16 @@ def write_page(result: FitResult, findings: Findings, given: dict[str, Any], fol
     contents = _figures(tables, gallery) | {
         "title": f"Monitoring the model of {shortened(result.scorer.outcome.name, 80)}",
         "verdict": _verdict(findings),
-        "notes": [*all_notes(findings.notes, findings.metrics), *gallery.failures],
+        "notes": [
+            *all_notes(findings.notes, findings.metrics, "stability" in tables),
+            *gallery.failures,
+        ],
         "tiles": _tiles(findings),
         "facts": _facts(result, findings, given),
         "stability": stability_grid(tables["stability"]) if "stability" in tables else None,
         "limits": {"moderate": MODERATE, "large": LARGE},
         "metrics": later_metric_grid(findings.metrics) if findings.metrics else None,
+        "grades": grade_grid(tables["grades"]) if "grades" in tables else None,
         "by": shortened(given["by"] or "", 80),
         "segments": segment_grid(tables["segments"]) if "segments" in tables else None,
         "segment_stability": _stability_by_segment(tables)
