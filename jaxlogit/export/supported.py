@@ -1,6 +1,7 @@
 """What can be exported. Anything that is not listed here is refused, and never approximated."""
 
-from dataclasses import fields
+from dataclasses import Field, fields
+from typing import Any
 
 from jaxlogit.design.encoder import FormulaEncoder, MatrixEncoder
 from jaxlogit.design.encodings import Category, Numeric, Spline, Standardized, Supervised
@@ -41,13 +42,19 @@ def require_exportable(scorer: Scorer) -> None:
             raise _refusal(f"a model with a {type(part).__name__}")
     for whole, known in ((scorer, _SCORER_PARTS), (scorer.family, _FAMILY_PARTS)):
         for field in fields(whole):
-            if field.name not in known and getattr(whole, field.name) is not None:
+            if field.name not in known and not _has_default(whole, field):
                 raise _refusal(f"the model's {field.name.replace('_', ' ')}")
     if isinstance(scorer.encoder, FormulaEncoder):
         for name, encoding in scorer.encoder.encodings.items():
             unknown = type(encoding).model_fields.keys() - _ENCODING_PARTS
             if type(encoding) not in _ENCODINGS or any(getattr(encoding, part) for part in unknown):
                 raise _refusal(f"the {encoding.kind} encoding of {name!r}")
+
+
+def _has_default(whole: object, field: Field[Any]) -> bool:
+    """Say whether a part is as in a model without it. An array is never a default."""
+    value = getattr(whole, field.name)
+    return type(value) is type(field.default) and value == field.default
 
 
 def _refuse_with_a_reason(scorer: Scorer) -> None:
