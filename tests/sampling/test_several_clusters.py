@@ -7,6 +7,7 @@ import pytest
 import jaxlogit as jl
 from jaxlogit.estimation.problem import Problem
 from jaxlogit.inference.covariance import sandwich
+from tests.app.test_distributed import in_two_processes, needs_namespace, write_config, write_parts
 from tests.reference.inference import close
 from tests.reference.sampling import DATA, DESIGN, MAIN, R
 
@@ -99,3 +100,14 @@ def test_sandwiches_need_nothing_but_cluster_scores(keywords, monkeypatch):
 def test_refusals(keywords, words):
     with pytest.raises(jl.InputError, match=words):
         jl.fit(MAIN, DATA, **keywords)
+
+
+@needs_namespace
+def test_two_processes_number_the_clusters_alike(tmp_path):
+    write_parts(tmp_path, DATA)
+    config = write_config(tmp_path, "ways", {"inference": by("unit", "year")})
+    for _, errors, status in in_two_processes(
+        "-m", "jaxlogit", "run", config, "--out", tmp_path / "run"
+    ):
+        assert status == 0, errors
+    close(jl.load(tmp_path / "run").covariance, R["clusters"]["two"])
