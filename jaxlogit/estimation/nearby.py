@@ -22,7 +22,7 @@ _MOST_STEPS = 25
 _CHEAP_HESSIAN = 3
 # These limit the last step, which is still taken. Estimates are then off by about its square, and
 # standard errors by a proportion of less than half of it.
-_FOR_ESTIMATES, _FOR_STD_ERRORS = 1e-3, 1e-4
+_FOR_ESTIMATES, _FOR_STD_ERRORS = 1e-3, 4e-4
 
 
 @dataclass(frozen=True, eq=False)

@@ -55,12 +55,12 @@ def refit_each(problem: Problem, fitted: Callable[[T], Array], items: Iterable[T
 def can_refit_from(optimum: Optimum) -> bool:
     """Say whether Newton's method alone can go on from an optimum when the rows change.
 
-    Separation, bounds, Firth's penalty and random effects each need a search of their own.
+    Separation, bounds, Firth's penalty, random effects and segments need searches of their own.
     """
-    special = (
-        optimum.limit or optimum.firth or len(optimum.at_bound) or optimum.problem.family.random
-    )
-    return len(optimum.free) > 0 and not special
+    family = optimum.problem.family
+    if optimum.limit or optimum.firth or len(optimum.at_bound) or family.random or family.segments:
+        return False
+    return len(optimum.free) > 0
 
 
 def refit(

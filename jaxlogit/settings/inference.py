@@ -64,10 +64,6 @@ class InferenceSettings(Section):
             )
         return self
 
-    def bare(self) -> "InferenceSettings":
-        """Return settings that use the same rows and compute no inference, as a fold needs."""
-        return InferenceSettings(covariance="none").model_copy(update={"cluster": self.cluster})
-
     @model_validator(mode="after")
     def _cluster_goes_with_its_covariance(self) -> Self:
         if self.covariance == "cluster" and self.cluster is None:

@@ -65,6 +65,12 @@ def check_imputation(settings: Settings) -> None:
             "each copy would select other terms. Choose the terms first, as by pooled `term_tests`.",
             "model.select",
         )
+    if settings.model.segments:
+        raise InputError(
+            "the segments of one copy need not be those of another, so their coefficients have no "
+            "mean. Fit each imputation by itself, and compare.",
+            "model.segments",
+        )
     if settings.scorecard:
         raise InputError(
             "a scorecard has to score rows with missing values too. Fit it to the original data, with "

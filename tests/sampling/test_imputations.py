@@ -188,6 +188,8 @@ def test_a_pickle_holds_no_rows():
         ({"rows": changed(2, z=lambda d: 2 * d.x)}, "'z' is finite .* aliased in imputation 2"),
         ({"encodings": {"g": {"kind": "woe"}}}, "learned from the outcome"),
         ({"inference": {"intervals": "profile"}}, "not profiles"),
+        ({"segments": {"count": 2, "by": "unit"}}, "need not be those of another"),
+        ({"select": {"by": "aic"}}, "would select other terms"),
         ({"rows": COPIES}, "one imputation already"),
     ],
 )

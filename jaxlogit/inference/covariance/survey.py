@@ -81,10 +81,10 @@ def _column(training: Training, name: str) -> Array:
 
 def _psus(training: Training) -> Partition:
     role, n_rows = psu_role(training.recipe), training.batches.n_rows
-    if training.random and role != "psu":
+    if training.latent_groups is not None and role != "psu":
         raise InputError(
-            "rows that share a random effect were not drawn one by one. Name the PSUs: the column of "
-            "the outermost groups, or one whose units hold whole groups.",
+            "rows that share a random effect or a segment were not drawn one by one. Name the PSUs: "
+            "the column of the outermost groups, or one whose units hold whole groups.",
             f"{_KEY}.psu",
         )
     if role is None:
