@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from jaxlogit.arrays import Array
 from jaxlogit.design.encoder import MATRIX, FormulaEncoder, MatrixEncoder
 from jaxlogit.inference.effects.variables import find_variables
+from jaxlogit.inference.result import FitResult
 from jaxlogit.records import ResultTable
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.table import Table
@@ -102,3 +104,16 @@ def level_counts(training: Training) -> ResultTable:
         zip(("variable", "level", "class"), map(list, zip(*keys, strict=True)), strict=True)
     )
     return labels | {"count": counts, "weight": weights}
+
+
+def fitted_counts(result: FitResult) -> ResultTable:
+    """Return the counts of a fit's rows. Those of imputed copies are averaged."""
+    first, *others = (level_counts(fit.training_rows()) for fit in result.copies or [result])
+    if not others:
+        return first
+    # A number may be 0 or 1 in one copy and not in another, and is then not counted.
+    labels = ["variable", "level", "class"]
+    frames = [pd.DataFrame(table).set_index(labels) for table in (first, *others)]
+    frames = [frame[~frame.index.duplicated()] for frame in frames]
+    total = sum((frame.reindex(frames[0].index) for frame in frames[1:]), frames[0])
+    return (total.dropna() / len(frames)).reset_index().to_dict("list")

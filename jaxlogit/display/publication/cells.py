@@ -20,7 +20,9 @@ def _decimals(values: list[float], digits: int, neutral: float) -> int:
     for decimals in range(digits, _MOST_DIGITS):
         rounded = [round(value, decimals) for value in values]
         if len(values) > 1:
-            distinct = len(set(rounded)) == len(set(values))
+            # A coefficient has no natural scale, so its interval's width gets two digits.
+            coarse = not neutral and 0 < values[2] - values[1] < 10.0 ** (1 - decimals)
+            distinct = len(set(rounded)) == len(set(values)) and not coarse
         else:
             distinct = rounded[0] != neutral or values[0] == neutral
         if distinct and not (neutral and rounded[0] == 0):
@@ -61,6 +63,11 @@ def p_text(figures: Figures) -> str:
     return ">0.999" if figures.p_value > 0.999 else fixed(figures.p_value)
 
 
+def _count(cases: float) -> str:
+    """A mean over imputations, or a sum of weights, need not be whole."""
+    return count(round(cases, 0 if cases >= 100 else 1))
+
+
 @dataclass(frozen=True, eq=False)
 class Counts:
     """A model's `counts` table. The key ("", "") stands for all fitted rows."""
@@ -86,7 +93,7 @@ class Counts:
 
     def total_text(self, key: tuple[str, str]) -> str:
         by_class = self.cells.get(key)
-        return count(sum(cases for cases, _ in by_class.values())) if by_class else ""
+        return _count(sum(cases for cases, _ in by_class.values())) if by_class else ""
 
     def class_text(self, key: tuple[str, str], name: str | None) -> str:
         """Return a class's cases, and its percentage of the level by weight."""
@@ -94,4 +101,4 @@ class Counts:
         if name not in by_class:
             return ""
         (cases, weight), total = by_class[name], sum(w for _, w in by_class.values())
-        return f"{count(cases)} ({100 * weight / total:.1f})" if total else "0"
+        return f"{_count(cases)} ({100 * weight / total:.1f})" if total else "0"

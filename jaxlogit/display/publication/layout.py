@@ -1,8 +1,10 @@
 """Sets the lines of one or more models side by side, as the rows and columns of a sheet."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from jaxlogit.display.publication.cells import Counts, estimate_text, p_text
@@ -104,6 +106,9 @@ class _Model:
             title = label(outcome.name, title)
             if outcome.classes[outcome.baseline] not in self.result.estimates.classes:
                 title += f" against {label(outcome.name, outcome.classes[outcome.baseline])}"
+        elif title in (cutpoints := {f"{a}|{b}": a for a, b in pairwise(outcome.classes)}):
+            above = label(outcome.name, cutpoints[title])
+            title = f"{self.options.variable_label(outcome.name)} above {above}"
         if line.role != "term":
             return f"{_OTHER}: {title}" if title else _OTHER
         if self.has_ratios and not line.figures.is_log_ratio:
@@ -150,14 +155,19 @@ class _Model:
 
     def estimate_columns(self, lines: dict[Key, Line]) -> list[_Column]:
         title = "Odds ratio" if self.has_ratios else "Coefficient"
-        if self.result.estimates.covariance:
+        if not all(math.isnan(line.figures.low) for line in lines.values()):
             title += f" ({100 * self.result.settings.inference.level:.6g}% CI)"
         digits = self.options.digits
         columns = [
             _Column(title, {k: estimate_text(ln.figures, digits) for k, ln in lines.items()})
         ]
-        if self.options.p_values:
-            columns.append(_Column("p", {key: p_text(line.figures) for key, line in lines.items()}))
+        if self.options.p_values:  # 0 is seldom the hypothesis for a parameter that is no slope
+            columns.append(
+                _Column(
+                    "p",
+                    {k: p_text(line.figures) for k, line in lines.items() if line.role != "other"},
+                )
+            )
         return columns
 
     def notes(self) -> Iterator[str]:
@@ -177,6 +187,8 @@ class _Model:
         yield outcome.name
         yield from (level_key(outcome.name, name) for name in outcome.classes)
         yield from (line.subjects[0].variable for line in self.lines.values())
+        random = self.result.scorer.family.random
+        yield from random.factors if random else ()
         for factor in self._factors:
             variable = self.writer.variable(factor)
             yield variable

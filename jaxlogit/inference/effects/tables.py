@@ -1,7 +1,7 @@
 """Average marginal effects and adjusted risks, with standard errors by the delta method."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ from jaxlogit.training.training import Training
 
 _GRID_POINTS = 21
 _GRID_SAMPLE = 2**16
-_EFFECT_COLUMNS = ("estimate", "std_error", "p_value", "ci_low", "ci_high")
+EFFECT_COLUMNS = ("estimate", "std_error", "p_value", "ci_low", "ci_high")
 _RISK_COLUMNS = (
     *("risk", "risk_std_error", "risk_low", "risk_high"),
     *("difference", "difference_std_error", "difference_low", "difference_high"),
@@ -30,7 +30,7 @@ _RISK_COLUMNS = (
 )
 
 
-class _Lines(NamedTuple):
+class Lines(NamedTuple):
     """A variable's lines in a table."""
 
     variable: str
@@ -38,6 +38,40 @@ class _Lines(NamedTuple):
     columns: Iterable[Array]
     """Each of shape (labels, classes)."""
     not_estimable: Array
+
+
+class Effect(NamedTuple):
+    """A variable's average effect: one slope, or a change for each level but the reference."""
+
+    variable: Variable
+    effect: Averages
+    risks: Averages | None = None
+    """At each of its levels, if it has levels."""
+
+    @property
+    def reference(self) -> int:
+        assert self.variable.levels is not None
+        return list(self.variable.levels.values).index(self.variable.levels.reference)
+
+    @property
+    def labels(self) -> list[str]:
+        levels = self.variable.levels
+        return [label for label in levels.values if label != levels.reference] if levels else [""]
+
+    def against_reference(self, by_level: Averages) -> Averages:
+        changes = by_level.against(self.reference)
+        return Averages(*(np.delete(part, self.reference, 0) for part in changes))
+
+
+def logarithms(risks: Averages) -> Averages:
+    with np.errstate(all="ignore"):
+        gradients = risks.gradients / risks.values[..., None]
+        return risks._replace(values=np.log(risks.values), gradients=gradients)
+
+
+def stacked(tables: Sequence[ResultTable]) -> ResultTable:
+    """Return the rows of tables that have the same columns."""
+    return {name: [cell for table in tables for cell in table[name]] for name in tables[0]}
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +82,8 @@ class Effects:
     batches: Sequence[Table]
     scorer: Scorer
     estimates: Estimates
+    whole: "Effects | None" = field(default=None, kw_only=True)
+    """Of all the rows, where these are a subgroup's. The variables and their levels are found there."""
 
     @classmethod
     def of(
@@ -61,6 +97,10 @@ class Effects:
         """Refuse a likelihood that has no effects. `key` is the setting that asked for them."""
         scorer.family.require_row_probabilities("effects", key)
         return cls(training, batches, scorer, estimates)
+
+    def over(self, batches: Sequence[Table]) -> "Effects":
+        """Return the effects of the same variables, averaged over other rows."""
+        return replace(self, batches=batches, whole=self.whole or self)
 
     def _columns_of(self, chosen: Array) -> Array:
         return self.scorer.layout.column[self.estimates.indices[chosen]]
@@ -78,6 +118,8 @@ class Effects:
 
     @cached_property
     def variables(self) -> dict[str, Variable]:
+        if self.whole:
+            return self.whole.variables
         found = find_variables(self.training.encoder, self.batches)
         return {variable.name: variable for variable in found}
 
@@ -87,10 +129,14 @@ class Effects:
         return self.scorer.family.response.reported_classes(self.scorer.family.n_classes)
 
     @property
+    def shown_classes(self) -> list[str]:
+        return [self.training.outcome.classes[place] for place in self._shown]
+
+    @property
     def _level(self) -> float:
         return self.training.recipe.settings.inference.level
 
-    def _average(self, jobs: Sequence[Callable[[Slice], Averages]]) -> list[Averages]:
+    def average(self, jobs: Sequence[Callable[[Slice], Averages]]) -> list[Averages]:
         classes = np.argsort(self.training.outcome.order)[self._shown]
         return FittedRows(self.training, self.batches, self.scorer, classes).average(jobs)
 
@@ -111,9 +157,19 @@ class Effects:
     def _is_learned(self, variable: Variable) -> bool:
         return bool(np.isin(variable.positions, self.training.encoder.supervised_columns).any())
 
-    def _tested(self, variable: Variable, averages: Averages) -> dict[str, Array]:
-        judged = self._judged(averages, self._is_learned(variable))
+    def tested(self, variables: Sequence[Variable], averages: Averages) -> dict[str, Array]:
+        """Return quantities that depend on `variables`, with their tests against 0 and intervals."""
+        judged = self._judged(averages, any(map(self._is_learned, variables)))
         return wald_columns(*judged, self._level, self.estimates.df)
+
+    def ratio_columns(self, variables: Sequence[Variable], logs: Averages) -> list[Array]:
+        """Return ratios, their limits and their p-values, from their logarithms."""
+        with np.errstate(all="ignore"):
+            columns = self.tested(variables, logs)
+            return [
+                *(np.exp(columns[n]) for n in ("estimate", "ci_low", "ci_high")),
+                columns["p_value"],
+            ]
 
     def _risk_columns(self, variable: Variable, risks: Averages) -> dict[str, Array]:
         # With a separated intercept, the level that moves no column is the separated one.
@@ -123,56 +179,61 @@ class Effects:
 
     def _compared(
         self, variable: Variable, labels: list[Any], risks: Averages, reference: int
-    ) -> _Lines:
+    ) -> Lines:
         """Return the lines of a table of risks."""
         risk = self._risk_columns(variable, risks)
-        difference = self._tested(variable, risks.against(reference))
-        with np.errstate(all="ignore"):
-            gradients = risks.gradients / risks.values[..., None]
-            logs = risks._replace(values=np.log(risks.values), gradients=gradients)
-            ratio = self._tested(variable, logs.against(reference))
-            ratios = [np.exp(ratio[name]) for name in ("estimate", "ci_low", "ci_high")]
+        difference = self.tested([variable], risks.against(reference))
         del difference["p_value"]
-        against = [*difference.values(), *ratios, ratio["p_value"]]
+        with np.errstate(invalid="ignore"):
+            ratios = self.ratio_columns([variable], logarithms(risks).against(reference))
+        against = [*difference.values(), *ratios]
+
         for column in against:
             column[reference] = np.nan
-        return _Lines(variable.name, labels, [*risk.values(), *against], risks.not_estimable)
+        return Lines(variable.name, labels, [*risk.values(), *against], risks.not_estimable)
+
+    def of_variables(self, variables: Sequence[Variable]) -> list[Effect]:
+        """Return their effects, from one pass over the rows."""
+        own = [variable for variable in variables if not variable.plain]
+        shared, *results = self.average([Slice.predictor_slopes, *map(_job, own)])
+        averages, n_rows = dict(zip(own, results, strict=True)), sum(map(len, self.batches))
+        effects = []
+        for variable in variables:
+            average = averages.get(variable) or plain_slope(
+                shared, self.scorer, variable.positions[0], n_rows
+            )
+            effect = Effect(variable, average)
+            if variable.levels:
+                effect = Effect(variable, effect.against_reference(average), average)
+            elif average.columns[:, self._separated].any():  # a step has no average slope
+                effect = Effect(variable, average._replace(values=average.values * np.nan))
+            effects.append(effect)
+        return effects
 
     def tables(self) -> dict[str, ResultTable]:
         """Return the effects of all variables, and the adjusted risks of those with levels."""
-        own = [variable for variable in self.variables.values() if not variable.plain]
-        shared, *results = self._average([Slice.predictor_slopes, *map(_job, own)])
-        averages, n_rows = dict(zip(own, results, strict=True)), sum(map(len, self.batches))
+        return self.tables_of(self.of_variables(list(self.variables.values())))
+
+    def tables_of(self, found: Sequence[Effect]) -> dict[str, ResultTable]:
         effects, risks = [], []
-        for name, variable in self.variables.items():
-            if variable.levels:
+        for own in found:
+            variable, columns = own.variable, self.tested([own.variable], own.effect).values()
+            effects.append(Lines(variable.name, own.labels, columns, own.effect.not_estimable))
+            if own.risks and variable.levels:
                 labels = list(variable.levels.values)
-                reference = labels.index(variable.levels.reference)
-                risks.append(self._compared(variable, labels, averages[variable], reference))
-                changes = averages[variable].against(reference)
-                effect = Averages(*(np.delete(part, reference, 0) for part in changes))
-                labels = labels[:reference] + labels[reference + 1 :]
-            else:
-                labels, effect = (
-                    [""],
-                    averages.get(variable)
-                    or plain_slope(shared, self.scorer, variable.positions[0], n_rows),
-                )
-                if effect.columns[:, self._separated].any():  # a step has no average slope
-                    effect = effect._replace(values=effect.values * np.nan)
-            columns = self._tested(variable, effect).values()
-            effects.append(_Lines(name, labels, columns, effect.not_estimable))
+                risks.append(self._compared(variable, labels, own.risks, own.reference))
+
         return {
-            "effects": self._table(effects, "level", _EFFECT_COLUMNS),
-            "risks": self._table(risks, "level", _RISK_COLUMNS),
+            "effects": self.table(effects, "level", EFFECT_COLUMNS),
+            "risks": self.table(risks, "level", _RISK_COLUMNS),
         }
 
     def curve(self, name: str, wanted: Any) -> ResultTable:
         """Return the average probability with the variable at each value."""
         variable, labels, risks = self._risks_at(name, wanted)
         columns = self._risk_columns(variable, risks)
-        table = self._table(
-            [_Lines(name, labels, columns.values(), risks.not_estimable)], "value", list(columns)
+        table = self.table(
+            [Lines(name, labels, columns.values(), risks.not_estimable)], "value", list(columns)
         )
         del table["variable"]
         return table
@@ -182,16 +243,25 @@ class Effects:
         variable, labels, risks = self._risks_at(name, wanted)
         own = wanted is None and variable.levels
         reference = labels.index(own.reference) if own else 0
-        return self._table(
+        return self.table(
             [self._compared(variable, labels, risks, reference)], "level", _RISK_COLUMNS
         )
 
-    def _risks_at(self, name: str, wanted: Any) -> tuple[Variable, list[Any], Averages]:
+    def usual_values(self, name: str) -> list[float] | None:
+        """Return the grid that a number's curve has by default. A category needs none."""
+        variable = self._variable(name)
+        return None if variable.levels else points_of(variable, None, self.batches)[0]
+
+    def _variable(self, name: str) -> Variable:
         if name not in self.variables:
             raise InputError(f"the model has no variable {name!r}. {suggest(name, self.variables)}")
-        variable = self.variables[name]
-        labels, values = _points(variable, wanted, self.batches)
-        (risks,) = self._average([partial(Slice.risks, variable=variable, values=values)])
+        return self.variables[name]
+
+    def _risks_at(self, name: str, wanted: Any) -> tuple[Variable, list[Any], Averages]:
+        variable = self._variable(name)
+
+        labels, values = points_of(variable, wanted, self.batches)
+        (risks,) = self.average([partial(Slice.risks, variable=variable, values=values)])
         undefined = ~np.isfinite(risks.values + risks.columns.sum(axis=1)[:, None]).all(axis=1)
         if undefined.any() and wanted is not None:
             raise InputError(
@@ -199,12 +269,12 @@ class Effects:
             )
         return variable, labels, risks
 
-    def _table(self, blocks: Sequence[_Lines], label: str, names: Sequence[str]) -> ResultTable:
+    def table(self, blocks: Sequence[Lines], label: str, names: Sequence[str]) -> ResultTable:
         """Return rows by class, then by variable, then by value."""
         table: ResultTable = {name: [] for name in ("class", "variable", label, *names)}
-        for number, place in enumerate(self._shown):
+        for number, label_of_class in enumerate(self.shown_classes):
             for variable, labels, columns, _ in blocks:
-                table["class"] += [self.training.outcome.classes[place]] * len(labels)
+                table["class"] += [label_of_class] * len(labels)
                 table["variable"] += [variable] * len(labels)
                 table[label] += labels
                 for name, column in zip(names, columns, strict=True):
@@ -222,18 +292,18 @@ def _job(variable: Variable) -> Callable[[Slice], Averages]:
     return partial(Slice.slope, variable=variable)
 
 
-def _points(
-    variable: Variable, wanted: Any, batches: Sequence[Table]
+def points_of(
+    variable: Variable, wanted: Any, batches: Sequence[Table], key: str = "values"
 ) -> tuple[list[Any], list[Column]]:
     """Return the values that results show, and each of them as a one-row column."""
     if wanted is not None:
         wanted = np.ravel(np.asarray(wanted, object)).tolist()
         if not wanted:
-            raise InputError("give at least one value, or none for the usual ones.", "values")
+            raise InputError("give at least one value, or none for the usual ones.", key)
     if levels := variable.levels:
         labels = list(levels.values)
         if wanted is not None:
-            places = [find_level(label_of(v), labels, levels.numbers, "values") for v in wanted]
+            places = [find_level(label_of(v), labels, levels.numbers, key) for v in wanted]
             labels = [labels[place] for place in places]
         return labels, [levels.values[label] for label in labels]
     try:
@@ -241,7 +311,7 @@ def _points(
     except (TypeError, ValueError):
         numbers = np.array([np.nan])
     if not np.isfinite(numbers).all():
-        raise InputError(f"{variable.name!r} is a number. Give finite numbers.", "values")
+        raise InputError(f"{variable.name!r} is a number. Give finite numbers.", key)
     return numbers.tolist(), list(numbers[:, None])
 
 

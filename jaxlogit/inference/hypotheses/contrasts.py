@@ -97,7 +97,7 @@ class Contrasts:
         (functions, values), covariance = self._stacked(tangents), self.estimates.covariance
         std_errors = covariance.std_errors(functions) if covariance else values * np.nan
         std_errors[np.isnan(values) | self._lack_variance(tangents)] = np.nan
-        return wald_columns(values, std_errors, level, self.estimates.df)
+        return wald_columns(values, std_errors, level, covariance and covariance.df_of(functions))
 
     @cached_property
     def _values(self) -> Array:

@@ -112,7 +112,7 @@ def _constraints(larger: Solution, smaller: Solution) -> Array:
     # The triangular factor of both designs side by side has their lengths and angles, in few rows.
     factor = np.zeros((0, width + theirs.shape[1]))
     for designs in _paired_designs(larger.training, smaller.training):
-        rows = np.hstack([_dense(design) for design in designs])
+        rows = np.hstack([dense_matrix(design) for design in designs])
         factor = np.asarray(np.linalg.qr(np.vstack([factor, rows]), mode="r"))
     lengths = np.linalg.norm(factor, axis=0)
     factor /= np.where(lengths > 0, lengths, 1.0)
@@ -136,7 +136,7 @@ def _constraints(larger: Solution, smaller: Solution) -> Array:
     return np.vstack(blocks)
 
 
-def _dense(design: Design) -> Array:
+def dense_matrix(design: Design) -> Array:
     """Return the design as a matrix."""
     matrix = replace(design, slots=()).times(np.eye(design.width))
     for slot in design.slots:

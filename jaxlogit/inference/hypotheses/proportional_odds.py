@@ -1,0 +1,200 @@
+"""Whether an ordinal model's odds are proportional, and whether cutpoints that vary cross."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from scipy.linalg import block_diag
+from scipy.special import expit
+
+from jaxlogit.arrays import Array
+from jaxlogit.design.encoder import Term
+from jaxlogit.design.matrix import Observations
+from jaxlogit.errors import InputError, counted, listing
+from jaxlogit.inference.covariance.estimators import estimator_of
+from jaxlogit.inference.hypotheses.nested import dense_matrix
+from jaxlogit.inference.hypotheses.term_tests import LEARNED
+from jaxlogit.inference.result import FitResult
+from jaxlogit.inference.wald import HypothesisTest
+from jaxlogit.likelihoods import ordinal
+from jaxlogit.likelihoods.family import Family
+from jaxlogit.likelihoods.partial_odds import NON_PROPORTIONAL, row_cutpoints
+from jaxlogit.records import Note, ResultTable
+from jaxlogit.scoring.scorer import Scorer
+from jaxlogit.tables.table import Table
+from jaxlogit.training.solution import Solution
+from jaxlogit.training.training import Training
+
+PROPORTIONAL_ODDS = "proportional_odds"
+SCORE, ALL_TERMS = "score", "(all)"
+_MOST_PARAMETERS = 1500
+_BLOCK_CELLS = 2**19
+# A direction that keeps less of its information than this has none but rounding.
+_UNINFORMED = 1e-10
+_CROSSED = 1e-7
+
+
+def proportional_terms(result: FitResult) -> list[Term]:
+    """Return the terms that have one coefficient for all cutpoints."""
+    layout, indices = result.scorer.layout, result.estimates.indices
+    common = set(layout.column[indices[layout.predictor[indices] == 0]].tolist())
+    return [term for term in result.scorer.encoder.terms if common.issuperset(term.positions)]
+
+
+def has_score_test(result: FitResult) -> bool:
+    """Say whether the fit is the maximum of a plain ordinal likelihood that is taken to be true."""
+    settings, family = result.settings, result.scorer.family
+    plain = Family(ordinal, family.n_classes, partial_odds=family.partial_odds)
+    if family != plain or family.n_classes < 3 or result.estimates.covariance is None:
+        return False
+    if result.scorer.recipe.absorbed or settings.model.segments or settings.model.select:
+        return False
+    trusted = estimator_of(settings).trusts_likelihood and result.estimates.df is None
+    free = not (settings.model.penalty or settings.model.bounds or result.statistics.separated)
+    size = (family.n_classes - 1) * result.scorer.layout.width
+    return trusted and free and size <= _MOST_PARAMETERS and bool(proportional_terms(result))
+
+
+def _block_sums(scorer: Scorer, origin: Array, rows: Observations) -> tuple[Array, Array, Array]:
+    """Return the score and the information of a model in which every column varies by cutpoint.
+
+    A row informs only the two cutpoints beside its class, so the information is block tridiagonal.
+    They come as (cutpoints, width), the diagonal blocks, and the blocks beside those.
+    """
+    family, n_cutpoints = scorer.family, scorer.family.n_classes - 1
+    z = scorer.layout.row_inputs(rows.design, scorer.estimates)
+    log_odds = row_cutpoints(z, family.n_predictors, family.cutpoints)
+    if rows.offset is not None:
+        log_odds -= rows.offset
+    log_odds = np.pad(log_odds, [(1, 1), (0, 0)], constant_values=(-np.inf, np.inf))
+    matrix, width = dense_matrix(rows.design), rows.design.width
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    score, (diagonal, beside) = (
+        np.zeros((n_cutpoints, width)),
+        np.zeros((2, n_cutpoints, width, width)),
+    )
+    for rank in range(family.n_classes):
+        own = np.flatnonzero(rows.y == rank)
+        x, w, (lower, upper) = matrix[own] - origin, weights[own], log_odds[rank : rank + 2, own]
+        # The log-probability is log F(upper) + log F(-lower) + log(1 - exp(lower - upper)).
+        with np.errstate(over="ignore"):
+            gap = 1 / np.expm1(upper - lower)
+        joint = w * gap * (1 + gap)
+        for cutpoint, margin, sign in ((rank - 1, -lower, -1), (rank, upper, 1)):
+            if 0 <= cutpoint < n_cutpoints:
+                score[cutpoint] += sign * (w * (expit(-margin) + gap)) @ x
+                diagonal[cutpoint] += _gram(x, w * expit(margin) * expit(-margin) + joint)
+        if 0 < rank < n_cutpoints:
+            beside[rank - 1] -= _gram(x, joint)
+    return score, diagonal, beside
+
+
+def _gram(x: Array, weights: Array) -> Array:
+    scaled = x * np.sqrt(weights)[:, None]
+    return scaled.T @ scaled
+
+
+def _score_and_information(training: Training, scorer: Scorer) -> tuple[Array, Array]:
+    batches, width = training.batches, scorer.layout.width
+    # Columns are measured from one row's values, so that a large mean costs no digits.
+    first_row = dense_matrix(training.observe(next(batches[0].slices(1))).design)[0]
+    origin = batches.holding([first_row]).collect(np.array)[0]
+    origin[0] = 0.0
+
+    def of_batch(batch: Table) -> tuple[Array, ...]:
+        rows, size = training.observe(batch), max(256, _BLOCK_CELLS // width)
+        blocks = (rows.take(slice(start, start + size)) for start in range(0, len(rows), size))
+        sums = map(partial(_block_sums, scorer, origin), blocks)
+        total = next(sums)
+        for more in sums:
+            total = tuple(map(np.add, total, more))  # type: ignore[assignment]
+        return total
+
+    score, diagonal, beside = batches.sum(of_batch)
+    above = np.roll(block_diag(*beside), width, axis=1)  # the last block is zero
+    return score.ravel(), block_diag(*diagonal) + above + above.T
+
+
+def score_tests(result: FitResult) -> ResultTable:
+    """Test each term against one with a coefficient at each cutpoint, and then all of them at once.
+
+    Score tests need only the fit that there is, and so one pass over the rows.
+    """
+    if not has_score_test(result):
+        raise InputError("this model has no score test of proportional odds.")
+    scorer, estimates = result.scorer, result.estimates
+    layout, n_cutpoints = scorer.layout, scorer.family.n_classes - 1
+    score, information = _score_and_information(result.training_rows(), scorer)
+    places = np.arange(len(score)).reshape(n_cutpoints, layout.width)
+    fitted = estimates.indices[estimates.status == "ok"]
+    common = layout.column[fitted[layout.predictor[fitted] == 0]]
+    varying = np.unique(layout.column[fitted[layout.predictor[fitted] != 0]])
+    identity = np.eye(len(score))
+    model = np.vstack(
+        [identity[places[:, common]].sum(axis=0), identity[places[:, varying].ravel()]]
+    )
+    # What is left of the score and of the information once the model's own parameters are fitted.
+    lengths = np.sqrt(np.einsum("ij,ij->i", model @ information, model))
+    model /= lengths[:, None]
+    cross = model @ information
+    explained = np.linalg.solve(cross @ model.T, cross).T
+    left, efficient = information - explained @ cross, score - explained @ (model @ score)
+
+    def test(terms: list[Term]) -> HypothesisTest:
+        columns = np.intersect1d(np.concatenate([term.positions for term in terms]), common)
+        added = places[1:, columns].ravel()
+        if np.isin(columns, scorer.encoder.supervised_columns).any():
+            return HypothesisTest.impossible(SCORE, len(added), LEARNED)
+        scale = np.sqrt(np.maximum(information.diagonal()[added], np.finfo(float).tiny))
+        values, vectors = np.linalg.eigh(left[np.ix_(added, added)] / scale / scale[:, None])
+        informed = values > _UNINFORMED
+        parts = (efficient[added] / scale) @ vectors[:, informed]
+        return HypothesisTest.of(SCORE, informed.sum(), (parts**2 / values[informed]).sum())
+
+    terms = proportional_terms(result)
+    tests = {term.name: test([term]) for term in terms}
+    return odds_test_table(tests | ({ALL_TERMS: test(terms)} if len(terms) > 1 else {}))
+
+
+def odds_test_table(tests: dict[str, HypothesisTest]) -> ResultTable:
+    """Return the columns of `proportional_odds.csv`, which are those of the tests of terms."""
+    table: ResultTable = {"term": list(tests)}
+    for column, field in (("df",) * 2, ("statistic",) * 2, ("p_value",) * 2, ("test", "kind")):
+        table[column] = [getattr(test, field) for test in tests.values()]
+    if any(test.df_denominator for test in tests.values()):
+        table["df_denominator"] = [test.df_denominator or np.nan for test in tests.values()]
+    if any(test.reason for test in tests.values()):
+        table["reason"] = [test.reason for test in tests.values()]
+    return table
+
+
+def crossing_notes(solution: Solution, scorer: Scorer) -> Iterator[Note]:
+    """Count the fitted rows whose cutpoints cross, and refuse a fit in which they do without end."""
+    training, family = solution.training, scorer.family
+    if not family.partial_odds:
+        return
+
+    def crossed(vector: Array) -> int:
+        def of_batch(rows: Observations) -> int:
+            z = scorer.layout.row_inputs(rows.design, vector)
+            steps = np.diff(row_cutpoints(z, family.n_predictors, family.cutpoints), axis=0)
+            return int(np.count_nonzero((steps < -_CROSSED).any(axis=0)))
+
+        return solution.problem.batches.sum(of_batch)
+
+    if scorer.direction is not None and crossed(scorer.direction):
+        slopes = np.flatnonzero(solution.is_separated & scorer.layout.is_slope)
+        raise InputError(
+            f"{listing(training.describe(slopes), 4)} cannot be estimated: some rows have none of a "
+            "class, and so nothing keeps the cutpoints on either side of it apart. Merge that class "
+            "with a neighbour, pool rare levels, or keep the term proportional.",
+            NON_PROPORTIONAL,
+        )
+    if scorer.direction is None and (count := crossed(scorer.estimates)):
+        terms = training.settings.model.non_proportional
+        message = (
+            f"The cutpoints cross in {counted(count, 'fitted row')}, where the model would give a "
+            "class a negative probability. Predictions put such cutpoints back in order. If that is "
+            f"more than a few extreme rows, merge classes, or keep {listing(terms)} proportional."
+        )
+        yield Note(kind="crossing", message=message, terms=terms, n_rows=count)
