@@ -137,7 +137,7 @@ def checked_choices(prepared: Prepared) -> Prepared:
         ):
             raise _no_choice(recipe, batches[0])  # before the outcome is found to have one class
         require_one_choice(recipe, learn_outcome(recipe, batches)[0], batches, dropped)
-    if model.nests or settings.choice:  # so that a slip need not wait for the fit
+    if model.alternative and (model.nests or settings.choice):  # a slip need not wait for the fit
         alternatives = alternatives_in(recipe, batches)
         _check_nests(model.nests or {}, alternatives)
         for key, scenario in named_scenarios(settings.choice).values():
