@@ -1,5 +1,6 @@
 """Choice situations side by side, so that an alternative has the same slot in each of them."""
 
+from jaxlogit.likelihoods.layout import ParameterLayout, layout_of
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -82,6 +83,11 @@ class Block:
         return np.ascontiguousarray(matrix.T).reshape(-1, *self.rows.shape)
 
 
+def plain_layout(scorer: MatchedSetScorer) -> ParameterLayout:
+    """Return the layout of one of the scorer's components, which is the start of its own."""
+    return layout_of(scorer.family.given_effects, scorer.layout.width)
+
+
 def alternative_codes(scorer: MatchedSetScorer, table: Table, alternatives: Sequence[str]) -> Array:
     """Return the place of each row's alternative among `alternatives`."""
     places = {name: place for place, name in enumerate(alternatives)}
@@ -98,7 +104,7 @@ def blocks_of(
     kinds, slots = np.unique(repeats * len(alternatives) + codes, return_inverse=True)
     slot_alternatives = kinds % len(alternatives) == np.arange(len(alternatives))[:, None]
     n_situations = int(situations.max()) + 1
-    size = _block_size(n_situations, len(kinds), scorer.layout.size)
+    size = _block_size(n_situations, len(kinds), plain_layout(scorer).size)
     order = np.argsort(situations, kind="stable")
     starts = np.searchsorted(situations[order], np.arange(0, n_situations + size, size))
     for number, first in enumerate(range(0, n_situations, size)):
