@@ -9,6 +9,7 @@ import pandas as pd
 from jaxlogit.design.choice.scenarios import NamedScenarios, named_scenarios, scenario_expressions
 from jaxlogit.design.missing import incomplete_rows
 from jaxlogit.errors import InputError
+from jaxlogit.inference.choice.imputations import OfMarket, of_fitted_situations
 from jaxlogit.inference.choice.market import Market, choice_scorer
 from jaxlogit.inference.result import FitResult
 from jaxlogit.likelihoods.units import varies_within
@@ -42,7 +43,7 @@ class ChoiceMethods:
         if scenarios is None and rows is None and "shares" in self._result.tables:
             return pd.DataFrame(self._result.tables["shares"])
         named = self._scenarios(scenarios)
-        return pd.DataFrame(self._market(rows, named).shares(named))
+        return self._of_market(rows, named, lambda market: market.shares(named))
 
     def elasticities(
         self, variables: str | Sequence[str] | None = None, *, rows: Any = None
@@ -61,11 +62,8 @@ class ChoiceMethods:
         """
         if variables is None and rows is None and "elasticities" in self._result.tables:
             return pd.DataFrame(self._result.tables["elasticities"])
-        market = self._market(rows, {})
-        names = [variables] if isinstance(variables, str) else variables or market.attributes()
-        if not names:
-            raise InputError("no number differs between the alternatives. Name one.", "variables")
-        return pd.DataFrame(market.elasticities(names, "variables"))
+        names = [variables] if isinstance(variables, str) else variables
+        return self._of_market(rows, {}, lambda market: market.elasticities(names, "variables"))
 
     def consumer_surplus(
         self, scenarios: Scenarios | None = None, price: str | None = None, *, rows: Any = None
@@ -89,29 +87,30 @@ class ChoiceMethods:
                 "consumer surplus is the value of a change, in money. Give `scenarios`, and name "
                 "the variable that is the `price`."
             )
-        return pd.DataFrame(self._market(rows, named).surplus(named, price, "price"))
+        return self._of_market(rows, named, lambda market: market.surplus(named, price, "price"))
 
     def _scenarios(self, given: Scenarios | None) -> NamedScenarios:
         if given is None:
             return named_scenarios(self._result.settings.choice)
         return named_scenarios(validated(ChoiceSettings, {"scenarios": given}), "scenarios")
 
-    def _market(self, rows: Any, scenarios: NamedScenarios) -> Market:
+    def _of_market(self, rows: Any, scenarios: NamedScenarios, make: OfMarket) -> pd.DataFrame:
         result, scorer = self._result, choice_scorer(self._result.scorer)
         read = scenario_expressions(scenarios, scorer.recipe.derived)
         if rows is not None:
-            return Market(scorer, result.estimates, Batches([self._situations(rows, read)]))
+            situations = Batches([self._situations(rows, read)])
+            return pd.DataFrame(make(Market(scorer, result.estimates, situations)))
         if result.training is None:
             raise InputError("a saved model keeps no situations. Give some as `rows`.", "rows")
-        batches = result.training_rows().batches
+        columns = result.training.batches[0].columns
         for name, key in (item for expression in read for item in expression.sources.items()):
-            if name not in batches[0].columns:
+            if name not in columns:
                 raise InputError(
                     f"the fit read no column {name!r}. If your table has it, give that as `rows`. "
                     "If it is text, put it in quotes.",
                     key,
                 )
-        return Market(scorer, result.estimates, batches)
+        return pd.DataFrame(of_fitted_situations(result, make))
 
     def _situations(self, rows: Any, read: list[Expression]) -> Table:
         """Return the rows that were on offer and have every input, with the columns in `read`."""

@@ -35,6 +35,7 @@ from jaxlogit.reading.sources import (
     unreadable,
 )
 from jaxlogit.reading.storage import series_to_copy
+from jaxlogit.reading.wide.header import with_long_names
 from jaxlogit.reading.wide.request import WideRequest
 from jaxlogit.reading.wide.reshape import long_table, refusing_doubtful_alternatives
 from jaxlogit.settings import DataSettings, Settings
@@ -86,8 +87,10 @@ def column_names(
     data: DataSettings, needs: Needs, hints: frozenset[str] = frozenset()
 ) -> list[str]:
     """Return the names of all the columns that could be read, without converting any cell."""
-    request = Request(data, replace(needs, everything=True), batch_bytes=2**20, hints=hints)
-    return list(next(_raw_batches(source_files(data)[0], root_folder(data), request)).choice.used)
+    read = Needs(everything=True) if needs.wide else replace(needs, everything=True)
+    request = Request(data, read, batch_bytes=2**20, hints=hints)
+    first = next(_raw_batches(source_files(data)[0], root_folder(data), request))
+    return with_long_names(list(first.choice.used), needs)
 
 
 def with_formats(settings: Settings, formats: dict[str, str]) -> Settings:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.design.choice.offers import label_at
+from jaxlogit.design.choice.offers import label_at, lost_outcomes
 from jaxlogit.design.choice.scenarios import named_scenarios
 from jaxlogit.design.encodings import LevelCounts
 from jaxlogit.design.recipe import Dropped, Recipe
@@ -57,6 +57,14 @@ def require_one_choice(
             lacking = lacking.take(names.lookup([n not in excused for n in names.levels], False))
         if len(lacking):
             raise _no_choice(recipe, lacking)
+
+
+def require_one_choice_among(recipe: Recipe, outcome: Outcome, table: Table, kept: Table) -> None:
+    """As `require_one_choice`, for whole situations of which a filter has left the rows `kept`."""
+    if "alternative" in recipe.roles:
+        dropped = Dropped(lost_outcomes=lost_outcomes(recipe.roles, recipe.outcome, table, kept))
+        usable = recipe.usable_rows(kept, dropped, training=False)
+        require_one_choice(recipe, outcome, [usable], dropped)
 
 
 def refuse_several_choices(recipe: Recipe, table: Table, codes: Array, y: Array) -> None:
@@ -128,7 +136,7 @@ def checked_choices(prepared: Prepared) -> Prepared:
     """Check any choice situations, and add to the settings what a saved model must know of them."""
     if "group" not in prepared.recipe.roles:
         return prepared
-    recipe, batches, dropped = copy(prepared.recipe), prepared.batches, prepared.dropped
+    recipe, batches = copy(prepared.recipe), prepared.batches
     settings = recipe.settings
     model, data = settings.model, settings.data
     if "alternative" in recipe.roles:
@@ -136,7 +144,9 @@ def checked_choices(prepared: Prepared) -> Prepared:
             b[CHOSEN].codes.any() for b in batches
         ):
             raise _no_choice(recipe, batches[0])  # before the outcome is found to have one class
-        require_one_choice(recipe, learn_outcome(recipe, batches)[0], batches, dropped)
+        outcome = learn_outcome(recipe, batches)[0]
+        for each in prepared.copies.values() or [prepared]:
+            require_one_choice(recipe, outcome, each.batches, each.dropped)
     if model.alternative and (model.nests or settings.choice):  # a slip need not wait for the fit
         alternatives = alternatives_in(recipe, batches)
         _check_nests(model.nests or {}, alternatives)

@@ -252,3 +252,13 @@ def test_folds_keep_people_whole_and_give_the_files_rows():
     assert (chosen.groupby(WIDE["id"].to_numpy())["fold"].nunique() == 1).all()
     assert result.metrics["log_likelihood"] == pytest.approx(np.log(chosen["p_True"]).sum())
     assert result.folds["log_likelihood"].sum() == pytest.approx(result.metrics["log_likelihood"])
+
+
+def test_a_saved_model_is_evaluated_on_a_later_wide_file(tmp_path):
+    done = run(tmp_path, WIDE, data={"filter": "price > 0 and brand != 'none'"})
+    for later in (tmp_path / "rows.csv", WIDE):
+        found = jl.evaluate(done.folder, later)
+        assert found.metrics["log_likelihood"] == pytest.approx(FITS["unequal"]["log_likelihood"])
+        assert not [note for note in found.notes if "not applied" in note]
+    with pytest.raises(InputError, match="row 2: 'dannon' was chosen, but"):
+        jl.evaluate(done.folder, changed(WIDE, 1, **{"offered.dannon": 0}))

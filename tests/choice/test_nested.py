@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxlogit as jl
-from jaxlogit.errors import InputError
+from jaxlogit.errors import ConvergenceError, InputError
 from jaxlogit.likelihoods import check_likelihood
 from jaxlogit.likelihoods.nested import nested_logit
 from tests.choice.yogurt import (
@@ -108,3 +108,16 @@ def test_it_conforms_as_a_users_likelihood_must():
 def test_faulty_settings(keywords, message):
     with pytest.raises(InputError, match=message):
         fit_long(LONG[:400], **keywords)
+
+
+def test_the_likelihood_ratio_test_against_the_conditional_logit():
+    test = fit_long(UNEQUAL, nests=NESTS).nested_test(fit_long(UNEQUAL))
+    rise = FITS["nested_unequal"]["log_likelihood"] - FITS["unequal"]["log_likelihood"]
+    assert (test.df, test.statistic) == (2, pytest.approx(2 * rise, abs=1e-5))
+
+
+def test_a_dissimilarity_that_runs_to_zero_is_named():
+    """Nobody buys Hiland, so the choice in its nest is certain."""
+    rows = LONG[~LONG["trip"].isin(LONG.query("choice == 1 and brand == 'hiland'")["trip"])]
+    with pytest.raises(ConvergenceError, match=r"ended at dissimilarity\[light\] = .* has left"):
+        fit_long(rows, nests=NESTS)

@@ -257,3 +257,15 @@ def test_the_manuals_page_runs(monkeypatch):
     assert re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)[0] in (
         (ROOT / "configs/yogurt.yaml").read_text()
     )
+
+
+def test_imputed_copies_are_pooled_by_rubins_rules():
+    copies = [WIDE, WIDE.assign(**{"price.dannon": WIDE["price.dannon"] + WIDE["size"] / 4})]
+    stacked = pd.concat([rows.assign(copy=k) for k, rows in enumerate(copies, 1)])
+    pooled, fits = fit_wide(stacked, imputation="copy"), list(map(fit_wide, copies))
+    for make in (Model.elasticities, lambda model: model.shares(SCENARIOS)):
+        table, (first, second) = make(pooled), map(make, fits)
+        within = (first["std_error"] ** 2 + second["std_error"] ** 2) / 2
+        between = (first["estimate"] - second["estimate"]) ** 2 / 2
+        np.testing.assert_allclose(table["estimate"], (first["estimate"] + second["estimate"]) / 2)
+        np.testing.assert_allclose(table["std_error"], np.sqrt(within + 1.5 * between), rtol=1e-6)

@@ -1,6 +1,5 @@
 """Choice situations side by side, so that an alternative has the same slot in each of them."""
 
-from jaxlogit.likelihoods.layout import ParameterLayout, layout_of
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +10,7 @@ import numpy as np
 from jaxlogit.arrays import Array
 from jaxlogit.design.encodings import match_levels
 from jaxlogit.inference.effects.variables import FormulaVariable
+from jaxlogit.likelihoods.layout import ParameterLayout, layout_of
 from jaxlogit.scoring.group_scorers import MatchedSetScorer
 from jaxlogit.scoring.scorer import ScoringDesign
 from jaxlogit.scoring.within_groups import ranks

@@ -36,7 +36,12 @@ from jaxlogit.training.choices import alternatives_in, check_scenario, vary_with
 
 EVERY = "(all)"
 """Stands for the alternatives together, where a variable is the same for all of them."""
-_INTERVAL = ("estimate", "std_error", "ci_low", "ci_high")
+_CHANGE = {
+    "estimate": "change",
+    "std_error": "change_std_error",
+    "ci_low": "change_low",
+    "ci_high": "change_high",
+}
 
 
 class UndefinedResultError(InputError):
@@ -117,9 +122,10 @@ class Market:
             std_errors = estimates.covariance.std_errors(gradients, averaged=True)
         level = self.scorer.recipe.settings.inference.level
         columns = interval(values, std_errors, level, estimates.df)
-        if estimates.learned.any():  # the standard error takes learned values as known
-            columns["ci_low"] = columns["ci_high"] = np.full(len(values), np.nan)
-        return {name: columns[name].tolist() for name in _INTERVAL}
+        if not estimates.has_interval.all():  # the outcome chose the terms, or their values
+            for name in columns.keys() - {"estimate", "std_error"}:
+                columns[name] = np.full(len(values), np.nan)
+        return {name: cells.tolist() for name, cells in columns.items()}
 
     def shares(self, scenarios: NamedScenarios) -> ResultTable:
         """Return each alternative's share as things are, and under each scenario with its change."""
@@ -129,9 +135,8 @@ class Market:
         table: ResultTable = {"scenario": list(names), "alternative": list(alternatives)}
         table |= self._columns(np.concatenate(shares), probability_columns)
         if scenarios:
-            for name, cells in self._columns(np.concatenate(shares[1:] - base)).items():
-                heading = "change" if name == "estimate" else f"change_{name}"
-                table[heading] = [np.nan] * len(base) + cells
+            changes = self._columns(np.concatenate(shares[1:] - base))
+            table |= {new: [np.nan] * len(base) + changes[old] for old, new in _CHANGE.items()}
         return table
 
     @cached_property
@@ -167,7 +172,7 @@ class Market:
         expressions = [variable.expression for variable in variables]
         return vary_within_groups(self.scorer.recipe, self._batches, expressions)
 
-    def attributes(self) -> list[str]:
+    def _attributes(self) -> list[str]:
         """Return the numbers that differ between the alternatives, but for those of 0 and 1."""
         numbers = [
             variable
@@ -178,8 +183,12 @@ class Market:
             v.name for v, own in zip(numbers, self._are_attributes(numbers), strict=True) if own
         ]
 
-    def elasticities(self, names: Sequence[str], key: str) -> ResultTable:
+    def elasticities(self, names: Sequence[str] | None, key: str) -> ResultTable:
         """Return the elasticity of each share in each alternative's value of each variable."""
+        if not (names := names or self._attributes()):
+            raise UndefinedResultError(
+                "no number but 0 and 1 differs between the alternatives. Name a variable.", key
+            )
         variables = [self._variable(name, key) for name in dict.fromkeys(names)]
         are_attributes, shares = self._are_attributes(variables), self._base_shares
         slopes = self._mean(partial(self._responses, variables, are_attributes))

@@ -1,38 +1,36 @@
 """The tables and the notes that a fit of choices gains."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from jaxlogit.design.choice.scenarios import named_scenarios
-from jaxlogit.inference.choice.market import Market, UndefinedResultError
+from jaxlogit.inference.choice.imputations import OfMarket, of_fitted_situations
+from jaxlogit.inference.choice.market import UndefinedResultError
 from jaxlogit.inference.result import FitResult
 from jaxlogit.inference.wald import wald_columns
 from jaxlogit.likelihoods.nested import is_nested
-from jaxlogit.records import Note, ResultTable
+from jaxlogit.records import Note
 from jaxlogit.settings.choice import ChoiceSettings
+from jaxlogit.training.choices import alternatives_in
 
 # Beyond these, tables of every pair of alternatives are too long to read, and wait to be asked for.
 _MOST_ALTERNATIVES, _MOST_COLUMNS = 20, 200
 _NEAR_ZERO = 1e-3
+_ELASTICITIES = "choice.elasticities"
 
 
 def with_choice_results(result: FitResult) -> FitResult:
     """Add the tables that the section `choice` asks for, and any notes on dissimilarities."""
-    notes, tables = list(_dissimilarity_notes(result)), {}
-    if chosen := result.settings.choice:
+    notes, tables, chosen = list(_dissimilarity_notes(result)), {}, result.settings.choice
+    for name, make in (_makers(chosen) if chosen else {}).items():
         try:
-            makers = _makers(_market(result), chosen)
-        except UndefinedResultError as error:
-            makers = {}
-            notes.append(_lacking("shares, elasticities or surplus", error))
-        for name, make in makers.items():
-            try:
-                tables[name] = make()
-            except UndefinedResultError as error:  # it must not cost the user the fit
-                notes.append(_lacking(name, error))
+            tables[name] = of_fitted_situations(result, make)
+        except UndefinedResultError as error:  # it must not cost the user the fit
+            message = f"There is no table of {name}: {error.message}"
+            notes.append(Note(kind="choice", message=message))
     if not (notes or tables):
         return result
     return replace(result, notes=(*result.notes, *notes), tables=result.tables | tables)
@@ -40,42 +38,32 @@ def with_choice_results(result: FitResult) -> FitResult:
 
 def with_usual_choice_tables(result: FitResult) -> FitResult:
     """Add the shares and the attributes' elasticities, which a run writes unasked."""
-    scorer, chosen = result.scorer, result.settings.choice
-    is_settled = chosen is not None and chosen.elasticities is not None
-    if (
-        "alternative" not in scorer.recipe.roles
-        or is_settled
-        or scorer.layout.width > _MOST_COLUMNS
-    ):
+    recipe, chosen = result.scorer.recipe, result.settings.choice
+    if "alternative" not in recipe.roles or (chosen and chosen.elasticities is not None):
+        return result
+    alternatives = alternatives_in(recipe, result.training_rows().batches)
+    if len(alternatives) > _MOST_ALTERNATIVES or result.scorer.layout.width > _MOST_COLUMNS:
         return result
     tables = dict(result.tables)
-    with suppress(UndefinedResultError):  # the fit's own notes say why
-        market = _market(result)
-        if len(market.alternatives) <= _MOST_ALTERNATIVES:
-            if chosen is None:
-                tables["shares"] = market.shares({})
-            if attributes := market.attributes():
-                tables["elasticities"] = market.elasticities(attributes, "choice.elasticities")
+    with suppress(
+        UndefinedResultError
+    ):  # the fit is separated, as a note says, or has no attribute
+        if chosen is None:
+            tables["shares"] = of_fitted_situations(result, lambda market: market.shares({}))
+        tables["elasticities"] = of_fitted_situations(
+            result, lambda market: market.elasticities(None, _ELASTICITIES)
+        )
     return replace(result, tables=tables)
 
 
-def _market(result: FitResult) -> Market:
-    assert result.training is not None
-    return Market(result.scorer, result.estimates, result.training.batches)
-
-
-def _makers(market: Market, chosen: ChoiceSettings) -> dict[str, Callable[[], ResultTable]]:
+def _makers(chosen: ChoiceSettings) -> dict[str, OfMarket]:
     scenarios = named_scenarios(chosen)
-    makers = {"shares": lambda: market.shares(scenarios)}
+    makers: dict[str, OfMarket] = {"shares": lambda market: market.shares(scenarios)}
     if variables := chosen.elasticities:
-        makers["elasticities"] = lambda: market.elasticities(variables, "choice.elasticities")
+        makers["elasticities"] = lambda market: market.elasticities(variables, _ELASTICITIES)
     if price := chosen.price:
-        makers["surplus"] = lambda: market.surplus(scenarios, price, "choice.price")
+        makers["surplus"] = lambda market: market.surplus(scenarios, price, "choice.price")
     return makers
-
-
-def _lacking(what: str, error: UndefinedResultError) -> Note:
-    return Note(kind="choice", message=f"There is no table of {what}: {error.message}")
 
 
 def _dissimilarity_notes(result: FitResult) -> Iterator[Note]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxlogit.errors import InputError, listing
 from jaxlogit.reading.names import folded, tidy
-from jaxlogit.settings.choice import ALTERNATIVE, CHOSEN, OFFERED, SITUATION, WideSettings
+from jaxlogit.settings.choice import ALTERNATIVE, CHOSEN, OFFERED, SITUATION, VARIABLE, WideSettings
 from jaxlogit.tables.numerals import read_numerals
 from jaxlogit.tables.table import Needs, WideNeeds
 
@@ -119,13 +119,31 @@ def _alternatives(
 def _named_after(
     columns: Sequence[str], variables: Sequence[str], settings: WideSettings
 ) -> list[str]:
-    patterns = []
     # `price_sq_bus` belongs to `price_sq` and not to `price`, so longer names are tried first.
-    for variable in sorted(variables, key=len, reverse=True):
-        before, _, after = settings.column(variable, ALTERNATIVE).partition(ALTERNATIVE)
-        patterns.append(re.compile(f"{re.escape(before)}(.+){re.escape(after)}", re.IGNORECASE))
+    longest_first = sorted(variables, key=len, reverse=True)
+    patterns = [
+        _matching(settings.column(name, ALTERNATIVE), ALTERNATIVE) for name in longest_first
+    ]
     found: dict[str, str] = {}
     for column in columns:
         if match := next(filter(None, (pattern.fullmatch(column) for pattern in patterns)), None):
             found.setdefault(folded(match[1]), tidy(match[1]))
     return list(found.values())
+
+
+def with_long_names(header: Sequence[str], needs: Needs) -> list[str]:
+    """Return a source's names, and if it is wide those of the long table that a model makes of it."""
+    if needs.wide is None:
+        return list(header)
+    settings, variables = needs.wide.settings, dict[str, None]()
+    for alternative in settings.alternatives or ():
+        pattern = _matching(settings.column(VARIABLE, alternative), VARIABLE)
+        matches = filter(None, (pattern.fullmatch(tidy(name)) for name in header))
+        variables |= dict.fromkeys(match[1] for match in matches)
+    return [*header, *variables, settings.alternative, needs.wide.situation]
+
+
+def _matching(template: str, place: str) -> re.Pattern[str]:
+    """Return the pattern that captures whatever stands for `place` in a column's name."""
+    before, _, after = template.partition(place)
+    return re.compile(f"{re.escape(before)}(.+){re.escape(after)}", re.IGNORECASE)
