@@ -61,10 +61,9 @@ def require_one_choice(
 
 def require_one_choice_among(recipe: Recipe, outcome: Outcome, table: Table, kept: Table) -> None:
     """As `require_one_choice`, for whole situations of which a filter has left the rows `kept`."""
-    if "alternative" in recipe.roles:
-        dropped = Dropped(lost_outcomes=lost_outcomes(recipe.roles, recipe.outcome, table, kept))
-        usable = recipe.usable_rows(kept, dropped, training=False)
-        require_one_choice(recipe, outcome, [usable], dropped)
+    dropped = Dropped(lost_outcomes=lost_outcomes(recipe.roles, recipe.outcome, table, kept))
+    usable = recipe.usable_rows(kept, dropped, training=False)
+    require_one_choice(recipe, outcome, [usable], dropped)
 
 
 def refuse_several_choices(recipe: Recipe, table: Table, codes: Array, y: Array) -> None:

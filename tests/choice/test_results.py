@@ -269,3 +269,25 @@ def test_imputed_copies_are_pooled_by_rubins_rules():
         between = (first["estimate"] - second["estimate"]) ** 2 / 2
         np.testing.assert_allclose(table["estimate"], (first["estimate"] + second["estimate"]) / 2)
         np.testing.assert_allclose(table["std_error"], np.sqrt(within + 1.5 * between), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("random", "keywords"),
+    [
+        (" + (0 + price | id)", {"distributions": {"price": "-lognormal"}}),
+        ("", {"segments": {"count": 2, "by": "id", "formula": "~ size"}}),
+    ],
+)
+def test_mixed_logit_and_segments_average_over_the_population(random, keywords):
+    model = fit_wide(WIDE[:800], FORMULA + random, **keywords)
+    strangers = WIDE[:800].assign(id=WIDE["id"] + 1000)
+
+    def shares(factor):
+        rows = strangers.assign(**{"price.dannon": strangers["price.dannon"] * factor})
+        return model.predict_proba(rows).mean(axis=0)
+
+    np.testing.assert_allclose(model.shares()["estimate"], shares(1), rtol=1e-6)
+    table, step = model.elasticities("price"), 1e-4
+    expected = np.log(shares(np.exp(step)) / shares(np.exp(-step))) / (2 * step)
+    np.testing.assert_allclose(table["estimate"][:4], expected, rtol=1e-5)
+    assert (table["std_error"] > 0).all()

@@ -84,8 +84,8 @@ class Block:
 
 
 def plain_layout(scorer: MatchedSetScorer) -> ParameterLayout:
-    """Return the layout of one of the scorer's components, which is the start of its own."""
-    return layout_of(scorer.family.given_effects, scorer.layout.width)
+    """Return the layout of one of the scorer's components."""
+    return layout_of(scorer.family.plain, scorer.layout.width)
 
 
 def alternative_codes(scorer: MatchedSetScorer, table: Table, alternatives: Sequence[str]) -> Array:

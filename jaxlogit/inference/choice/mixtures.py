@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.inference.choice.blocks import Block, plain_layout
+from jaxlogit.inference.choice.blocks import Block
 from jaxlogit.inference.covariance.matrix import Covariance
 
 # As a part of the standard error, which is the scale on which the delta method is linear anyway.
@@ -37,11 +37,10 @@ class Mixture:
         """Return the shares, by component and situation or for all at once, and the vectors."""
         block = self._block
         shares, vectors = zip(*block.scorer.components(block.table, estimates), strict=True)
-        plain = np.array(vectors)[:, : plain_layout(block.scorer).size]
         if not any(map(np.ndim, shares)):
-            return np.array(shares, float)[:, None], plain
+            return np.array(shares, float)[:, None], np.array(vectors)
         by_row = (np.broadcast_to(share, len(block.table)) for share in shares)
-        return np.array([share[block.rows[0]] for share in by_row]), plain
+        return np.array([share[block.rows[0]] for share in by_row]), np.array(vectors)
 
     @property
     def differs_by_situation(self) -> bool:

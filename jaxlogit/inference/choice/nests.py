@@ -11,7 +11,7 @@ from jaxlogit.training.solution import Solution
 
 def adds_nests(larger: Solution, smaller: Solution) -> bool:
     family = larger.training.family
-    is_plain_nested = is_nested(family.likelihood) and not family.random
+    is_plain_nested = is_nested(family.likelihood) and not family.is_latent
     return is_plain_nested and smaller.training.family == Family(conditional)
 
 
