@@ -61,7 +61,7 @@ def _figures(encoding: Supervised, special: list[float]) -> dict[str, Any]:
     lacking = np.isin(encoding.levels, [MISSING, *map(label_of, special)])
     value, remark = bins["iv"].sum(), ""
     if encoding.n_bins < 2:
-        remark = "It cannot be divided into bins that are large enough."
+        remark = "No division into bins meets `min_share` and `monotone`."
     elif value > _SUSPICIOUS_IV:
         remark = "It is so strong that it may be known only after the outcome."
     return {

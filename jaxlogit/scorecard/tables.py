@@ -121,7 +121,7 @@ def _event_rate_note(training: Training) -> Iterator[Note]:
         f"The event rate is {100 * training.totals.class_shares[1]:.3g}% in the training rows, and is "
         f"stated to be {100 * rate:.3g}% in the portfolio. So the intercept is moved by "
         f"{-training.sampling_offset:+.4f}, and all probabilities are the portfolio's. The metrics of "
-        "a run weight its rows to match."
+        "a run weight its rows to match, and average effects take them as they were sampled."
     )
     yield Note(kind="event_rate", message=message)
 

@@ -84,7 +84,7 @@ COLUMNS = {
     "far from zero": lambda rng, n: np.append(0, 1.7e15 + rng.integers(0, 5000, n - 1)),
     "neighbouring floats": lambda rng, n: 1 + rng.integers(0, 500, n) * 2.0**-52,
     "the widest range": lambda rng, n: rng.uniform(-1, 1, n) * 1.7e308,
-    "tiny": lambda rng, n: rng.uniform(-1, 1, n) * 1e-305,
+    "tiny": lambda rng, n: rng.uniform(-1, 1, n) * 1e-312,
 }
 
 

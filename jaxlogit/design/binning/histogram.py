@@ -83,13 +83,14 @@ def _joined(first: _Cells, second: _Cells) -> _Cells:
 def _round_numbers(lowest: Array, highest: Array) -> tuple[Array, Array]:
     """Return up to ten edges within each range, and the power of ten that each is a multiple of."""
     with np.errstate(over="ignore"):
-        powers = np.clip(np.floor(np.log10(highest - lowest)), -300, 300)[:, None]
+        powers = np.clip(np.floor(np.log10(highest - lowest)), -308, 308)[:, None]
         # Dividing by a whole number gives the float that the decimal is read as.
         above, below = 10.0 ** np.maximum(powers, 0), 10.0 ** np.maximum(-powers, 0)
         edges = (np.floor(lowest[:, None] * below / above) + np.arange(11)) * above / below
     inside = (edges >= lowest[:, None]) & (edges < highest[:, None])
-    undivided = ~inside.any(axis=1)  # neighbouring floats have no shorter decimal between them
-    edges[undivided, 0], inside[undivided, 0] = lowest[undivided], True
+    undivided = ~inside.any(axis=1)  # floats this close have no shorter decimal between them
+    middles = np.clip(lowest / 2 + highest / 2, lowest, np.nextafter(highest, -np.inf))
+    edges[undivided, 0], inside[undivided, 0] = middles[undivided], True
     return edges[inside] + 0.0, np.broadcast_to(powers, edges.shape)[inside]
 
 
