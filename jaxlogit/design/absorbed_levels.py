@@ -1,10 +1,9 @@
-"""The levels of absorbed factors and clusters. There may be millions, so none is handled alone."""
+"""The levels of an absorbed factor. There may be millions, so none is handled on its own."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from threading import Lock
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,11 +12,8 @@ import pyarrow.compute as pc
 
 from jaxlogit.arrays import Array
 from jaxlogit.settings import label_of
-from jaxlogit.tables.batches import Batches
-from jaxlogit.tables.evaluate import Scope
-from jaxlogit.tables.expressions import Expression
 from jaxlogit.tables.precision import as_float64
-from jaxlogit.tables.table import Column, Labels, Table, as_labels
+from jaxlogit.tables.table import Column, Labels, as_labels
 
 _LOOKING_UP = Lock()
 
@@ -55,7 +51,7 @@ def _order(texts: Array, numbers: Array | None, stated: bool) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class ColumnLevels:
+class AbsorbedColumn:
     """The distinct values of one column, sorted."""
 
     texts: Array | None
@@ -64,7 +60,7 @@ class ColumnLevels:
     """None unless every level has a value."""
 
     @classmethod
-    def learn(cls, batches: Sequence[Column]) -> tuple["ColumnLevels", Array]:
+    def learn(cls, batches: Sequence[Column]) -> tuple["AbsorbedColumn", Array]:
         """Return the levels of a column that misses no value, and the code of each row."""
         batches = list(map(_comparable, batches))
         if not any(isinstance(batch, Labels) for batch in batches):
@@ -84,19 +80,6 @@ class ColumnLevels:
         ranks = dict(zip(lists, np.split(np.argsort(order)[places], ends[:-1]), strict=True))
         codes, used = _factorized(np.concatenate([ranks[id(b.levels)][b.codes] for b in labelled]))
         return cls(texts[order[used]], None if numbers is None else numbers[order[used]]), codes
-
-    @classmethod
-    def of_all(cls, batches: Batches[Table], expression: Expression) -> "ColumnLevels":
-        """Return the levels of the rows of all processes, which need not be in memory together."""
-
-        def distinct(batch: Table) -> tuple[Any, ...]:
-            column = _comparable(Scope(batch).column(expression))
-            if not isinstance(column, Labels):
-                return (_factorized(column)[1],)
-            return _factorized(column.codes)[1], column.levels, column.numbers, column.categorical
-
-        parts = batches.collect(distinct)
-        return cls.learn([Labels(*part) if len(part) > 1 else part[0] for part in parts])[0]
 
     def __len__(self) -> int:
         return len(self.labels if self.numbers is None else self.numbers)
@@ -174,16 +157,16 @@ def _looked_up(places: pd.Series, values: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class FactorLevels:
+class AbsorbedLevels:
     """The levels of a column, or the combinations of several columns' levels that occur."""
 
-    columns: tuple[ColumnLevels, ...]
+    columns: tuple[AbsorbedColumn, ...]
     pairs: tuple[Array, ...] = ()
     """For each column after the first, the sorted combinations so far: the number of the one
     without that column, times the column's number of levels, plus the column's own level."""
 
     @classmethod
-    def learn(cls, parts: Sequence[tuple[ColumnLevels, Array]]) -> tuple["FactorLevels", Array]:
+    def learn(cls, parts: Sequence[tuple[AbsorbedColumn, Array]]) -> tuple["AbsorbedLevels", Array]:
         """Return the levels and each row's code, from those of each column."""
         (first, codes), *others = parts
         levels = cls((first,))

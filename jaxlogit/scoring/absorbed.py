@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxlogit.arrays import Array
-from jaxlogit.design.absorbed_levels import FactorLevels
+from jaxlogit.design.absorbed_levels import AbsorbedLevels
 from jaxlogit.design.encoder import Unseen
 from jaxlogit.errors import InputError
 from jaxlogit.estimation.separation.margins import ON_THE_BOUNDARY
@@ -22,7 +22,7 @@ from jaxlogit.tables.table import Table
 class FactorEffects:
     """One absorbed factor of a fitted model. Arrays have an entry for each level."""
 
-    levels: FactorLevels
+    levels: AbsorbedLevels
     effects: Array
     """Infinite or NaN for a level that was dropped. Under separation, the finite part."""
     average: float
@@ -33,6 +33,8 @@ class FactorEffects:
     """What goes with the directions of the scorer's null space, of shape (levels, directions)."""
     direction: Array | None = None
     """What goes with the scorer's separating direction."""
+    shift_in_limit: Array | None = None
+    """As `shift`, for the rows that are not separated."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,22 +78,27 @@ class AbsorbedScorer(Scorer):
                 total += np.where(own < 0, usual, direction[own])
         return total
 
-    def is_connected(self, codes: Sequence[Array]) -> Array:
-        """Return the rows whose levels the fitted rows link, so that their sum is determined."""
-        total = np.zeros(len(codes[0]))
-        for factor, own in zip(self.absorbed, codes, strict=True):
-            total += 0.0 if factor.shift is None else factor.shift[own]
-        return np.abs(total) <= 1
+    def is_connected(self, codes: Sequence[Array], z_direction: Array | None) -> Array:
+        """Return the rows whose sum of effects the fitted rows determine, or send to infinity."""
+
+        def stays(shifts: list[Array | None]) -> Array:
+            parts = (s[own] for s, own in zip(shifts, codes, strict=True) if s is not None)
+            return np.abs(sum(parts, np.zeros(len(codes[0])))) <= 1
+
+        in_limit = stays([factor.shift_in_limit for factor in self.absorbed])
+        if z_direction is not None:
+            in_limit |= np.abs(z_direction[0]) > ON_THE_BOUNDARY
+        return in_limit & stays([factor.shift for factor in self.absorbed])
 
     def row_inputs(self, table: Table, unseen: Unseen = "error") -> RowInputs:
         inputs = Scorer.row_inputs(self._of_columns, table, unseen)
         scope, z, z_direction = inputs.scope, inputs.z, inputs.z_direction
         codes = self.level_codes(scope)
-        effects, determined = self.effects_at(codes), self.is_connected(codes)
+        effects = self.effects_at(codes)
         is_new = np.any([own < 0 for own in codes], axis=0)
         if z_direction is not None:
             z_direction[0] += self.direction_at(codes)
-            determined |= np.abs(z_direction[0]) > ON_THE_BOUNDARY
+        determined = self.is_connected(codes, z_direction)
         if self.null_space:
             moves = self.null_space.moves(ScoringDesign(self.encoder, scope, unseen))
             for factor, own in zip(self.absorbed, codes, strict=True):

@@ -63,9 +63,10 @@ def with_absorbed_effects(plain: Scorer, solution: Solution) -> AbsorbedScorer:
     panel, separation = optimum.problem.panel, optimum.separation
     effects = _centred(whole, panel.user_effects(optimum.reached.state))
     null_space, aliasing = _null_space(whole)
-    shift = shift_in_limit(panel) if separation else whole.connections.shift
+    shift, in_limit = whole.connections.shift, shift_in_limit(panel) if separation else None
     optional = {
         "shift": None if shift is None else _MAGNIFIED * shift,
+        "shift_in_limit": None if in_limit is None else _MAGNIFIED * in_limit,
         "aliasing": aliasing,
         "direction": panel.user_effects(separation.direction)
         if separation and optimum.limit

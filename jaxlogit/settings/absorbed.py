@@ -37,6 +37,22 @@ def _with_factors(settings: Settings, n_factors: int) -> Iterator[InputError]:
             f"a fit with absorbed factors takes no bounds. Remove them, or {_AS_DUMMIES}.",
             "model.bounds",
         )
+    if model.segments:
+        yield InputError(
+            "segments and absorbed effects are two models of how units differ, and are not fitted "
+            "together. Keep one of the two.",
+            "model.segments",
+        )
+    if settings.scorecard:
+        yield InputError(
+            f"a card has no points for absorbed levels. Remove it, or {_AS_DUMMIES}.", "scorecard"
+        )
+    if model.event_rate:
+        yield InputError(
+            "this moves the intercept, and a model with absorbed factors has none. Remove it, or "
+            f"{_AS_DUMMIES}.",
+            "model.event_rate",
+        )
     if solver.name not in ("auto", "newton"):
         yield InputError(
             "absorbed effects are fitted by Newton's method. Use `method: auto`.", "solver.method"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.design.absorbed_levels import ColumnLevels, FactorLevels
+from jaxlogit.design.absorbed_levels import AbsorbedColumn, AbsorbedLevels
 from jaxlogit.design.matrix import Observations
 from jaxlogit.design.recipe import FORMULA, Recipe
 from jaxlogit.errors import InputError, listing
@@ -32,7 +32,7 @@ _ROWS_WORTH_THREADS = 50_000
 
 @dataclass(frozen=True, eq=False)
 class LearnedFactor:
-    levels: FactorLevels
+    levels: AbsorbedLevels
     """Those of all training rows, dropped or not."""
     fitted: Array
     """The places among `levels` of those that have fitted rows."""
@@ -71,14 +71,20 @@ def _require_room(settings: Settings, n_rows: int, batch: Observations, n_factor
     if needed > (limit := memory_limit(settings)):
         raise InputError(
             f"a fit with absorbed factors keeps its rows in memory, sorted by level. These need "
-            f"about {needed / 1e6:,.1f} MB, and the limit is {limit / 1e6:,.1f} MB. Raise it, or "
+            f"about {needed / 1e6:,.4g} MB, and the limit is {limit / 1e6:,.4g} MB. Raise it, or "
             "fit fewer rows or terms.",
             "solver.memory_limit",
         )
 
 
-def _check_likelihood(settings: Settings, family: Family) -> None:
-    name = family.likelihood.name
+def _check_model(recipe: Recipe, family: Family) -> None:
+    name, settings = family.likelihood.name, recipe.settings
+    if recipe.random_terms:
+        raise InputError(
+            "random terms and absorbed factors are not fitted together. Write a factor of few levels "
+            "as `C(name)`, or make every factor random, or absorb them all.",
+            FORMULA,
+        )
     if not isinstance(family.unit, Row):
         raise InputError(
             f"the {name} likelihood is of whole groups, and absorbed effects need one of single "
@@ -99,22 +105,22 @@ def _check_likelihood(settings: Settings, family: Family) -> None:
         )
 
 
-def _learn_levels(recipe: Recipe, batches: Batches[Table]) -> list[tuple[FactorLevels, Array]]:
+def _learn_levels(recipe: Recipe, batches: Batches[Table]) -> list[tuple[AbsorbedLevels, Array]]:
     parts = {part.text: part for factor in recipe.absorbed for part in factor.parts}
 
-    def of_column(text: str) -> tuple[ColumnLevels, Array]:
-        return ColumnLevels.learn([Scope(batch).column(parts[text]) for batch in batches])
+    def of_column(text: str) -> tuple[AbsorbedColumn, Array]:
+        return AbsorbedColumn.learn([Scope(batch).column(parts[text]) for batch in batches])
 
     each = parallel_map if batches.n_rows > _ROWS_WORTH_THREADS else map
     columns = dict(zip(parts, each(of_column, parts), strict=True))
-    return [FactorLevels.learn([columns[p.text] for p in f.parts]) for f in recipe.absorbed]
+    return [AbsorbedLevels.learn([columns[p.text] for p in f.parts]) for f in recipe.absorbed]
 
 
 def learn_absorbed(
     recipe: Recipe, batches: Batches[Table], outcome: Outcome, family: Family, totals: Totals
 ) -> tuple[Batches[Table], Totals, Absorbed]:
     """Return the rows that are left when no level has only one outcome, and their totals."""
-    _check_likelihood(recipe.settings, family)
+    _check_model(recipe, family)
     start = family.start(totals.class_shares)
 
     def sides_of(batch: Table) -> Array:

@@ -79,7 +79,9 @@ def explaining_factors(panel: Panel, null: State, size: float) -> list[int]:
     """
     factors, effects = panel.factors, panel.user_effects(null)
     counted = np.ones(factors.n_rows, bool) if panel.weights is None else panel.weights > 0
-    values, tolerance = factors.times(effects)[counted], 1e-6 * size
+    # The columns' own combination, with their means put back, has none of the solves' error.
+    means = -panel.user_effects(State(null.theta, np.zeros(factors.n_levels)))
+    values, tolerance = panel.predictor(State(null.theta, means), slice(None))[counted], 1e-6 * size
     if np.ptp(values) <= tolerance:
         return []
     for number in reversed(range(len(factors.sizes))):

@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.estimation.absorbed.elimination import EXACT, Elimination
-from jaxlogit.estimation.absorbed.panel import Panel, RowTerms, State, row_derivatives
+from jaxlogit.estimation.absorbed.panel import BlockTerms, Panel, State, block_derivatives
 from jaxlogit.likelihoods.family import Family
 from jaxlogit.solvers.curvature import DenseCurvature
 from jaxlogit.threads import parallel_map
@@ -36,7 +36,7 @@ def expectations(family: Family, z: Array, columns: Mapping[str, Array]) -> Expe
     own = {name: columns[name] for name in family.likelihood.columns}
     information, skew = np.zeros((size, size, n_rows)), np.zeros((size, n_rows))
     for outcome in range(family.n_classes):
-        value, scores, hessian = row_derivatives(one_trial, z, np.full(n_rows, outcome), own)
+        value, scores, hessian = block_derivatives(one_trial, z, np.full(n_rows, outcome), own)
         expected = np.exp(value) * scores
         information += expected[:, None] * scores
         skew += expected * (hessian[0] + scores[0] ** 2)
@@ -75,10 +75,10 @@ def leading_bias(panel: Panel, state: State, entries: Array) -> Bias:
     parts = panel.each_block(lambda rows: _expected(panel, state, rows).information[0, 0])
     variances = inverse_or_zero(panel.factors.sums(np.concatenate(list(parts))))
 
-    def terms(rows: slice) -> RowTerms:
+    def terms(rows: slice) -> BlockTerms:
         information, skew = _expected(panel, state, rows)
         shifts = -0.5 * panel.factors.times(variances, rows) * skew
-        return RowTerms(0.0, shifts, information[0], information[1:, 1:].sum(axis=2))
+        return BlockTerms(0.0, shifts, information[0], information[1:, 1:].sum(axis=2))
 
     elimination = Elimination.of(panel.factors, panel.sums(terms, entries), EXACT)
     effects = elimination.system.solve(elimination.sums.by_level[:, -1:], EXACT)[:, 0]

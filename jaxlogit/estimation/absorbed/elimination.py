@@ -8,7 +8,7 @@ import numpy as np
 from jaxlogit.arrays import Array
 from jaxlogit.estimation.absorbed.factors import Factors
 from jaxlogit.estimation.absorbed.level_system import LevelSystem
-from jaxlogit.estimation.absorbed.panel import Sums
+from jaxlogit.estimation.absorbed.panel import PanelSums
 
 _LEVELS_AT_ONCE = 2**13
 EXACT = 1e-7
@@ -19,7 +19,7 @@ EXACT = 1e-7
 class Elimination:
     """The model of `sums`, with the effects at their best for any values of the parameters."""
 
-    sums: Sums
+    sums: PanelSums
     system: LevelSystem
     reduced: Array
     others: Array
@@ -31,7 +31,7 @@ class Elimination:
     def of(
         cls,
         factors: Factors,
-        sums: Sums,
+        sums: PanelSums,
         tolerance: float,
         earlier: Array | None = None,
         longest_step: float = np.inf,
@@ -47,7 +47,12 @@ class Elimination:
 
     @classmethod
     def _solved(
-        cls, sums: Sums, system: LevelSystem, reduced: Array, start: Array | None, tolerance: float
+        cls,
+        sums: PanelSums,
+        system: LevelSystem,
+        reduced: Array,
+        start: Array | None,
+        tolerance: float,
     ) -> "Elimination":
         # A step needs only a few digits, since the next one corrects it.
         tolerances = np.append(

@@ -9,7 +9,7 @@ import numpy as np
 from jaxlogit.arrays import Array
 from jaxlogit.design.matrix import Observations, Slot
 from jaxlogit.estimation.absorbed.factors import Factors, sorted_factors, sums_by_code
-from jaxlogit.estimation.absorbed.panel import Panel, row_derivatives
+from jaxlogit.estimation.absorbed.panel import Panel, block_derivatives
 from jaxlogit.estimation.aliasing import NotFiniteError
 from jaxlogit.likelihoods.family import Family
 from jaxlogit.likelihoods.layout import layout_of
@@ -35,12 +35,12 @@ def row_sides(family: Family, y: Array, columns: Mapping[str, Array], start: Arr
             family.response.trials(first) if family.trials else np.array([family.n_classes - 1])
         )
         assert highest is not None
-        falls = row_derivatives(family, start[:, None], highest, first).gradient[0, 0] < 0
+        falls = block_derivatives(family, start[:, None], highest, first).gradient[0, 0] < 0
         return -sides if falls else sides
 
     def scores(eta: float) -> Array:
         z = np.repeat(np.r_[eta, start[1:]][:, None], len(y), axis=1)
-        return row_derivatives(family, z, y, columns).gradient[0]
+        return block_derivatives(family, z, y, columns).gradient[0]
 
     low, middle, high = map(scores, (-_FAR, start[0], _FAR))
     rising = (middle > 0) & (low >= 0) & (high >= 0) & (high < _VANISHED)

@@ -14,7 +14,7 @@ import numpy as np
 from jaxlogit import progress
 from jaxlogit.arrays import Array
 from jaxlogit.estimation.absorbed.elimination import Elimination
-from jaxlogit.estimation.absorbed.panel import Panel, State, Sums
+from jaxlogit.estimation.absorbed.panel import Panel, PanelSums, State
 from jaxlogit.solvers.curvature import DenseCurvature
 from jaxlogit.solvers.newton import MAX_ITERATIONS, TOLERANCE
 from jaxlogit.solvers.result import Iteration, Status
@@ -26,6 +26,7 @@ _TOLERANCE_WHEN_CHEAP = 4e-7
 _LONGEST_LEVEL_STEP, _LONGEST_STEP = 2.5, 10.0
 _ROUGH_SOLVE, _FINE_SOLVE = 3e-2, 2e-3
 _MOST_TRIALS = 40
+_STEPS_BEFORE_A_CHECK = 20
 RUNNING_OFF = 0.02
 """A row whose step towards its own outcome stays this long may be separated."""
 
@@ -94,7 +95,7 @@ class Newton:
     value_tolerance: float = 0.0
     """With this, it stops once the value is known that well, and certifies nothing."""
 
-    def _sums(self, state: State) -> tuple[Sums | None, bool]:
+    def _sums(self, state: State) -> tuple[PanelSums | None, bool]:
         """Return the sums, or None outside the likelihood's domain, and whether they are its own."""
         panel, family = self.panel, self.panel.family
         ancillary = panel.layout.ancillary(state.theta)
@@ -107,10 +108,10 @@ class Newton:
             return sums, True
         return self._safeguarded(state), False
 
-    def _safeguarded(self, state: State) -> Sums:
+    def _safeguarded(self, state: State) -> PanelSums:
         return self.panel.sums(self.panel.likelihood_terms(state, safeguarded=True), self.entries)
 
-    def _eliminated(self, sums: Sums, tolerance: float, earlier: Array | None) -> Elimination:
+    def _eliminated(self, sums: PanelSums, tolerance: float, earlier: Array | None) -> Elimination:
         longest = _LONGEST_LEVEL_STEP if self.panel.family.n_classes else np.inf
         return Elimination.of(self.panel.factors, sums, tolerance, earlier, longest)
 
@@ -150,7 +151,8 @@ class Newton:
             trace.append(Iteration(-value, rows.size))
             progress.report(f"Newton iteration {len(trace)}, step {rows.size:.0e}")
             status = self._verdict(proposal, rows, is_own)
-            if status is None and stalls and not patient and rows.look_separating:
+            is_suspect = (stalls and rows.look_separating) or len(trace) == _STEPS_BEFORE_A_CHECK
+            if status is None and is_suspect and not patient:
                 status = Status.DIVERGING
             if status is None and len(trace) > (self.max_iterations or MAX_ITERATIONS):
                 status = Status.OUT_OF_ITERATIONS
@@ -166,7 +168,7 @@ class Newton:
             stretches = len(trace) == 1 and panel.family.concave and rows.size < _LONGEST_STEP
             first = 1 + min(0.3, 0.3 * proposal.typical_size**2) if stretches else 1.0
             del sums, proposal  # two sets of sums would be a fit's peak of memory
-            moved = self._line_search(state, value, step, decrement, rows.size, first)
+            moved = self._line_search(state, value, step, decrement, rows.otherwise, first)
             if moved is None:
                 return Ascent(Status.STALLED, state, value, step, None, trace)
             state, sums, is_own = moved
@@ -183,7 +185,7 @@ class Newton:
         panel, step = self.panel, proposal.step
         if not matters and proposal.typical_size > self._last_step:
             sizes = (np.abs(step.effects[levels]).max() for levels in panel.factors.slices)
-            guess = float(sum(sizes) + 4 * np.linalg.norm(step.theta))
+            guess = float(sum(sizes) + 4 * np.abs(step.theta).max())
             if guess < _LONGEST_STEP:
                 return RowSteps(guess, guess)
 
@@ -214,11 +216,14 @@ class Newton:
         value: float,
         step: State,
         decrement: float,
-        size: float,
+        loss: float,
         fraction: float,
-    ) -> tuple[State, Sums, bool] | None:
-        if self.panel.family.n_classes:
-            fraction = min(fraction, _LONGEST_STEP / size)
+    ) -> tuple[State, PanelSums, bool] | None:
+        """`loss` is the furthest that the whole step moves a row away from its outcome."""
+        # Large slopes give rows large margins, which they can afford to lose.
+        allowed = _LONGEST_STEP * (1 + np.abs(state.theta).max())
+        if self.panel.family.n_classes and fraction * loss > allowed:
+            fraction = allowed / loss
         for _ in range(_MOST_TRIALS):
             trial = state.moved(step, fraction)
             sums, is_own = self._sums(trial)

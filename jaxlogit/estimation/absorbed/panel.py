@@ -38,7 +38,7 @@ class State(NamedTuple):
         return State(self.theta + fraction * step.theta, self.effects + fraction * step.effects)
 
 
-class RowTerms(NamedTuple):
+class BlockTerms(NamedTuple):
     """Weighted terms of some rows, in `z`: the predictor and then the ancillary parameters."""
 
     value: float
@@ -50,7 +50,7 @@ class RowTerms(NamedTuple):
     """The total among the ancillary parameters."""
 
 
-class Sums(NamedTuple):
+class PanelSums(NamedTuple):
     """The log-likelihood, its gradient and the information, in some parameters and the effects."""
 
     value: float
@@ -64,7 +64,7 @@ class Sums(NamedTuple):
     """Each row's information on its predictor."""
 
 
-TermsOfBlock = Callable[[slice], RowTerms]
+TermsOfBlock = Callable[[slice], BlockTerms]
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,9 +175,9 @@ class Panel:
         """`safeguarded` makes each row's information positive, so that a step leads uphill."""
         size = self.family.size
 
-        def of_block(rows: slice) -> RowTerms:
+        def of_block(rows: slice) -> BlockTerms:
             columns = {name: column[rows] for name, column in self.columns.items()}
-            value, scores, hessian = row_derivatives(
+            value, scores, hessian = block_derivatives(
                 self.family, self.inputs(state, rows), self.y[rows], columns
             )
             if self.weights is not None:
@@ -192,16 +192,16 @@ class Panel:
             if safeguarded:
                 information[0], information[1:] = np.abs(information[0]), 0.0
                 among = np.diag(among.sum(axis=1))
-            return RowTerms(total if total > _UNDEFINED else -np.inf, scores, information, among)
+            return BlockTerms(total if total > _UNDEFINED else -np.inf, scores, information, among)
 
         return of_block
 
-    def unit_terms(self, rows: slice) -> RowTerms:
+    def unit_terms(self, rows: slice) -> BlockTerms:
         """Return terms whose information is X'X and the like, with the rows' weights."""
         weights, count = self.weights_of(rows)[None], self.family.n_ancillary
-        return RowTerms(0.0, np.zeros_like(weights), weights, np.zeros((count, count)))
+        return BlockTerms(0.0, np.zeros_like(weights), weights, np.zeros((count, count)))
 
-    def sums(self, terms: TermsOfBlock, entries: Array) -> Sums:
+    def sums(self, terms: TermsOfBlock, entries: Array) -> PanelSums:
         """Carry the rows' terms over to the parameters `entries` and to the effects."""
         columns, places = self.split(entries)
         n_slopes, count, factors = len(columns), len(entries), self.factors
@@ -243,10 +243,10 @@ class Panel:
                     whole[levels] += part
         if not np.isfinite(total.sum() + gradient.sum() + diagonal.sum()):
             value = -np.inf
-        return Sums(value, total[:, -1], total[:, :-1], by_level, diagonal, weights)
+        return PanelSums(value, total[:, -1], total[:, :-1], by_level, diagonal, weights)
 
 
-def row_derivatives(
+def block_derivatives(
     family: Family, z: Array, y: Array, columns: Mapping[str, Array]
 ) -> Derivatives:
     """Return each row's log-likelihood with its first two derivatives."""

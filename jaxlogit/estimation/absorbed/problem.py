@@ -188,7 +188,7 @@ class AbsorbedProblem(Problem):
         self, free: Array, theta: Array, clusters: Array | None, count: int
     ) -> Iterator[Array]:
         scores = self.row_scores(self.reached(free, theta))
-        return cluster_totals(self.panel, scores, len(free), clusters, count)
+        return _totals_by_cluster(self.panel, scores, len(free), clusters, count)
 
     def restricted(self, used: Array) -> Self:
         slopes = np.flatnonzero(self.layout.join(used, False))
@@ -221,7 +221,7 @@ class AbsorbedProblem(Problem):
         )
 
 
-def cluster_totals(
+def _totals_by_cluster(
     panel: Panel, of_block: Callable[[slice], Array], width: int, clusters: Array | None, count: int
 ) -> Iterator[Array]:
     """Yield the totals of the rows' values by cluster, as `Problem.cluster_scores` does."""

@@ -14,12 +14,14 @@ from jaxlogit.estimation.absorbed.aliasing import FreeColumns, examine
 from jaxlogit.estimation.absorbed.connections import connections_of
 from jaxlogit.estimation.absorbed.elimination import Elimination
 from jaxlogit.estimation.absorbed.newton import RUNNING_OFF, Ascent, Newton, Opening, margins
-from jaxlogit.estimation.absorbed.panel import Panel, RowTerms, State
+from jaxlogit.estimation.absorbed.panel import BlockTerms, Panel, State
 from jaxlogit.solvers.curvature import DenseCurvature
 from jaxlogit.solvers.result import Status
 
 # Margins along a direction, as shares of the largest: a suspect's, and one that is surely not zero.
-_SUSPECT, _CERTAIN = 1e-2, 1e-5
+_SUSPECT, _CERTAIN = 1e-2, 1e-6
+# By the time a fit is checked, a separated row leads by more than this.
+_FAR_OUT = 2.0
 _MOST_SHRINKINGS = 8
 # With a flat likelihood, a parameter whose step is longer than this has not stopped.
 _STILL_MOVING = 1e-3
@@ -58,8 +60,8 @@ class LimitSearch:
         newton, separation, patient = self.newton, None, False
         ascent = newton.run(start, opening)
         trace = list(ascent.trace)
-        while ascent.status == Status.DIVERGING:
-            found, state = self._proven(newton.panel, ascent.step, separation), ascent.state
+        while ascent.status not in (Status.CONVERGED, Status.UNDEFINED):
+            found, state = self._suggested(newton.panel, ascent, separation), ascent.state
             if found:
                 separation, patient = found, False
                 ancillary = newton.entries[newton.panel.layout.is_ancillary[newton.entries]]
@@ -67,6 +69,8 @@ class LimitSearch:
                 newton = replace(newton, panel=self._without(found.closed), entries=entries)
                 for entry, null in found.columns.null.items():
                     state = state.moved(null, -state.theta[entry])
+            elif ascent.status != Status.DIVERGING:
+                break
             elif patient:
                 ascent = _if_only_effects_move(ascent, newton.entries)
                 break
@@ -79,19 +83,31 @@ class LimitSearch:
     def _without(self, closed: Array) -> Panel:
         return self.newton.panel.weighted((~closed).astype(float))
 
-    def _proven(self, panel: Panel, step: State, known: Separation | None) -> Separation | None:
-        """Return the separation that `step` points to among the open rows, joined with the `known`."""
-        entries = self.newton.entries
-        gains, slopes = all_margins(panel, step), entries[panel.layout.is_slope[entries]]
-        if gains.max() < RUNNING_OFF:
+    def _suggested(
+        self, panel: Panel, ascent: Ascent, known: Separation | None
+    ) -> Separation | None:
+        """Return what the last step proves, or else the whole way that the estimates have come."""
+        gains = all_margins(panel, ascent.step)
+        if gains.max() >= RUNNING_OFF:
+            found = self._proven(panel, ascent.step, gains > _SUSPECT * gains.max(), known)
+            if found:
+                return found
+        return self._proven(panel, ascent.state, all_margins(panel, ascent.state) > _FAR_OUT, known)
+
+    def _proven(
+        self, panel: Panel, step: State, suspects: Array, known: Separation | None
+    ) -> Separation | None:
+        """Return the suspects that `step` shows to be separated, joined with the `known` rows."""
+        if not suspects.any():
             return None
-        suspects = gains > _SUSPECT * gains.max()
+        entries = self.newton.entries
+        slopes, largest = entries[panel.layout.is_slope[entries]], all_margins(panel, step).max()
         for _ in range(_MOST_SHRINKINGS):
             others = panel.weighted((~suspects).astype(float))
             columns = examine(others, slopes, self.squares)
             direction = _unseen_part(others, columns, step)
             along = all_margins(panel, direction)
-            proven = suspects & (along > _CERTAIN * gains.max())
+            proven = suspects & (along > _CERTAIN * largest)
             if not proven.any():
                 return None
             if (proven == suspects).all():
@@ -122,7 +138,9 @@ class LimitSearch:
 def _unseen_part(panel: Panel, columns: FreeColumns, step: State) -> State:
     """Return `step` less its regression on the rows that have weight, which it then does not move."""
 
-    def terms(rows: slice) -> RowTerms:
+    step = State(step.theta * panel.layout.is_slope, step.effects)
+
+    def terms(rows: slice) -> BlockTerms:
         unit = panel.unit_terms(rows)
         return unit._replace(scores=unit.information * panel.predictor(step, rows))
 

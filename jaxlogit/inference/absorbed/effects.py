@@ -13,13 +13,11 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.design.matrix import Design
-from jaxlogit.errors import InputError
 from jaxlogit.estimation.absorbed.bias import Bias, leading_bias
 from jaxlogit.estimation.absorbed.elimination import EXACT
 from jaxlogit.estimation.absorbed.loading import row_sides
 from jaxlogit.estimation.absorbed.optimum import AbsorbedOptimum
 from jaxlogit.estimation.estimability import NullSpace
-from jaxlogit.estimation.separation.margins import ON_THE_BOUNDARY
 from jaxlogit.inference.covariance.matrix import Covariance
 from jaxlogit.inference.effects.averages import Averages, FittedRows, Slice, averages_of
 from jaxlogit.inference.estimates import Estimates
@@ -144,15 +142,15 @@ class _AbsorbedSlice(Slice):
     def __init__(self, fitted: FittedRows, table: Table) -> None:
         super().__init__(fitted, table)
         scorer, training, scope = fitted.scorer, fitted.training, Scope(self.table)
-        assert isinstance(scorer, _AveragingScorer)
-        codes = scorer.level_codes(scope)
-        self.places = [places[own] for places, own in zip(scorer.places, codes, strict=True)]
-        self.n_levels = scorer.optimum.problem.panel.factors.n_levels
-        effects, connected = scorer.effects_at(codes), scorer.is_connected(codes)
+        assert isinstance(scorer, AbsorbedScorer)
+        codes, self.places, self.n_levels = scorer.level_codes(scope), list[Array](), 0
+        if isinstance(scorer, _AveragingScorer):
+            self.places = [places[own] for places, own in zip(scorer.places, codes, strict=True)]
+            self.n_levels = scorer.optimum.problem.panel.factors.n_levels
+        effects = scorer.effects_at(codes)
         if self.z_direction is not None:
             self.z_direction[0] += scorer.direction_at(codes)
-            connected |= np.abs(self.z_direction[0]) > ON_THE_BOUNDARY
-        self.is_open = np.isfinite(effects) & connected
+        self.is_open = np.isfinite(effects) & scorer.is_connected(codes, self.z_direction)
         y = training.outcome.observed(training.recipe, self.table)
         columns = self.columns | outcome_columns(training.recipe, scope)
         sides = row_sides(self.family, y, columns, self.family.start(training.totals.class_shares))
@@ -211,9 +209,11 @@ def _corrected(job: Callable[[Slice], Averages], bias: Bias) -> Callable[[Slice]
 
 @averages_of.register
 def _absorbed_averages(scorer: AbsorbedScorer, rows: FittedRows, jobs: Jobs) -> list[Averages]:
-    if not isinstance(scorer, _AveragingScorer):
-        raise InputError("these averages are not available with absorbed factors.", "model.formula")
-    if scorer.optimum.uncorrected is not None:
+    if isinstance(scorer, _AveragingScorer) and scorer.optimum.uncorrected is not None:
         jobs = [_corrected(job, scorer.bias) for job in jobs]
     own = _AbsorbedRows(**{f.name: getattr(rows, f.name) for f in fields(FittedRows)})
-    return own.summed(jobs)
+    averages = own.summed(jobs)
+    if isinstance(scorer, _AveragingScorer):
+        return averages
+    # Without the fit behind the scorer there are estimates, as a chart needs, but no standard errors.
+    return [part._replace(gradients=part.gradients * np.nan) for part in averages]

@@ -3,13 +3,13 @@
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.design.absorbed_levels import ColumnLevels, FactorLevels
+from jaxlogit.design.absorbed_levels import AbsorbedColumn, AbsorbedLevels
 from jaxlogit.model.saved.parts import absorbed as saved
 from jaxlogit.scoring.absorbed import AbsorbedScorer, FactorEffects
 from jaxlogit.scoring.scorer import Scorer
 
 
-def _saved_column(levels: ColumnLevels) -> saved.Column:
+def _saved_column(levels: AbsorbedColumn) -> saved.Column:
     numbers = levels.numbers
     whole = numbers.tolist() if numbers is not None and numbers.dtype.kind in "iu" else None
     texts = None if levels.texts is None else levels.texts.tolist()
@@ -28,6 +28,7 @@ def saved_absorbed(scorer: Scorer) -> list[saved.Factor] | None:
             shift=factor.shift,
             aliasing=None if factor.aliasing is None else factor.aliasing.ravel(),
             direction=factor.direction,
+            shift_in_limit=factor.shift_in_limit,
         )
         for factor in scorer.absorbed
     ]
@@ -38,13 +39,13 @@ def _require(holds: object) -> None:
         raise ValueError("its absorbed effects do not match their levels or its formula")
 
 
-def _live_column(column: saved.Column) -> ColumnLevels:
+def _live_column(column: saved.Column) -> AbsorbedColumn:
     numbers = column.numbers
     if whole := column.whole_numbers:
         numbers = np.array(whole, np.uint64 if max(whole) >= 2**63 else np.int64)
     texts = None if column.texts is None else np.array(column.texts, object)
     _require(len({part.shape for part in (texts, numbers) if part is not None}) == 1)
-    return ColumnLevels(texts, numbers)
+    return AbsorbedColumn(texts, numbers)
 
 
 def _live_factor(factor: saved.Factor, n_parts: int) -> FactorEffects:
@@ -57,11 +58,17 @@ def _live_factor(factor: saved.Factor, n_parts: int) -> FactorEffects:
         count = len(own)
     aliasing = None if factor.aliasing is None else factor.aliasing.reshape(count, 2)
     _require(count and factor.effects.shape == (count,) and np.isfinite(factor.average))
-    for part in (factor.shift, factor.direction):
+    for part in (factor.shift, factor.direction, factor.shift_in_limit):
         _require(part is None or (part.shape == (count,) and np.isfinite(part).all()))
-    levels = FactorLevels(columns, tuple(pairs))
+    levels = AbsorbedLevels(columns, tuple(pairs))
     return FactorEffects(
-        levels, factor.effects, factor.average, factor.shift, aliasing, factor.direction
+        levels,
+        factor.effects,
+        factor.average,
+        factor.shift,
+        aliasing,
+        factor.direction,
+        factor.shift_in_limit,
     )
 
 
