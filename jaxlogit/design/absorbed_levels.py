@@ -51,7 +51,7 @@ def _order(texts: Array, numbers: Array | None, stated: bool) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class AbsorbedColumn:
+class ColumnLevels:
     """The distinct values of one column, sorted."""
 
     texts: Array | None
@@ -60,7 +60,7 @@ class AbsorbedColumn:
     """None unless every level has a value."""
 
     @classmethod
-    def learn(cls, batches: Sequence[Column]) -> tuple["AbsorbedColumn", Array]:
+    def learn(cls, batches: Sequence[Column]) -> tuple["ColumnLevels", Array]:
         """Return the levels of a column that misses no value, and the code of each row."""
         batches = list(map(_comparable, batches))
         if not any(isinstance(batch, Labels) for batch in batches):
@@ -157,16 +157,16 @@ def _looked_up(places: pd.Series, values: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class AbsorbedLevels:
+class FactorLevels:
     """The levels of a column, or the combinations of several columns' levels that occur."""
 
-    columns: tuple[AbsorbedColumn, ...]
+    columns: tuple[ColumnLevels, ...]
     pairs: tuple[Array, ...] = ()
     """For each column after the first, the sorted combinations so far: the number of the one
     without that column, times the column's number of levels, plus the column's own level."""
 
     @classmethod
-    def learn(cls, parts: Sequence[tuple[AbsorbedColumn, Array]]) -> tuple["AbsorbedLevels", Array]:
+    def learn(cls, parts: Sequence[tuple[ColumnLevels, Array]]) -> tuple["FactorLevels", Array]:
         """Return the levels and each row's code, from those of each column."""
         (first, codes), *others = parts
         levels = cls((first,))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxlogit.arrays import Array
-from jaxlogit.design.absorbed_levels import AbsorbedLevels
+from jaxlogit.design.absorbed_levels import FactorLevels
 from jaxlogit.design.encoder import Unseen
 from jaxlogit.errors import InputError
 from jaxlogit.estimation.separation.margins import ON_THE_BOUNDARY
@@ -22,7 +22,7 @@ from jaxlogit.tables.table import Table
 class FactorEffects:
     """One absorbed factor of a fitted model. Arrays have an entry for each level."""
 
-    levels: AbsorbedLevels
+    levels: FactorLevels
     effects: Array
     """Infinite or NaN for a level that was dropped. Under separation, the finite part."""
     average: float

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.design.absorbed_levels import AbsorbedColumn, AbsorbedLevels
+from jaxlogit.design.absorbed_levels import ColumnLevels, FactorLevels
 from jaxlogit.design.matrix import Observations
 from jaxlogit.design.recipe import FORMULA, Recipe
 from jaxlogit.errors import InputError, listing
@@ -32,7 +32,7 @@ _ROWS_WORTH_THREADS = 50_000
 
 @dataclass(frozen=True, eq=False)
 class LearnedFactor:
-    levels: AbsorbedLevels
+    levels: FactorLevels
     """Those of all training rows, dropped or not."""
     fitted: Array
     """The places among `levels` of those that have fitted rows."""
@@ -105,15 +105,15 @@ def _check_model(recipe: Recipe, family: Family) -> None:
         )
 
 
-def _learn_levels(recipe: Recipe, batches: Batches[Table]) -> list[tuple[AbsorbedLevels, Array]]:
+def _learn_levels(recipe: Recipe, batches: Batches[Table]) -> list[tuple[FactorLevels, Array]]:
     parts = {part.text: part for factor in recipe.absorbed for part in factor.parts}
 
-    def of_column(text: str) -> tuple[AbsorbedColumn, Array]:
-        return AbsorbedColumn.learn([Scope(batch).column(parts[text]) for batch in batches])
+    def of_column(text: str) -> tuple[ColumnLevels, Array]:
+        return ColumnLevels.learn([Scope(batch).column(parts[text]) for batch in batches])
 
     each = parallel_map if batches.n_rows > _ROWS_WORTH_THREADS else map
     columns = dict(zip(parts, each(of_column, parts), strict=True))
-    return [AbsorbedLevels.learn([columns[p.text] for p in f.parts]) for f in recipe.absorbed]
+    return [FactorLevels.learn([columns[p.text] for p in f.parts]) for f in recipe.absorbed]
 
 
 def learn_absorbed(

@@ -172,9 +172,14 @@ def test_a_users_copy_of_a_built_in_likelihood(kind):
     formula = f"{'grade' if ordered else 'y'} ~ x + z | person + year"
     expected = jl.fit(formula, frame, likelihood="ordinal" if ordered else "logit")
     if kind == "falling":
-        likelihood, frame = (lambda eta, y: kinds.binary(-eta, y)), frame.assign(x=-frame.x, z=-frame.z)
+        likelihood, frame = (
+            (lambda eta, y: kinds.binary(-eta, y)),
+            frame.assign(x=-frame.x, z=-frame.z),
+        )
     else:
         likelihood = getattr(kinds, kind)
-    model = jl.fit(formula, frame, likelihood=likelihood, columns=["shift"] if kind == "column" else [])
+    model = jl.fit(
+        formula, frame, likelihood=likelihood, columns=["shift"] if kind == "column" else []
+    )
     assert model.statistics.n_rows == expected.statistics.n_rows
     assert_same_slopes(model, expected, ["x", "z"])

@@ -139,7 +139,9 @@ def test_tiny_panels_that_are_often_separated(seed):
     random = np.random.default_rng(seed)
     frame = panel(seed, people=20, periods=4, stay=0.5)
     frame["rare"] = (random.random(len(frame)) < 0.06).astype(int)
-    frame["y"] = (random.choice([1, 3]) * frame.x + random.logistic(size=len(frame)) > 0).astype(int)
+    frame["y"] = (random.choice([1, 3]) * frame.x + random.logistic(size=len(frame)) > 0).astype(
+        int
+    )
     formula = "y ~ x + z + rare | person + firm"
     model, dummies = jl.fit(formula, frame), with_dummies(formula, frame)
     ours, theirs = by_term(model), by_term(dummies).loc[["x", "z", "rare"]]

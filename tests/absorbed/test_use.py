@@ -199,5 +199,7 @@ def test_a_penalised_fit_takes_more_levels_than_a_plain_one():
 def test_the_manuals_example():
     page, names = (ROOT / "docs/fixed-effects.md").read_text("utf-8"), {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
-    slopes = [names[name].coefficients.estimate[0] for name in ("model", "corrected", "conditional")]
+    slopes = [
+        names[name].coefficients.estimate[0] for name in ("model", "corrected", "conditional")
+    ]
     assert slopes == pytest.approx([1.2, 1, 1], abs=0.03)

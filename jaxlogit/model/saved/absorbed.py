@@ -3,13 +3,13 @@
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.design.absorbed_levels import AbsorbedColumn, AbsorbedLevels
+from jaxlogit.design.absorbed_levels import ColumnLevels, FactorLevels
 from jaxlogit.model.saved.parts import absorbed as saved
 from jaxlogit.scoring.absorbed import AbsorbedScorer, FactorEffects
 from jaxlogit.scoring.scorer import Scorer
 
 
-def _saved_column(levels: AbsorbedColumn) -> saved.Column:
+def _saved_column(levels: ColumnLevels) -> saved.Column:
     numbers = levels.numbers
     whole = numbers.tolist() if numbers is not None and numbers.dtype.kind in "iu" else None
     texts = None if levels.texts is None else levels.texts.tolist()
@@ -39,13 +39,13 @@ def _require(holds: object) -> None:
         raise ValueError("its absorbed effects do not match their levels or its formula")
 
 
-def _live_column(column: saved.Column) -> AbsorbedColumn:
+def _live_column(column: saved.Column) -> ColumnLevels:
     numbers = column.numbers
     if whole := column.whole_numbers:
         numbers = np.array(whole, np.uint64 if max(whole) >= 2**63 else np.int64)
     texts = None if column.texts is None else np.array(column.texts, object)
     _require(len({part.shape for part in (texts, numbers) if part is not None}) == 1)
-    return AbsorbedColumn(texts, numbers)
+    return ColumnLevels(texts, numbers)
 
 
 def _live_factor(factor: saved.Factor, n_parts: int) -> FactorEffects:
@@ -60,7 +60,7 @@ def _live_factor(factor: saved.Factor, n_parts: int) -> FactorEffects:
     _require(count and factor.effects.shape == (count,) and np.isfinite(factor.average))
     for part in (factor.shift, factor.direction, factor.shift_in_limit):
         _require(part is None or (part.shape == (count,) and np.isfinite(part).all()))
-    levels = AbsorbedLevels(columns, tuple(pairs))
+    levels = FactorLevels(columns, tuple(pairs))
     return FactorEffects(
         levels,
         factor.effects,
