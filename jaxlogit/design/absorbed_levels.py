@@ -1,9 +1,10 @@
-"""The levels of an absorbed factor. There may be millions, so none is handled on its own."""
+"""The levels of absorbed factors and clusters. There may be millions, so none is handled alone."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from threading import Lock
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,11 @@ import pyarrow.compute as pc
 
 from jaxlogit.arrays import Array
 from jaxlogit.settings import label_of
+from jaxlogit.tables.batches import Batches
+from jaxlogit.tables.evaluate import Scope
+from jaxlogit.tables.expressions import Expression
 from jaxlogit.tables.precision import as_float64
-from jaxlogit.tables.table import Column, Labels, as_labels
+from jaxlogit.tables.table import Column, Labels, Table, as_labels
 
 _LOOKING_UP = Lock()
 
@@ -80,6 +84,19 @@ class ColumnLevels:
         ranks = dict(zip(lists, np.split(np.argsort(order)[places], ends[:-1]), strict=True))
         codes, used = _factorized(np.concatenate([ranks[id(b.levels)][b.codes] for b in labelled]))
         return cls(texts[order[used]], None if numbers is None else numbers[order[used]]), codes
+
+    @classmethod
+    def of_all(cls, batches: Batches[Table], expression: Expression) -> "ColumnLevels":
+        """Return the levels of the rows of all processes, which need not be in memory together."""
+
+        def distinct(batch: Table) -> tuple[Any, ...]:
+            column = _comparable(Scope(batch).column(expression))
+            if not isinstance(column, Labels):
+                return (_factorized(column)[1],)
+            return _factorized(column.codes)[1], column.levels, column.numbers, column.categorical
+
+        parts = batches.collect(distinct)
+        return cls.learn([Labels(*part) if len(part) > 1 else part[0] for part in parts])[0]
 
     def __len__(self) -> int:
         return len(self.labels if self.numbers is None else self.numbers)

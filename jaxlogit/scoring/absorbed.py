@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,13 +29,11 @@ class FactorEffects:
     average: float
     """Over the fitted rows. It stands in for a level that training did not see."""
     shift: Array | None = None
-    """A change of the effects that moves no fitted row, where it would move some new ones."""
+    """A change of the effects that moves no row of uncertain outcome, but some other rows."""
     aliasing: Array | None = None
     """What goes with the directions of the scorer's null space, of shape (levels, directions)."""
     direction: Array | None = None
     """What goes with the scorer's separating direction."""
-    shift_in_limit: Array | None = None
-    """As `shift`, for the rows that are not separated."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,17 +77,22 @@ class AbsorbedScorer(Scorer):
                 total += np.where(own < 0, usual, direction[own])
         return total
 
-    def is_connected(self, codes: Sequence[Array], z_direction: Array | None) -> Array:
-        """Return the rows whose sum of effects the fitted rows determine, or send to infinity."""
-
-        def stays(shifts: list[Array | None]) -> Array:
-            parts = (s[own] for s, own in zip(shifts, codes, strict=True) if s is not None)
-            return np.abs(sum(parts, np.zeros(len(codes[0])))) <= 1
-
-        in_limit = stays([factor.shift_in_limit for factor in self.absorbed])
+    def is_determined(
+        self, codes: Sequence[Array], design: Any, z_direction: Array | None
+    ) -> Array:
+        """Return the rows whose predictor the fitted rows determine, or send to infinity."""
+        shift = np.zeros(len(codes[0]))
+        for factor, own in zip(self.absorbed, codes, strict=True):
+            shift += 0.0 if factor.shift is None else factor.shift[own]
+        determined = np.abs(shift) <= 1
         if z_direction is not None:
-            in_limit |= np.abs(z_direction[0]) > ON_THE_BOUNDARY
-        return in_limit & stays([factor.shift for factor in self.absorbed])
+            determined |= np.abs(z_direction[0]) > ON_THE_BOUNDARY
+        if self.null_space is None:
+            return determined
+        moves = self.null_space.moves(design)
+        for factor, own in zip(self.absorbed, codes, strict=True):
+            moves += 0.0 if factor.aliasing is None else factor.aliasing[own]
+        return determined & self.null_space.determines(moves)
 
     def row_inputs(self, table: Table, unseen: Unseen = "error") -> RowInputs:
         inputs = Scorer.row_inputs(self._of_columns, table, unseen)
@@ -98,12 +102,8 @@ class AbsorbedScorer(Scorer):
         is_new = np.any([own < 0 for own in codes], axis=0)
         if z_direction is not None:
             z_direction[0] += self.direction_at(codes)
-        determined = self.is_connected(codes, z_direction)
-        if self.null_space:
-            moves = self.null_space.moves(ScoringDesign(self.encoder, scope, unseen))
-            for factor, own in zip(self.absorbed, codes, strict=True):
-                moves += 0.0 if factor.aliasing is None else factor.aliasing[own]
-            determined &= self.null_space.determines(moves)
+        design = ScoringDesign(self.encoder, scope, unseen) if self.null_space else None
+        determined = self.is_determined(codes, design, z_direction)
         # An average level is no combination of the fitted ones, so only the rule decides on it.
         averages = "average" in (unseen, self.recipe.settings.model.new_levels)
         kept = np.where(is_new, averages, determined) & np.isfinite(effects)

@@ -63,10 +63,14 @@ def with_absorbed_effects(plain: Scorer, solution: Solution) -> AbsorbedScorer:
     panel, separation = optimum.problem.panel, optimum.separation
     effects = _centred(whole, panel.user_effects(optimum.reached.state))
     null_space, aliasing = _null_space(whole)
-    shift, in_limit = whole.connections.shift, shift_in_limit(panel) if separation else None
+    shift = shift_in_limit(panel) if separation else whole.connections.shift
+    if optimum.limit and (apart := whole.connections.shift) is not None:
+        # The separating direction decides rows that `shift` moves, but none that joins two sets.
+        no_slopes = np.zeros((whole.layout.width, 1, _N_DIRECTIONS))
+        null_space, extra = null_space or NullSpace(no_slopes), np.outer(apart, [_MAGNIFIED, 0.0])
+        aliasing = extra if aliasing is None else aliasing + extra
     optional = {
         "shift": None if shift is None else _MAGNIFIED * shift,
-        "shift_in_limit": None if in_limit is None else _MAGNIFIED * in_limit,
         "aliasing": aliasing,
         "direction": panel.user_effects(separation.direction)
         if separation and optimum.limit

@@ -79,7 +79,7 @@ def mixed():
     "options",
     [
         {"inference": {"covariance": "HC0"}},
-        pytest.param({"inference": {"covariance": "HC1"}}, marks=pytest.mark.xfail),
+        {"inference": {"covariance": "HC1"}},
         {"inference": {"covariance": "cluster", "cluster": "firm"}},
         {"inference": {"covariance": "HC0"}, "weights": {"column": "w", "kind": "frequency"}},
         {"weights": {"column": "w", "kind": "sampling"}},

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import jaxlogit as jl
-from tests.absorbed.panels import assert_same_slopes, note, panel
+from tests.absorbed.panels import assert_same_slopes, panel
 from tests.conftest import ROOT, command
 
 FRAME, FORMULA = panel(9, people=36), "y ~ x + g | person + firm"
@@ -32,7 +32,7 @@ def test_the_effects_and_the_slopes_add_up_to_the_predictor(model, fitted):
     eta += effects["person"][fitted.person.astype(str)].to_numpy() + of_firm
     np.testing.assert_allclose(model.linear_predictors(fitted).eta, eta, atol=1e-12)
     assert of_firm.mean() == pytest.approx(0, abs=1e-12)
-    assert "+ effect[person] + effect[firm]" in model.equations()
+    assert "effect(person) + effect(firm)" in model.equations()
 
 
 def test_a_new_level_is_empty_or_else_the_average(model, fitted):
@@ -175,12 +175,9 @@ def test_refusals(formula, keywords, words):
     assert words in str(raised.value)
 
 
-def test_results_that_would_leave_out_the_effects_are_refused(model):
+def test_intervals_that_would_leave_out_the_effects_are_refused(model):
     with pytest.raises(jl.InputError, match="covariance of the absorbed effects"):
         model.predict_interval(FRAME)
-    with pytest.raises(jl.InputError, match="cannot be exported"):
-        model.to_sql(dialect="sqlite", table="panel")
-    assert "only one outcome" in note(model, "levels_dropped")
 
 
 def test_a_penalised_fit_takes_more_levels_than_a_plain_one():

@@ -150,7 +150,9 @@ class _AbsorbedSlice(Slice):
         effects = scorer.effects_at(codes)
         if self.z_direction is not None:
             self.z_direction[0] += scorer.direction_at(codes)
-        self.is_open = np.isfinite(effects) & scorer.is_connected(codes, self.z_direction)
+        self.is_open = np.isfinite(effects) & scorer.is_determined(
+            codes, self.design, self.z_direction
+        )
         y = training.outcome.observed(training.recipe, self.table)
         columns = self.columns | outcome_columns(training.recipe, scope)
         sides = row_sides(self.family, y, columns, self.family.start(training.totals.class_shares))

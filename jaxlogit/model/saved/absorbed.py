@@ -28,7 +28,6 @@ def saved_absorbed(scorer: Scorer) -> list[saved.Factor] | None:
             shift=factor.shift,
             aliasing=None if factor.aliasing is None else factor.aliasing.ravel(),
             direction=factor.direction,
-            shift_in_limit=factor.shift_in_limit,
         )
         for factor in scorer.absorbed
     ]
@@ -58,17 +57,11 @@ def _live_factor(factor: saved.Factor, n_parts: int) -> FactorEffects:
         count = len(own)
     aliasing = None if factor.aliasing is None else factor.aliasing.reshape(count, 2)
     _require(count and factor.effects.shape == (count,) and np.isfinite(factor.average))
-    for part in (factor.shift, factor.direction, factor.shift_in_limit):
+    for part in (factor.shift, factor.direction):
         _require(part is None or (part.shape == (count,) and np.isfinite(part).all()))
     levels = FactorLevels(columns, tuple(pairs))
     return FactorEffects(
-        levels,
-        factor.effects,
-        factor.average,
-        factor.shift,
-        aliasing,
-        factor.direction,
-        factor.shift_in_limit,
+        levels, factor.effects, factor.average, factor.shift, aliasing, factor.direction
     )
 
 

@@ -20,7 +20,6 @@ class Factor(Part):
     aliasing: Numbers | None
     """By level, and then by direction of the model's null space."""
     direction: Numbers | None
-    shift_in_limit: Numbers | None
 
 
 class Counts(Part):
