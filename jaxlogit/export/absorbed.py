@@ -8,7 +8,7 @@ from jaxlogit.arrays import Array
 from jaxlogit.design.absorbed import AbsorbedFactor
 from jaxlogit.design.absorbed_levels import FactorLevels
 from jaxlogit.estimation.separation.margins import ON_THE_BOUNDARY
-from jaxlogit.export.design import Design, looked_up
+from jaxlogit.export.design import Design
 from jaxlogit.export.estimability import aliased_moves
 from jaxlogit.export.expressions import Translator
 from jaxlogit.export.levels import by_number, level_codes
@@ -48,7 +48,7 @@ class AbsorbedEffects:
     def _plus(self, start: list[Sql], tables: Sequence[Array | None], hint: str) -> Sql:
         """Add each factor's entry of its table, whose last is for an unseen level."""
         pairs = zip(self._codes, tables, strict=True)
-        entries = [looked_up(code, table) for code, table in pairs if table is not None]
+        entries = [self._query.looked_up(code, table) for code, table in pairs if table is not None]
         return self._query.let(total([*start, *entries]), hint)
 
     def added_to(self, eta: Sql) -> Sql:
@@ -69,8 +69,8 @@ class AbsorbedEffects:
         query, factors, is_new = self._query, self._factors, []
         for code, factor in zip(self._codes, factors, strict=True):
             is_new.append(fill("code = count", code=code, count=integer(len(factor.effects))))
-            fitted = [integer(flag) for flag in (*np.isfinite(factor.effects), True)]
-            query.require(fill("fitted = 1", fitted=by_code(code, fitted)))
+            fitted = np.append(np.isfinite(factor.effects), True).astype(int)
+            query.require(fill("fitted = 1", fitted=by_code(code, list(map(integer, fitted)))))
         shifts = [None if f.shift is None else np.append(f.shift, 0.0) for f in factors]
         connected = [fill("ABS(shift) <= 1", shift=self._plus([], shifts, "shift"))]
         if direction is not None:

@@ -4,16 +4,17 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from jaxlogit.export.design import looked_up
 from jaxlogit.export.query import Query
-from jaxlogit.export.syntax import Sql, by_code, case, fill, greatest, integer, string, total
+from jaxlogit.export.syntax import Sql, case, fill, greatest, integer, string, total
 from jaxlogit.scoring.card import Card
 
 
 def card_columns(query: Query, card: Card, codes: Mapping[str, Sql], scored: Sql) -> dict[str, Sql]:
     """Return the columns of `Card.frame`, from each category's codes."""
     points = [
-        query.let(looked_up(codes[variable.factor], variable.points), f"{variable.name} points")
+        query.let(
+            query.looked_up(codes[variable.factor], variable.points), f"{variable.name} points"
+        )
         for variable in card.variables
     ]
     score = query.let(case([(scored, total(points))]), "score")
@@ -40,7 +41,7 @@ def _reasons(query: Query, card: Card, codes: Mapping[str, Sql], scored: Sql) ->
         table = np.where(
             own > 0, (np.searchsorted(distinct, own) + 1) * count + count - 1 - place, 0
         )
-        rank = by_code(codes[variable.factor], list(map(integer, table)))
+        rank = query.looked_up(codes[variable.factor], table, whole=True)
         ranks.append(query.let(rank, f"{variable.name} rank"))
     names = [(integer(place), string(v.name)) for place, v in enumerate(reversed(card.variables))]
     reasons, left = [], ranks

@@ -10,7 +10,7 @@ from jaxlogit.design.encoder import FormulaEncoder, Product
 from jaxlogit.design.encodings import Category, Encoding, Spline, Standardized, Supervised
 from jaxlogit.design.missing import Guarded
 from jaxlogit.export.expressions import Translator
-from jaxlogit.export.levels import category_codes
+from jaxlogit.export.levels import category_codes, has_no_level
 from jaxlogit.export.query import Query
 from jaxlogit.export.syntax import (
     Sql,
@@ -31,12 +31,6 @@ from jaxlogit.tables.expressions import Expression
 
 def constants(values: Sequence[float] | Array) -> list[Sql]:
     return [numeral(value) for value in values]
-
-
-def looked_up(code: Sql, values: Sequence[float] | Array) -> Sql:
-    """Return `values[code]`. One cast makes PostgreSQL take all the constants as doubles."""
-    *others, last = constants(values)
-    return by_code(code, [*others, as_double(last)])
 
 
 class MatrixDesign:
@@ -78,7 +72,7 @@ class FormulaDesign:
         query, recipe = self._query, self._encoder.recipe
         self.codes[name] = code = category_codes(query, encoding, value, name)
         if recipe.encoding_of(recipe.factors[name]).missing != "level":
-            query.require(fill("NOT missing", missing=value.is_missing()))
+            query.require(fill("NOT missing", missing=has_no_level(encoding, value)))
         if encoding.edges is not None or value.kind == "number":
             query.require(_finite_or_missing(query, value))
         if encoding.unseen != "average":
@@ -86,7 +80,8 @@ class FormulaDesign:
         if isinstance(encoding, Supervised):
             tables = encoding.columns(np.arange(len(encoding.levels) + 1))
             self._numbers[name] = [
-                query.let(looked_up(code, table), f"{name} {encoding.kind}") for table in tables
+                query.let(query.looked_up(code, table), f"{name} {encoding.kind}")
+                for table in tables
             ]
 
     def _columns(self, name: str, encoding: Encoding, x: Sql) -> list[Sql]:
@@ -117,7 +112,10 @@ class FormulaDesign:
 
     def _require_defined(self, expression: Expression) -> None:
         """An undefined result, as of `log(-1)`, is no missing value that a policy may fill."""
-        missing = self._translator.value(expression).is_missing()
+        value = self._translator.value(expression)
+        if value.kind != "number":
+            return
+        missing = value.is_missing()
         explained = (self._translator.column(name).is_missing() for name in expression.sources)
         self._query.require(any_of([fill("NOT missing", missing=missing), *explained]))
 
@@ -139,7 +137,7 @@ class FormulaDesign:
             return numeral(0.0)
         code = self.codes[part.categories[-effects.ndim]]
         if effects.ndim == 1:
-            return looked_up(code, effects)
+            return self._query.looked_up(code, effects)
         return by_code(code, [self._effect(part, inner) for inner in effects])
 
 

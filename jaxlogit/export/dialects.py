@@ -14,8 +14,8 @@ class Dialect:
     """The dialect of these templates."""
     number: str = "TRY_CAST(word AS DOUBLE)"
     """A cell's number, and NULL if it holds none."""
-    stored_number: str = "CAST(cell AS DOUBLE)"
-    """The same for a column that is expected to hold numbers. For other cells it may fail."""
+    stored_number: str | None = None
+    """A quicker way for a column that should hold numbers, which is an error for any other cell."""
     seconds: str = "FLOOR(EPOCH(TRY_CAST(word AS TIMESTAMP)))"
     """Since 1970."""
     infinity: str = "CAST('Infinity' AS DOUBLE)"
@@ -23,6 +23,8 @@ class Dialect:
     in_code_point_order: str = "word"
     inlines_steps: bool = False
     """It would copy a step's expressions into each later use, unless the step has an OFFSET."""
+    has_arrays: bool = False
+    """It finds an entry of a constant array at once, where a CASE would try them in turn."""
     longest_name: int | None = None
     """In bytes, where a longer name would be cut short with no error."""
 
@@ -36,16 +38,22 @@ _ALL = (
         "sqlite",
         written_in="sqlite",
         number=_SQLITE_NUMBER,
-        stored_number=_SQLITE_NUMBER,
         seconds="CAST(STRFTIME('%s', word) AS REAL)",
         infinity="9e999",
         without_nan="x",
         inlines_steps=True,
     ),
-    Dialect("duckdb", without_nan="NULLIF(x, CAST('NaN' AS DOUBLE))"),
+    Dialect(
+        "duckdb",
+        number="TRY_CAST(cell AS DOUBLE)",
+        has_arrays=True,
+        without_nan="NULLIF(x, CAST('NaN' AS DOUBLE))",
+    ),
     Dialect(
         "postgres",
         written_in="postgres",
+        stored_number="CAST(cell AS DOUBLE PRECISION)",
+        has_arrays=True,
         number=f"CASE WHEN word ~ '{_NUMERAL}' THEN CAST(word AS DOUBLE PRECISION) END",
         seconds="CAST(FLOOR(EXTRACT(EPOCH FROM CAST(word AS TIMESTAMP))) AS DOUBLE PRECISION)",
         without_nan="NULLIF(x, CAST('NaN' AS DOUBLE PRECISION))",

@@ -31,6 +31,13 @@ def category_codes(query: Query, encoding: Category, value: Value, name: str) ->
     return query.let(codes, f"{name} level")
 
 
+def has_no_level(encoding: Category, value: Value) -> Sql:
+    """Return whether a category is missing. Among words, `NA` is a level like any other."""
+    if encoding.edges is None and not encoding.values:
+        return fill("word IS NULL", word=value.text())
+    return value.is_missing()
+
+
 def _with_policy(encoding: Category, codes: np.ndarray) -> list[int]:
     if encoding.unseen == "reference":
         codes = np.where(codes == len(encoding.levels), encoding.reference, codes)
@@ -57,7 +64,7 @@ def _of_levels(encoding: Category, value: Value) -> Sql:
     tried = Labels(np.arange(-1, len(seen) + 1), [*seen, never_seen])
     missing, *codes, unseen = _with_policy(encoding, encoding.codes(tried))
     found = level_codes(value, dict(zip(seen, codes, strict=True)), encoding.values, unseen)
-    return case([(value.is_missing(), integer(missing))], found)
+    return case([(has_no_level(encoding, value), integer(missing))], found)
 
 
 def level_codes(

@@ -1,13 +1,14 @@
 """A query as named values, each computed once, in the first step that has all of its inputs."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from sqlglot import ErrorLevel, exp
 
+from jaxlogit.arrays import Array
 from jaxlogit.errors import InputError
 from jaxlogit.export.dialects import Dialect
-from jaxlogit.export.syntax import Sql, fill, integer, quoted
+from jaxlogit.export.syntax import Sql, as_double, by_code, fill, integer, numeral, quoted
 
 _SOURCE = "source"
 _NAME_PART = r'"(?:[^"]|"")+"|[^."][^.]*'
@@ -59,6 +60,16 @@ class Query:
 
     def require(self, condition: Sql) -> None:
         self.requirements[condition] = None
+
+    def looked_up(self, code: Sql, values: Sequence[float] | Array, whole: bool = False) -> Sql:
+        """Return `values[code]`, as doubles unless they are `whole`."""
+        entries = [integer(int(value)) if whole else numeral(value) for value in values]
+        if not whole:  # one cast makes PostgreSQL take them all as doubles
+            entries[-1] = as_double(entries[-1])
+        if not self.dialect.has_arrays:
+            return by_code(code, entries)
+        array = exp.Paren(this=exp.Array(expressions=entries))
+        return exp.Bracket(this=array, expressions=[fill("code + 1", code=code)], offset=1)
 
     def finite(self, number: Sql) -> Sql:
         """Return a name for a number without which a row is not scored."""

@@ -74,3 +74,9 @@ def standard_error(influence: Array, weights: Array | None, strata: Array, count
         return np.nan
     deviations = terms - (np.bincount(strata, counts * terms) / sizes)[strata]
     return float(np.sqrt(np.bincount(strata, counts * deviations**2) @ (sizes / (sizes - 1))))
+
+
+def clustered_standard_error(influence: Array, weights: Array | None, clusters: Array) -> float:
+    """Return that of an estimate whose clusters, numbered from 0, were drawn independently."""
+    totals = np.bincount(clusters, influence if weights is None else influence * weights)
+    return standard_error(totals, None, np.zeros(len(totals)), counted=True)

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from functools import reduce
-from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
+from scipy.special import stdtr, stdtrit
 
 from jaxlogit.arrays import Array
 from jaxlogit.errors import InputError, counted, listing
@@ -17,7 +16,8 @@ from jaxlogit.metrics.tally import Assessment, Tally
 from jaxlogit.monitoring.later_rows import LaterRows
 from jaxlogit.scoring.group_scorers import GroupScorer
 from jaxlogit.scoring.scorer import Scored, Scorer
-from jaxlogit.tables.table import Table
+from jaxlogit.tables.evaluate import Scope
+from jaxlogit.tables.table import Table, as_labels
 
 _TEST_COLUMNS = ["model", "metric", "difference", "std_error", "ci_low", "ci_high", "z", "p_value"]
 
@@ -28,11 +28,14 @@ class ModelScores(NamedTuple):
     scorer: Scorer
     cases: Scored
     row_numbers: Array
+    clusters: pd.DataFrame
+    """The columns that name each case's cluster. It has none where rows are independent."""
 
-    def of_rows(self, numbers: Array) -> Scored:
+    def of_rows(self, numbers: Array) -> "ModelScores":
         kept = np.flatnonzero(np.isin(self.row_numbers, numbers))
         kept = kept[np.argsort(self.row_numbers[kept], kind="stable")]
-        return self.cases._replace(**{n: v[kept] for n, v in _parts(self.cases).items()})
+        cases = self.cases._replace(**{n: v[kept] for n, v in _parts(self.cases).items()})
+        return ModelScores(self.scorer, cases, self.row_numbers[kept], self.clusters.iloc[kept])
 
 
 def _parts(cases: Scored) -> dict[str, Array]:
@@ -52,17 +55,23 @@ def model_scores(name: str, later: LaterRows, tables: Iterable[Table]) -> ModelS
             f"the rows have no column {later.absent_outcome[0]!r}, and models are compared on their "
             "outcomes. Give rows that have it."
         )
-    batches, numbers = [], []
+    batches, numbers, clusters = [], [], []
     for table in scorer.evaluable(tables):
         rows = later.judged(later.complete(later.population(table))[0])
         if len(rows) and len(rows := scorer.estimable(rows, "average")):
             cases, of_case = as_cases(scorer, rows, scorer.scored(rows)[0])
             batches.append(_parts(cases))
             numbers.append(rows.row_numbers()[of_case])
+            labels = {each.text: as_labels(Scope(rows).column(each)) for each in later.clusters}
+            names = {
+                n: own.lookup(np.array(own.levels, object), "")[of_case]
+                for n, own in labels.items()
+            }
+            clusters.append(pd.DataFrame(names, range(len(cases.y))))
     if not batches:
         raise InputError(f"{name} can score no row that has an outcome. Check the rows.")
     joined = {key: np.concatenate([batch[key] for batch in batches]) for key in batches[0]}
-    return ModelScores(scorer, Scored(**joined), np.concatenate(numbers))
+    return ModelScores(scorer, Scored(**joined), np.concatenate(numbers), pd.concat(clusters))
 
 
 def _require_alike(models: Mapping[str, ModelScores], cases: Mapping[str, Scored]) -> None:
@@ -94,7 +103,8 @@ def _metrics(scorer: Scorer, cases: Scored, n_rows: int) -> dict[str, Any]:
     return {"n_rows": n_rows} | assessment.metrics | threshold_entry(scorer)
 
 
-def _tests(cases: Mapping[str, Scored], is_counted: bool) -> pd.DataFrame:
+def _tests(cases: Mapping[str, Scored], is_counted: bool, clusters: Array | None) -> pd.DataFrame:
+    df = np.inf if clusters is None else max(int(clusters.max()), 1)
     first, *others = cases
     y, weights, rows = cases[first].y, cases[first].weights, []
     for metric, estimate, strata in (("auc", paired.auc, y), ("log_loss", paired.log_loss, 0 * y)):
@@ -103,11 +113,14 @@ def _tests(cases: Mapping[str, Scored], is_counted: bool) -> pd.DataFrame:
             if baseline is None or (own := estimate(cases[name])) is None:
                 continue
             difference, influence = own.minus(baseline)
-            std_error = paired.standard_error(influence, weights, strata, is_counted)
-            margin = NormalDist().inv_cdf(0.975) * std_error
+            if clusters is None:
+                std_error = paired.standard_error(influence, weights, strata, is_counted)
+            else:
+                std_error = paired.clustered_standard_error(influence, weights, clusters)
+            margin = stdtrit(df, 0.975) * std_error
             z = difference / std_error if std_error else np.nan
             interval = difference - margin, difference + margin
-            rows.append((name, metric, difference, std_error, *interval, z, 2 * ndtr(-abs(z))))
+            rows.append((name, metric, difference, std_error, *interval, z, 2 * stdtr(df, -abs(z))))
     return pd.DataFrame(rows, columns=_TEST_COLUMNS)
 
 
@@ -119,7 +132,8 @@ def compared(
     common = reduce(lambda a, b: np.intersect1d(a, b, assume_unique=True), own_rows.values())
     if not len(common):
         raise InputError("no row is scored by all the models. Check their filters, and the rows.")
-    cases = {name: model.of_rows(common) for name, model in models.items()}
+    models = {name: model.of_rows(common) for name, model in models.items()}
+    cases = {name: model.cases for name, model in models.items()}
     _require_alike(models, cases)
     notes = [
         f"{name} scores {counted(len(rows) - len(common), 'more row')}, which another model cannot "
@@ -129,4 +143,11 @@ def compared(
     ]
     metrics = {name: _metrics(models[name].scorer, own, len(common)) for name, own in cases.items()}
     sampled = next(iter(models.values())).scorer.recipe.settings.model.sampled
-    return metrics, _tests(cases, not sampled), notes
+    clusters = None
+    if named := [model.clusters for model in models.values() if len(model.clusters.columns)]:
+        clusters = named[0].groupby(list(named[0])).ngroup().to_numpy()
+        notes.append(
+            f"The paired tests allow for the {counted(clusters.max() + 1, 'cluster')} of "
+            f"{listing(named[0])}."
+        )
+    return metrics, _tests(cases, not sampled, clusters), notes

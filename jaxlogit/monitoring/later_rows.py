@@ -9,10 +9,11 @@ import numpy as np
 
 from jaxlogit.design.encoder import MATRIX, MatrixEncoder
 from jaxlogit.design.missing import incomplete_rows
-from jaxlogit.design.recipe import Dropped
+from jaxlogit.design.recipe import Dropped, Recipe
 from jaxlogit.errors import InputError, listing
 from jaxlogit.reading.names import folded
 from jaxlogit.scoring.scorer import Scorer
+from jaxlogit.settings.choice import WideSettings
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.expressions import Expression, column_expression, parse_expression
 from jaxlogit.tables.table import Needs, Table
@@ -44,15 +45,35 @@ def _passing(table: Table, conditions: Iterable[Expression]) -> Table:
     return table
 
 
+def _wide_variables(wide: WideSettings, header: set[str], recipe: Recipe) -> set[str]:
+    """Return the columns that a wide table gains when each alternative gets a row."""
+    named = recipe.filter.sources if recipe.filter else ()
+    spread = [
+        name
+        for name in named
+        if any(folded(wide.column(name, each)) in header for each in wide.alternatives or ())
+    ]
+    return set(map(folded, [wide.alternative, *spread]))
+
+
 class LaterRows:
     """What a table with the columns `header` offers a model, and which of its rows count."""
 
     def __init__(
-        self, scorer: Scorer, header: Sequence[str], by: str | None = None, filtered: bool = True
+        self, scorer: Scorer, header: Sequence[str], by: str | None, filtered: bool, clustered: bool
     ) -> None:
-        """Unless `filtered`, the training filter is not applied."""
+        """Unless `filtered`, the training filter is not applied. `clustered` also reads `clusters`."""
         self._header, recipe = set(map(folded, header)), copy(scorer.recipe)
         self.notes: list[str] = []
+        if wide := recipe.settings.data.wide:
+            self._header |= _wide_variables(wide, self._header, recipe)
+        if (copies := recipe.roles.get("imputation")) and not self._lacks(copies):
+            raise InputError(
+                f"the rows have the column {copies.text!r}, and stacked imputed copies would count as "
+                "so many more rows. Give one copy, without that column."
+            )
+        self.clusters = self._clusters(recipe) if clustered else []
+        """The columns that together name the groups of rows which are not independent."""
         absent = {role for role in ("weights", "trials") if self._lacks(recipe.roles.get(role))}
         self.absent_outcome = self._lacks(recipe.outcome) or self._lacks(recipe.roles.get("trials"))
         """The columns that would be needed for metrics."""
@@ -76,6 +97,14 @@ class LaterRows:
         sources = expression.sources if expression else ()
         return [name for name in sources if folded(name) not in self._header]
 
+    def _clusters(self, recipe: Recipe) -> list[Expression]:
+        roles = recipe.roles
+        candidates = [
+            [roles[role] for role in ("strata", "psu") if role in roles and "psu" in roles],
+            *([each] for each in (roles.get("cluster"), recipe.split_group) if each),
+        ]
+        return next((own for own in candidates if own and not any(map(self._lacks, own))), [])
+
     def _usable(self, conditions: list[Expression]) -> list[Expression]:
         lacking = {name for each in conditions for name in self._lacks(each)}
         if lacking := lacking - set(self.absent_outcome):
@@ -97,7 +126,12 @@ class LaterRows:
     def needs(self) -> Needs:
         scorer, recipe = self.scorer, self.scorer.recipe
         needs = scorer.needs if self.absent_outcome else scorer.evaluation_needs
-        counting = [recipe.roles.get("weights"), recipe.roles.get("trials"), self.by]
+        counting = [
+            recipe.roles.get("weights"),
+            recipe.roles.get("trials"),
+            self.by,
+            *self.clusters,
+        ]
         further = recipe.needs([*self._of_population, *self._of_outcomes, *filter(None, counting)])
         names, labels, numbers = (
             {**further.names, **needs.names},

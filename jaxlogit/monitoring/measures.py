@@ -21,7 +21,7 @@ _SCORE_DECIMALS = 12
 
 
 def scores_of(scorer: Scorer, table: Table) -> dict[str, Array]:
-    """Return the scores of complete rows by name, with NaN where a row is not estimable.
+    """Return the scores of complete, estimable rows by name.
 
     With two classes there is one: the points of a card, or else the event's probability.
     """
@@ -29,13 +29,11 @@ def scores_of(scorer: Scorer, table: Table) -> dict[str, Array]:
     if not classes:
         predictors = scorer.linear_predictors(table, "average").values
         return dict(zip(scorer.predictor_names, predictors.round(_SCORE_DECIMALS).T, strict=True))
+    if scorer.card and isinstance(scorer.encoder, FormulaEncoder):
+        return {SCORE: scorer.card.points(scorer.encoder, Scope(table), "average").sum(axis=0)}
     probabilities = scorer.probabilities(table, "average").values.round(_SCORE_DECIMALS).T
     if len(classes) > 2:
         return {f"p_{name}": own for name, own in zip(classes, probabilities, strict=True)}
-    if scorer.card and isinstance(scorer.encoder, FormulaEncoder):
-        points = scorer.card.points(scorer.encoder, Scope(table), "average").sum(axis=0)
-        points[np.isnan(probabilities[1])] = np.nan
-        return {SCORE: points}
     return {SCORE: probabilities[1]}
 
 

@@ -57,7 +57,7 @@ def monitor(
         segments.add(table)
     whole, named = segments.whole(), segments.by_name()
     notes = [*_row_notes(result, segments, whole), *later.notes]
-    if not whole.n_complete:
+    if not whole.n_scored:
         raise InputError(
             " ".join([f"no row of {segments.source} can be scored.", *notes, "Check the rows."])
         )
@@ -71,7 +71,7 @@ def monitor(
     if named:
         found |= _segment_tables(scorer, reference, named)
     notes += _outcome_notes(later, whole) + ([] if reference else [NO_REFERENCE])
-    return Findings(segments.source, segments.n_read, whole.n_complete, notes, metrics, found)
+    return Findings(segments.source, segments.n_read, whole.n_scored, notes, metrics, found)
 
 
 def _row_notes(result: FitResult, segments: Segments, whole: Segment) -> list[str]:
@@ -84,6 +84,11 @@ def _row_notes(result: FitResult, segments: Segments, whole: Segment) -> list[st
     if n_incomplete := whole.n_rows - whole.n_complete:
         causes = "; ".join(f"{n:,} miss {name!r}" for name, n in whole.missing.most_common(5))
         notes.append(f"{n_incomplete:,} of {counted(whole.n_rows, 'row')} have no score: {causes}.")
+    if n_undetermined := whole.n_complete - whole.n_scored:
+        notes.append(
+            f"{n_undetermined:,} of {counted(whole.n_rows, 'row')} have no score, and are left out, "
+            "since the training rows do not determine their prediction."
+        )
     if whole.unseen:
         where = ", ".join(f"{name!r} in {counted(n, 'row')}" for name, n in whole.unseen.items())
         notes.append(
@@ -99,7 +104,7 @@ def _outcome_notes(later: LaterRows, whole: Segment) -> list[str]:
     n_judged = whole.evaluation.n_rows + whole.evaluation.n_not_estimable
     if not n_judged:
         return ["No row has an outcome to judge by, so there are no metrics yet."]
-    if n_judged < whole.n_complete:
+    if n_judged < whole.n_scored:
         return [f"The metrics are of the {counted(n_judged, 'row')} with an outcome to judge by."]
     return []
 
@@ -113,9 +118,7 @@ def _stability_tables(
         if not counts.any():  # no row has any weight
             continue
         counts = with_unscored(scorer, distribution, counts, per_row)
-        found = stability(
-            np.array(distribution.counts), reference.n_rows, counts, segment.n_complete
-        )
+        found = stability(np.array(distribution.counts), reference.n_rows, counts, segment.n_scored)
         name = distribution.name
         variables.append((name, found.psi, found.shift, found.chance, distribution.kind))
         by_bin = zip(
@@ -167,11 +170,11 @@ def _segment_tables(
 ) -> dict[str, pd.DataFrame]:
     rows, stabilities, curves = [], {}, {}
     for name, segment in named.items():
-        row: dict[str, Any] = {"segment": name, "n_rows": segment.n_complete}
+        row: dict[str, Any] = {"segment": name, "n_rows": segment.n_scored}
         total, weight = segment.score_sums.get(SCORE, (0.0, 0.0))
         if weight:
             row["mean_score"] = total / weight
-        if reference and segment.n_complete:
+        if reference and segment.n_scored:
             stabilities[name] = table = _stability_tables(scorer, reference, segment)["stability"]
             row["score_psi"] = table["psi"][table["kind"] == "score"].max()
         metrics, own_curves = _metrics(scorer, segment)

@@ -34,7 +34,7 @@ UNSEEN = "(unseen)"
 RARE = "(rare levels)"
 N_BINS = 10
 # Of more rows than this a sample is counted, which adds about 9 / MOST_ROWS to an index.
-MOST_ROWS = 100_000
+MOST_ROWS = 50_000
 _MOST_CELLS = 5_000_000
 _MOST_CATEGORY_BINS = 60
 # An edge may move by this share of the rows, to be a round number and no one row's own value.

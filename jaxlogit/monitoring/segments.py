@@ -17,8 +17,10 @@ from jaxlogit.scoring.reference import Distribution
 from jaxlogit.tables.batches import Batches
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.table import Table, as_labels, is_missing
+from jaxlogit.threads import parallel_map
 
 MOST_SEGMENTS = 200
+_ROWS_IN_CACHE = 2**16
 
 
 class Segment:
@@ -26,7 +28,7 @@ class Segment:
 
     def __init__(self, later: LaterRows, distributions: list[Distribution], bounded: bool) -> None:
         self._later, self._distributions = later, distributions
-        self.n_rows, self.n_complete = 0, 0
+        self.n_rows, self.n_complete, self.n_scored = 0, 0, 0
         self.missing = Counter[str]()
         """The rows that could not be scored, by the column that they miss."""
         self.unseen = Counter[str]()
@@ -42,9 +44,10 @@ class Segment:
         self.n_rows += len(table)
         self.n_complete += len(rows)
         self.missing.update(missing)
-        if not len(rows):
+        if not len(rows) or not len(rows := later.scorer.estimable(rows, "average").compact()):
             return
-        self._count(rows.compact())
+        self.n_scored += len(rows)
+        self._count(rows)
         if not later.absent_outcome and len(judged := later.judged(rows)):
             self.evaluation.add(later.scorer, judged)
             self.card_counts.append(count_scores(later.scorer, Batches([judged])))
@@ -73,6 +76,7 @@ class Segment:
     def merge(self, other: "Segment") -> None:
         self.n_rows += other.n_rows
         self.n_complete += other.n_complete
+        self.n_scored += other.n_scored
         self.missing.update(other.missing)
         self.counts = [a + b for a, b in zip(self.counts, other.counts, strict=True)]
         for name, sums in other.score_sums.items():
@@ -97,16 +101,23 @@ class Segments:
         if not self.n_read:
             self.source = table.source
         self.n_read += len(table)
+
+        def summed(piece: tuple[str | None, Table]) -> tuple[str | None, Segment]:
+            segment = self._empty()
+            segment.add(piece[1].compact())
+            return piece[0], segment
+
         if len(population := self._later.population(table)):
-            for level, rows in self._divided(population):
-                if level not in self._segments:
-                    self._segments[level] = self._empty()
-                self._segments[level].add(rows)
+            for level, segment in parallel_map(summed, self._divided(population)):
+                self._segments.setdefault(level, self._empty()).merge(segment)
 
     def _divided(self, table: Table) -> Iterator[tuple[str | None, Table]]:
         by = self._later.by
         if by is None:
-            yield None, table
+            is_grouped = isinstance(self._later.scorer, GroupScorer)
+            yield from (
+                (None, rows) for rows in table.slices(len(table) if is_grouped else _ROWS_IN_CACHE)
+            )
             return
         column = Scope(table).column(by)
         self._levels.add(column[~is_missing(column)])

@@ -176,3 +176,10 @@ def test_the_command_writes_a_file(tmp_path):
     )
     assert (tmp_path / "q.sql").read_text() == model.to_sql("main.t", "duckdb") + "\n"
     assert 'FROM "main"."t"' in model.to_sql("main.t", "duckdb")
+
+
+def test_na_is_a_level_among_words(database):
+    rows = ROWS.assign(g=ROWS["g"].replace("a", "NA"), h=ROWS["h"].replace("u", "NA"))
+    derive, encodings = {"either": "where(x > 0, g, h)"}, {"either": {"missing": "level"}}
+    model = jl.fit("y ~ either + I(g == h)", rows, derive=derive, encodings=encodings)
+    assert check(database, model, rows[:60])["p_1"].notna().all()

@@ -115,3 +115,14 @@ def test_a_model_against_itself_and_rows_of_one_class():
 def test_models_that_cannot_be_compared_are_named(formula, keywords, words):
     with pytest.raises(jl.InputError, match=words):
         jl.compare([models()[0], jl.fit(formula, EARLY, **keywords)], LATER)
+
+
+def test_copies_of_a_row_in_one_cluster_add_no_evidence():
+    both = [
+        jl.fit("y" + formula, EARLY, inference={"covariance": "cluster", "cluster": "k"})
+        for formula in FORMULAS
+    ]
+    tripled = pd.concat([LATER.assign(k=LATER.index)] * 3)
+    clustered, plain = (jl.compare(both, rows) for rows in (tripled, LATER.drop(columns="k")))
+    assert clustered.notes == ["The paired tests allow for the 600 clusters of 'k'."]
+    np.testing.assert_allclose(clustered.tests["std_error"], plain.tests["std_error"], rtol=2e-3)

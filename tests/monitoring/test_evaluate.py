@@ -175,3 +175,32 @@ def test_an_earlier_evaluation_is_replaced_only_on_request(folder, tmp_path):
         2,
         0,
     ]
+
+
+def test_rows_of_dropped_absorbed_levels_are_no_shift():
+    rows = EARLY.assign(y=EARLY["y"].mask(EARLY["k"] < 9, 0))
+    found = jl.evaluate(jl.fit("y ~ x | k", rows), rows)
+    assert indices(found).max() < 1e-12
+    assert found.notes[0].startswith(f"{(rows['k'] < 9).sum()} of 600 rows have no score")
+
+
+def test_a_wide_file_of_choices(tmp_path):
+    def wide(rows):
+        prices = {"price.a": rows["x"], "price.b": rows["income"], "price.c": rows["w"]}
+        return pd.DataFrame({**prices, "choice": np.take(list("abc"), rows["three"])})
+
+    model = jl.fit(
+        "choice ~ brand + price", wide(EARLY), wide={"alternative": "brand"}, filter="price < 9"
+    )
+    wide(LATER).to_csv(tmp_path / "later.csv", index=False)
+    found = jl.evaluate(model, tmp_path / "later.csv")
+    assert found.metrics["log_loss"] == pytest.approx(model.evaluate(wide(LATER))["log_loss"])
+    assert indices(found)["price"] > 0.02 and not any("not applied" in n for n in found.notes)
+
+
+def test_stacked_imputed_copies_are_refused():
+    stacked = pd.concat([EARLY.assign(copy=n, x=EARLY["x"] + n * LATER["x"] / 9) for n in (1, 2)])
+    model = jl.fit("y ~ x", stacked, imputation="copy")
+    assert jl.evaluate(model, EARLY).stability["shift"].tolist() == ["stable"] * 2
+    with pytest.raises(jl.InputError, match="stacked imputed copies"):
+        jl.evaluate(model, stacked)

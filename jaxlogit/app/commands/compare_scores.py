@@ -74,7 +74,7 @@ def compare(
     scores, notes = {}, []
     for name, model in named.items():
         scorer = result_of(opened(model, trust_code)).scorer
-        later, tables = later_data(scorer, data, overrides, None, filter)
+        later, tables = later_data(scorer, data, overrides, None, filter, clustered=True)
         scores[name] = model_scores(name, later, tables)
         notes += later.notes
     metrics, tests, row_notes = compared(scores)

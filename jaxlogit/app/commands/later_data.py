@@ -13,7 +13,7 @@ from jaxlogit.monitoring.later_rows import LaterRows
 from jaxlogit.reading.frames import named_columns, table_from_frame
 from jaxlogit.reading.read import column_names, read_batches
 from jaxlogit.scoring.scorer import Scorer
-from jaxlogit.tables.table import Table
+from jaxlogit.tables.table import Needs, Table
 from jaxlogit.threads import read_ahead
 
 ModelOrPath = Model | str | PathLike[str]
@@ -28,13 +28,20 @@ def is_path(data: Any) -> bool:
 
 
 def later_data(
-    scorer: Scorer, data: Any, overrides: Sequence[str], by: str | None, filtered: bool
+    scorer: Scorer,
+    data: Any,
+    overrides: Sequence[str],
+    by: str | None,
+    filtered: bool,
+    clustered: bool = False,
 ) -> tuple[LaterRows, Iterator[Table]]:
     """Return what `data` offers the model, and its rows in batches."""
     if is_path(data):
         request = _request(scorer, Path(data), [], overrides)
+        # The names of a wide file's columns are not those of the model's variables.
+        sought = Needs() if request.needs.wide else request.needs
         later = LaterRows(
-            scorer, column_names(request.data, request.needs, request.hints), by, filtered
+            scorer, column_names(request.data, sought, request.hints), by, filtered, clustered
         )
         batches = read_batches(replace(request, needs=later.needs))
         return later, read_ahead(table for table, _ in batches)
@@ -45,7 +52,7 @@ def later_data(
             f"the rows are a {type(data).__name__}, which has no named columns. Give a file's path, "
             "a DataFrame, an Arrow table or a dict of columns."
         )
-    later = LaterRows(scorer, list(map(str, columns.header)), by, filtered)
+    later = LaterRows(scorer, list(map(str, columns.header)), by, filtered, clustered)
     return later, table_from_frame(
         columns, later.needs, scorer.recipe.settings.data.missing
     ).slices()
