@@ -24,6 +24,7 @@ PARTS = {
     "inference": "inference.rows",
     "survey": "survey.rows",
     "likelihoods": "likelihoods.rows",
+    "choice": "choice.rows",
     "scoring": "scoring.rows",
     "reading": "reading.rows",
     "processes": "processes.script_rows",

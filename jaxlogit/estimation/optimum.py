@@ -11,8 +11,10 @@ from jaxlogit.core.job import Order
 from jaxlogit.core.objective import NegativeLogLikelihood, Point, Ridged
 from jaxlogit.estimation.identification import unidentified_parameters
 from jaxlogit.estimation.methods import Method
+from jaxlogit.estimation.nests import start_without_nests
 from jaxlogit.estimation.problem import Problem
 from jaxlogit.estimation.separation.limit import Attempt, Limit, resolve_separation
+from jaxlogit.likelihoods.nested import is_nested
 from jaxlogit.likelihoods.shortcuts import information_with_no_slopes, is_single_link
 from jaxlogit.settings import SolverSettings
 from jaxlogit.solvers.curvature import Curvature, DenseCurvature, curvature_of
@@ -137,6 +139,8 @@ def _search(
         if attempt.result.status != Status.CONVERGED:
             return _Search(attempt, None, name, [])
         theta, earlier, hessian = attempt.theta, attempt.result.trace, None
+    elif start is None and is_nested(problem.family.likelihood) and not problem.family.is_latent:
+        theta = theta if problem.matrix_free else start_without_nests(problem, free, theta)
     elif start is None and problem.sample is not None:
         theta[free], hessian = _from_sample(problem, free, theta)
     elif start is None and hessian is None and problem.objective(free, theta).hessian_cost > 2:

@@ -9,9 +9,11 @@ from jaxlogit.errors import ConvergenceError, InputError, counted, listing
 from jaxlogit.estimation.aliasing import NotFiniteError
 from jaxlogit.estimation.constraints import ConstrainedProblem
 from jaxlogit.estimation.identification import main_parts
+from jaxlogit.estimation.nests import failure_advice
 from jaxlogit.estimation.optimum import Optimum, find_optimum
 from jaxlogit.estimation.problem import Problem
 from jaxlogit.estimation.segments.fit import SegmentProblem
+from jaxlogit.likelihoods.nested import is_nested
 from jaxlogit.settings import Settings
 from jaxlogit.solvers.result import Status
 from jaxlogit.training.starting_values import starting_values
@@ -115,6 +117,10 @@ def _failure(solution: Solution) -> Exception:
     flat = _flat_parameters(optimum)
     entries = flat if len(flat) else optimum.free[main_parts(optimum.step[:, None])]
     terms, last = listing(solution.training.describe(entries), 5), optimum.trace[-1].solver
+    family, is_usual = solution.problem.family, solver.name == "auto" and not solver.max_iterations
+    if is_nested(family.likelihood) and not family.is_latent and is_usual:
+        advice = failure_advice(solution.problem, optimum.estimates)
+        return ConvergenceError(f"no maximum was found in {terms}. {advice}", "model.nests")
     if optimum.status == Status.OUT_OF_ITERATIONS:
         count = sum(line.solver == last for line in optimum.trace) - 1
         other = ", or use `method: auto`" if solver.name != "auto" else ""
