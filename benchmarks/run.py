@@ -25,6 +25,7 @@ PARTS = {
     "survey": "survey.rows",
     "likelihoods": "likelihoods.rows",
     "choice": "choice.rows",
+    "scorecard": "scorecard.rows",
     "scoring": "scoring.rows",
     "reading": "reading.rows",
     "processes": "processes.script_rows",

@@ -7,6 +7,7 @@ from jaxlogit.blas import FASTER_ON_ONE_THREAD, one_thread
 from jaxlogit.inference.choice.results import with_choice_results
 from jaxlogit.inference.infer import infer
 from jaxlogit.inference.result import FitResult
+from jaxlogit.scorecard.conflicts import check_fixed_coefficients
 from jaxlogit.scorecard.tables import with_scorecard_tables
 from jaxlogit.tables.checksum import checksum
 from jaxlogit.training.fallback import with_room
@@ -29,6 +30,7 @@ def fit_rows(prepared: Prepared) -> tuple[FitResult, Solution]:
             with_choice_results(infer(solution, prepared.dropped)), training
         ), solution
 
+    check_fixed_coefficients(prepared.recipe)
     training = selected(learn_copies(prepared) if prepared.copies else learn_training(prepared))
     rows = training.batches if prepared.borrowed else []
     with ThreadPoolExecutor(1) as beside, one_thread(training.used.size in FASTER_ON_ONE_THREAD):
