@@ -42,6 +42,7 @@ def fit(formula: str, frame: Any, **keywords: Any) -> Model:
     likelihood : "probit", "cloglog", "ordinal", "conditional", "nested", or your own. By default it is the
         logit for two classes, and the multinomial for more
     event, baseline, order : the class that is modelled, the one compared with, or all from low to high
+    non_proportional : the terms of an ordinal model that get a coefficient at each cutpoint
     trials, offset, group : the names of the columns with those roles
     alternative, available, nests, wide, choice : for a model of choices, as the keys of a config
     weights : {"column": name, "kind": "frequency" or "sampling"}

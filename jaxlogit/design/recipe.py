@@ -352,7 +352,8 @@ class Recipe:
 
     def _training_expressions(self) -> list[Expression]:
         scenarios = scenario_expressions(named_scenarios(self.settings.choice), self.derived)
-        return [*self.fitting_expressions(), *filter(None, [self.filter]), *scenarios]
+        by = [self._column(name, "inference.by") for name in self.settings.inference.by]
+        return [*self.fitting_expressions(), *filter(None, [self.filter, *by]), *scenarios]
 
     def training_needs(self) -> Needs:
         """Return the columns that a fit reads, having refused what only a saved model may hold."""

@@ -28,6 +28,7 @@ _MOST_NOTES_OF_A_KIND = 8
 FURTHER_TABLES = {
     "segments": "Segments",
     "variance_components": "Variation between groups",
+    "proportional_odds": "Tests of proportional odds (a term that fails can go in `non_proportional`)",
     "term_tests": "Tests of terms",
     "contrasts": "Contrasts",
     "shares": "Shares",
@@ -35,6 +36,8 @@ FURTHER_TABLES = {
     "elasticities": "Elasticities of shares",
     "variance_inflation": "Variance inflation",
     "effects": "Average marginal effects",
+    "subgroup_effects": "Average marginal effects in subgroups",
+    "subgroup_differences": "Differences between subgroups",
 }
 
 
@@ -162,6 +165,7 @@ def facts(result: FitResult) -> dict[str, str]:
             for f in statistics.absorbed
         ),
         "Nests": "; ".join(f"{n}: {', '.join(own)}" for n, own in (settings.nests or {}).items()),
+        "Not proportional": ", ".join(settings.non_proportional),
         "Penalty": _penalty(result),
         "Standard errors": _standard_errors(result),
         "Solver": _solver(statistics),

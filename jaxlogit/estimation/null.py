@@ -57,5 +57,10 @@ def _one_row_a_class(problem: Problem) -> Problem:
         Family(problem.family.likelihood, count),
     )
     return build_problem(
-        Batches([rows]), totals, family, problem.used[:, :1], device="cpu", examine=False
+        Batches([rows]),
+        totals,
+        family,
+        problem.used[: family.n_predictors, :1],
+        device="cpu",
+        examine=False,
     )

@@ -17,9 +17,11 @@ from jaxlogit.inference.covariance.estimators import (
 )
 from jaxlogit.inference.covariance.matrix import Covariance
 from jaxlogit.inference.diagnostics import influential_rows, variance_inflation
+from jaxlogit.inference.effects.subgroups import Subgroups
 from jaxlogit.inference.effects.tables import Effects
 from jaxlogit.inference.estimates import Estimates
 from jaxlogit.inference.hypotheses.contrasts import Contrasts
+from jaxlogit.inference.hypotheses.proportional_odds import crossing_notes
 from jaxlogit.inference.hypotheses.term_tests import overall_test, term_tests
 from jaxlogit.inference.notes import fit_notes, not_estimable_notes
 from jaxlogit.inference.pooling.fits import pool_fits
@@ -45,6 +47,7 @@ def infer(solution: Solution, dropped: Dropped) -> FitResult:
     _require_information(solution)
     separated, estimated = separated_rows(solution), estimate_covariance(solution)
     scorer, covariance = scorer_of(solution, separated), estimated.covariance
+    crossing = list(crossing_notes(solution, scorer))
     intervals, p_values, profile_notes = _profile(solution)
     estimates = _estimates(solution, covariance, intervals, p_values)
     tables = dict(_further_tables(solution, scorer, estimates, covariance))
@@ -52,6 +55,7 @@ def infer(solution: Solution, dropped: Dropped) -> FitResult:
         *fit_notes(solution, dropped, separated),
         *(random_notes(solution) if solution.training.random else ()),
         *(segment_notes(solution) if solution.training.segments else ()),
+        *crossing,
         *estimated.notes,
         *profile_notes,
         *not_estimable_notes(tables),
@@ -162,11 +166,13 @@ def _further_tables(
         yield from segment_tables(solution, estimates).items()
     if chosen.contrasts:
         yield "contrasts", Contrasts(scorer, estimates).table(chosen.contrasts, chosen.level)
-    if chosen.effects:
+    if chosen.effects or chosen.by or chosen.at:
         effects = Effects.of(
             training, *rows_to_average(training, scorer, estimates, solution), "inference.effects"
         )
         yield from effects.tables().items()
+        if chosen.by or chosen.at:
+            yield from Subgroups(effects, chosen.by, chosen.at).run_tables().items()
     if chosen.term_tests:
         yield "term_tests", term_tests(solution, covariance)
     if chosen.diagnostics:

@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array
 
 from jaxlogit.errors import InputError
+from jaxlogit.likelihoods.partial_odds import PartialOdds, folded
 from jaxlogit.likelihoods.random_effects import RandomEffects
 from jaxlogit.likelihoods.record import Likelihood, Parameter
 from jaxlogit.likelihoods.responses import TRIALS, Response, response_of
@@ -37,6 +38,9 @@ class Family:
 
     segments: int = 0
     """Latent classes. Each has all the plain predictors, and then come those of membership."""
+
+    partial_odds: PartialOdds = None
+    """Some terms vary by cutpoint, so a row has one more predictor for each cutpoint."""
 
     @cached_property
     def plain(self) -> "Family":
@@ -77,7 +81,7 @@ class Family:
     def n_predictors(self) -> int:
         if self.segments:
             return self.segments * (self.plain.n_predictors + 1) - 1
-        own = 1
+        own = self.n_classes if self.partial_odds else 1
         if self.likelihood.per_class:
             own = self.n_classes if self.likelihood.symmetric else self.n_classes - 1
         return own + len(self.likelihood.predictors)
@@ -173,6 +177,9 @@ class Family:
 
     def row(self, z: Array, y: Array, columns: Mapping[str, Array]) -> Array:
         """Return one row's log-probability. Under trials it lacks the binomial coefficient."""
+        if self.partial_odds:
+            z = folded(z, self.n_predictors, self.cutpoints, self.partial_odds)
+            return replace(self, partial_odds=None).row(z, y, columns)
         eta, ancillary = z[: self.n_predictors], z[self.n_predictors :]
         if self.segments:
             each = jax.vmap(lambda own: self.plain.row(own, y, columns))(z[self.segment_entries])
@@ -231,8 +238,10 @@ class Family:
 def _contrasts(family: Family) -> np.ndarray:
     def margins(z: Array, y: Array) -> Array:
         assert family.likelihood.margins is not None
-        ancillary = family.parameters(z[family.n_predictors :])
-        return family.likelihood.margins(z[: family.n_predictors], y, **ancillary)
+        k = family.n_predictors
+        if family.partial_odds:
+            z, k = folded(z, k, family.cutpoints, "fitting"), 1
+        return family.likelihood.margins(z[:k], y, **family.parameters(z[k:]))
 
     jacobians = jax.jit(jax.vmap(jax.jacfwd(margins), (None, 0)))
     with jax.enable_x64():

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.likelihoods.family import Family
+from jaxlogit.likelihoods.partial_odds import AT_CUTPOINTS
 from jaxlogit.settings.random_effects import MEMBERSHIP
 
 
@@ -116,18 +117,22 @@ class ParameterLayout:
     def formulas(self) -> list[str]:
         """The formula behind each linear predictor: the model's own is the empty name."""
         further = self.family.likelihood.predictors
+        if self.family.partial_odds:
+            further = (AT_CUTPOINTS,) * (self.family.n_classes - 1)
         return [*[""] * (self.family.n_predictors - len(further)), *further]
 
     def with_constant(self, used: Array) -> Array:
         """Return `used` with the constant too, where cutpoints or matched sets take its place."""
         spanned = used.copy()
         spanned[0, 0] |= self.family.replaces_intercept
+        spanned[:, 0] |= bool(self.family.partial_odds)
         return spanned
 
     def column_sets(self, used: Array) -> list[Array]:
         """Return the columns of each formula, among which none may depend on the others."""
         used = used.copy()
         used[0, 0] |= self.family.cutpoints is not None
+        used[:, 0] |= bool(self.family.partial_odds)
         first_predictors = map(self.formulas.index, dict.fromkeys(self.formulas))
         return [np.flatnonzero(used[predictor]) for predictor in first_predictors]
 
@@ -136,6 +141,9 @@ class ParameterLayout:
         if self.family.replaces_intercept:
             vectors[self.is_cutpoint] -= vectors[0]
             vectors[0] = 0.0
+        if self.family.partial_odds:
+            vectors[self.is_cutpoint] -= self.coefficients(vectors)[1:, 0]
+            self.coefficients(vectors)[1:, 0] = 0.0
 
     def row_inputs(self, design: Any, vector: Array, constant: bool = True) -> Array:
         """Return each row's `z`, of shape (size, rows), with or without what all rows share."""
@@ -173,6 +181,11 @@ class ParameterLayout:
             gradients[:, self.deviations[0]] = of_rows.sum(axis=2)
         return gradients
 
+    def _further_names(self, classes: Sequence[str]) -> Sequence[str]:
+        if self.family.partial_odds:
+            return ["|".join(pair) for pair in pairwise(classes)]
+        return self.family.likelihood.predictors
+
     def _own_classes(self, classes: Sequence[str]) -> list[str]:
         """Return the class of each of the model's own predictors, from the baseline first."""
         return list(classes[len(classes) - self.formulas.count("") :])
@@ -181,7 +194,7 @@ class ParameterLayout:
         """Return the heading of each linear predictor. `classes` start with the baseline."""
         likelihood = self.family.likelihood
         own = [f"eta_{c}" for c in self._own_classes(classes)] if likelihood.per_class else ["eta"]
-        return own + [f"eta_{name}" for name in likelihood.predictors]
+        return own + [f"eta_{name}" for name in self._further_names(classes)]
 
     def labels(self, classes: Sequence[str], columns: Sequence[str]) -> tuple[list[str], list[str]]:
         """Return the class and the term of each parameter. `classes` start with the baseline."""
@@ -196,7 +209,7 @@ class ParameterLayout:
                 ancillary += [f"{parameter.name}[{i}]" for i in range(part.stop - part.start)]
             else:
                 ancillary.append(parameter.name)
-        of_coefficients = [name for name in (*own, *likelihood.predictors) for _ in columns]
+        of_coefficients = [name for name in (*own, *self._further_names(classes)) for _ in columns]
         terms = list(columns) * family.n_predictors
         owners, variances = list[str](), list[str]()
         if family.random:
@@ -210,6 +223,7 @@ class ParameterLayout:
     @cached_property
     def has_odds_ratio(self) -> Array:
         own = self.predictor < self.formulas.count("")
+        own |= bool(self.family.partial_odds)
         own[self.lognormal_means] = False
         return self.is_slope & own & self.reports_odds
 

@@ -17,21 +17,21 @@ from jaxlogit.display.notebook import notebook_html
 from jaxlogit.display.publication.table import PublicationTable
 from jaxlogit.display.summary import write_summary
 from jaxlogit.errors import InputError
-from jaxlogit.inference.absorbed.effects import rows_to_average
 from jaxlogit.inference.diagnostics import row_diagnostics, variance_inflation
 from jaxlogit.inference.effects.prediction_intervals import probability_intervals
-from jaxlogit.inference.effects.tables import Effects
 from jaxlogit.inference.effects.variables import find_variables, variable_names
 from jaxlogit.inference.hypotheses.contrasts import Contrast, Contrasts
 from jaxlogit.inference.hypotheses.nested import nested_test
 from jaxlogit.inference.hypotheses.term_tests import term_tests
 from jaxlogit.inference.pooling.hypotheses import pooled_nested_test, pooled_term_tests
-from jaxlogit.inference.pooling.quantities import PooledEffects, contrasts_of, effects_of
+from jaxlogit.inference.pooling.quantities import contrasts_of
 from jaxlogit.inference.result import FitResult
 from jaxlogit.inference.wald import HypothesisTest
 from jaxlogit.metrics.evaluation import evaluate_batches, predictor_frame
 from jaxlogit.model.choice_methods import ChoiceMethods
+from jaxlogit.model.effect_methods import EffectMethods
 from jaxlogit.model.new_rows import rows_to_evaluate, rows_to_score
+from jaxlogit.model.odds_tests import proportional_odds_tests
 from jaxlogit.model.pickling import pickled
 from jaxlogit.model.publishing import publication_table
 from jaxlogit.model.saved.likelihood import source_of
@@ -51,7 +51,7 @@ class Text(str):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model(ChoiceMethods):
+class Model(EffectMethods, ChoiceMethods):
     """A fitted model, from `fit`, `fit_arrays`, `run` or `load`. It never changes.
 
     Where a method takes `rows`, they are a table with the columns that the model uses. A model of
@@ -137,7 +137,7 @@ class Model(ChoiceMethods):
 
         >>> print(model.summary())
         """
-        return Text(write_summary(self._result))
+        return Text(write_summary(supplemented(self._result, "proportional_odds")))
 
     def equations(self, digits: int = 4) -> str:
         """Return the model as probability, odds and log-odds, to `digits` significant digits.
@@ -242,35 +242,12 @@ class Model(ChoiceMethods):
         """
         return fixed_effects(self._result.scorer)
 
-    def effects(self) -> pd.DataFrame:
-        """Return the average marginal effects, as in `effects.csv`.
+    def proportional_odds(self) -> pd.DataFrame:
+        """Test, for each term of an ordinal model, that it has the same odds ratio at every cutpoint.
 
-        >>> model.effects().set_index(["variable", "level"])
+        >>> jl.fit("grade ~ x + g", frame, likelihood="ordinal").proportional_odds()
         """
-        return pd.DataFrame(self._effect_tables()["effects"])
-
-    def effect_curve(self, variable: str, values: Any = None) -> pd.DataFrame:
-        """Return the average probability with `variable` set to each of `values` in every row.
-
-        The usual values are a category's levels, or a grid over the bulk of a number.
-
-        >>> model.effect_curve("x", [-1, 0, 1])
-        """
-        return pd.DataFrame(self._effects().curve(variable, values))
-
-    def risks(self, variable: str | None = None, values: Any = None) -> pd.DataFrame:
-        """Return adjusted risks with their differences and ratios, as in `risks.csv`.
-
-        They are against the reference level, or the first of `values`. With no `variable`, all
-        categories and 0/1 columns are listed.
-
-        >>> model.risks("g")
-        """
-        if variable is not None:
-            return pd.DataFrame(self._effects().risks(variable, values))
-        if values is not None:
-            raise InputError("name the variable that these values are of.", "values")
-        return pd.DataFrame(self._effect_tables()["risks"])
+        return pd.DataFrame(proportional_odds_tests(self._result))
 
     def term_tests(self) -> pd.DataFrame:
         """Return a type II test of each term, as in `term_tests.csv`.
@@ -361,17 +338,6 @@ class Model(ChoiceMethods):
 
     def _contrasts(self) -> Contrasts:
         return contrasts_of(self._result)
-
-    def _effects(self) -> Effects | PooledEffects:
-        result = self._result
-        if result.scorer.recipe.absorbed and not result.copies:
-            training = result.training_rows()
-            return Effects(training, *rows_to_average(training, result.scorer, result.estimates))
-        return effects_of(result)
-
-    def _effect_tables(self) -> dict[str, ResultTable]:
-        tables = self._result.tables
-        return tables if "effects" in tables else self._effects().tables()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Model":
         return self

@@ -16,6 +16,7 @@ from jaxlogit.likelihoods.units import Group, MatchedSet, Row, Unit
 from jaxlogit.scoring.absorbed_fit import with_absorbed_effects
 from jaxlogit.scoring.group_scorers import GroupScorer, MatchedSetScorer
 from jaxlogit.scoring.level_effects import LevelEffects
+from jaxlogit.scoring.partial_odds import PartialOddsScorer
 from jaxlogit.scoring.points import with_card
 from jaxlogit.scoring.random_scorers import RandomGroupScorer, RandomScorer, RandomSetScorer
 from jaxlogit.scoring.scorer import Scorer
@@ -33,6 +34,8 @@ _WIDEST_SPREAD = 40
 
 
 def scorer_type(family: Family) -> type[Scorer]:
+    if family.partial_odds:
+        return PartialOddsScorer
     plain, random, segmented = _SCORERS[type(family.unit)]
     if family.random:
         return random

@@ -64,6 +64,8 @@ def _in_blocks(
         z.shape[1],
         replace(family, trials=False, most_events=1),
     )
+    if family.partial_odds:
+        of_one_trial = replace(of_one_trial, partial_odds="scoring")
     size = padded_size(min(n_rows, largest_block(family, len(outcomes))))
     results = [np.empty((len(outcomes), n_rows))]
     if derivatives:

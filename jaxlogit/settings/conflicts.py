@@ -45,6 +45,7 @@ _DIAGNOSTICS = _Request(
     "inference.diagnostics", "leverage or variance inflation", lambda s: s.inference.diagnostics
 )
 _EFFECTS = _Request("inference.effects", "effects", lambda s: s.inference.effects)
+_SUBGROUPS = _Request("inference", "subgroups", lambda s: s.inference.by or s.inference.at)
 _MINIBATCHES = _Request("solver.batch_size", "minibatches", lambda s: s.solver.batch_size)
 
 _SELECTION = _Request("model.select", "selection by AIC or BIC", lambda s: s.model.select)
@@ -105,6 +106,7 @@ _CONFLICTS = {
     _TESTS: [_SELECTED, _SHRUNK, _BOUNDED, _NO_COVARIANCE],
     _DIAGNOSTICS: [_SHRUNK, _DISTRIBUTED],
     _EFFECTS: [_DISTRIBUTED],
+    _SUBGROUPS: [_DISTRIBUTED],
     _MINIBATCHES: [_ALL_ROWS_AT_ONCE, _DISTRIBUTED],
 }
 

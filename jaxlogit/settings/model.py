@@ -114,6 +114,9 @@ class ModelSettings(Section):
     event: Label | None = Field(None, description="Of two classes, the one that is modelled.")
     baseline: Label | None = Field(None, description="The class that others are compared with.")
     order: list[Label] | None = Field(None, description="The classes of an ordinal model, rising.")
+    non_proportional: Annotated[list[Label], _OneOrSeveral] = Field(
+        [], description="The terms of an ordinal model that get a coefficient at each cutpoint."
+    )
     group: Label | None = Field(None, description="The matched set of a conditional model.")
     alternative: Label | None = Field(
         None, description="The column that names each row's alternative, in a model of choices."

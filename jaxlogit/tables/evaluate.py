@@ -151,6 +151,8 @@ class Scope:
     def _named(self, name: str, within: Expression) -> Any:
         if name in self.overrides:
             return self.overrides[name]
+        if name in self.table.held:
+            return self.table.held[name][np.zeros(len(self.table), int)]
         if (inner := within.derived.get(name)) is None:
             return self.table[name]
         if inner not in self._derived:

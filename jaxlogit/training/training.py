@@ -29,6 +29,7 @@ from jaxlogit.training.absorbed import Absorbed, learn_absorbed
 from jaxlogit.training.constraints import constrain, goes_matrix_free
 from jaxlogit.training.event_rate import sampling_offset
 from jaxlogit.training.groups import learn_groups
+from jaxlogit.training.non_proportional import columns_by_predictor, with_partial_odds
 from jaxlogit.training.outcome import Outcome, count_totals, learn_outcome
 from jaxlogit.training.prepared import Prepared
 from jaxlogit.training.random.groups import RandomGroups, learn_random_groups
@@ -131,6 +132,10 @@ class Training:
     def used(self) -> Array:
         """Whether each predictor has each column."""
         encoder, formulas = self.encoder, self.layout.formulas
+        if self.family.partial_odds:
+            return columns_by_predictor(
+                encoder, self.settings.model.non_proportional, len(formulas)
+            )
         used = np.ones((len(formulas), len(encoder.names)), bool)
         for mask, formula in zip(used, formulas, strict=True):
             mask[0] = encoder.intercepts[formula]
@@ -190,6 +195,7 @@ def learn_training(prepared: Prepared) -> Training:
     outcome, family, totals = learn_outcome(recipe, batches)
     if not is_built_in(family.likelihood):
         family = _checked_and_frozen(recipe, batches[0], outcome, family)
+    family = with_partial_odds(family, recipe)
     encoder, group_counts = _learn_encoder(prepared, outcome, family.likelihood.intercept), None
     absorbed = None
     if recipe.absorbed:

@@ -140,7 +140,7 @@ class Slice:
         own, null_space = variable.design(self.table), self.scorer.null_space
         z_own, direction_own = self._inputs(own, constant=False)
         rest, sums = _without(self.design, own), []
-        moved = np.isin(self.layout.row_column, own.dense_positions)
+        moved = np.flatnonzero(np.isin(self.layout.row_column, own.dense_positions))
         moves_of_rest = null_space.moves(self.design) - null_space.moves(own) if null_space else 0.0
         for value in values:
             new = variable.design(self.table, value)

@@ -42,6 +42,7 @@ from jaxlogit.scoring.card import Card
 from jaxlogit.scoring.fitted import scorer_type
 from jaxlogit.scoring.reference import Reference
 from jaxlogit.settings import Settings
+from jaxlogit.training.non_proportional import with_partial_odds
 from jaxlogit.training.outcome import Outcome
 from jaxlogit.version import __version__
 
@@ -206,6 +207,7 @@ def _restored(saved: format_2.Model, path: Path, trust_code: bool, given: Any) -
     likelihood = with_nests(likelihood, model)
     family = frozen(Family(as_penalised(likelihood, model), n_classes, model.trials is not None))
     family, further = with_latent_part(family, recipe, saved.random_effects, saved.segments)
+    family = with_partial_odds(family, recipe)
     encoder: Encoder
     if saved.encodings is None:
         encoder = MatrixEncoder(
