@@ -18,7 +18,8 @@ AT_CUTPOINTS = "(at cutpoints)"
 
 PartialOdds = Literal["fitting", "scoring"] | None
 """A row's cutpoints may cross. A fit takes them as they are, which keeps its likelihood concave.
-Scoring puts them in order, so that no class has a negative probability."""
+Scoring puts them in order, so that no class has a negative probability. A separated fit has
+infinite cutpoints, whose finite parts have no order, so it is scored as it was fitted."""
 
 
 def partial_odds_of(likelihood: Likelihood, n_classes: int, terms: list[str]) -> PartialOdds:

@@ -1,43 +1,18 @@
 """Crude estimates: each variable in a model of its own, on the rows of the whole model."""
 
 from collections.abc import Iterator
-from copy import copy
 from dataclasses import replace
 from functools import partial
 
-from jaxlogit.design.encoder import MATRIX, FormulaEncoder, MatrixEncoder
-from jaxlogit.design.recipe import Dropped, Recipe
+from jaxlogit.design.encoder import MATRIX, Encoder, FormulaEncoder, MatrixEncoder
 from jaxlogit.errors import ConvergenceError, InputError
-from jaxlogit.inference.infer import infer
 from jaxlogit.inference.result import FitResult
-from jaxlogit.settings import Settings
+from jaxlogit.model.refitting import refitted, with_keys
 from jaxlogit.tables.table import Table
-from jaxlogit.training.fallback import with_room
-from jaxlogit.training.solution import solve
+from jaxlogit.training.non_proportional import named_terms
 from jaxlogit.training.training import Training
 
 _MOST_VARIABLES = 500
-
-
-def plain_settings(settings: Settings, **model_keys: object) -> Settings:
-    """Return settings with the same covariance, that ask for no further results."""
-    inference = settings.inference.model_copy(
-        update={"effects": False, "term_tests": False, "diagnostics": False}
-        | {"contrasts": [], "by": [], "at": {}}
-    )
-    model = settings.model.model_copy(update=model_keys)
-    return settings.model_copy(update={"inference": inference, "model": model})
-
-
-def plain_recipe(recipe: Recipe, **model_keys: object) -> Recipe:
-    """Return the recipe of another model of the same rows, which has other coefficients."""
-    plain = copy(recipe)
-    plain.settings = plain_settings(recipe.settings, start={}, **model_keys)
-    return plain
-
-
-def refitted(training: Training) -> FitResult:
-    return with_room(lambda rows: infer(solve(rows), Dropped()), training)
 
 
 def _factors_by_variable(encoder: FormulaEncoder) -> list[list[str]]:
@@ -55,17 +30,22 @@ def _one_column(position: int, table: Table) -> Table:
     return replace(rows, columns={**rows.columns, MATRIX: rows[MATRIX][:, [position]]})
 
 
+def _with_encoder(training: Training, encoder: Encoder) -> Training:
+    varying = named_terms(training.encoder, training.settings.model.non_proportional)
+    names = [term.name for term in encoder.terms if term.name in [t.name for t in varying]]
+    return replace(with_keys(training, bounds={}, non_proportional=names), encoder=encoder)
+
+
 def _crude_trainings(training: Training) -> Iterator[Training]:
     encoder, batches = training.encoder, training.batches
-    training = replace(training, recipe=plain_recipe(training.recipe, bounds={}))
     if isinstance(encoder, FormulaEncoder):
         for factors in _factors_by_variable(encoder):
-            yield replace(training, encoder=encoder.of_main_effects(factors))
+            yield _with_encoder(training, encoder.of_main_effects(factors))
         return
     for position, name in enumerate(encoder.names[1:]):
         narrow = MatrixEncoder([name], not training.family.replaces_intercept)
         column = batches.map(partial(_one_column, position), batches.sizes).kept()
-        yield replace(training, encoder=narrow, batches=column)
+        yield replace(_with_encoder(training, narrow), batches=column)
 
 
 def check_crude_allowed(result: FitResult) -> None:
@@ -75,6 +55,12 @@ def check_crude_allowed(result: FitResult) -> None:
             "penalty as if it were confounding. Leave out `crude`, or the penalty."
         )
 
+    random = result.scorer.family.random
+    if result.settings.model.segments or (random and random.columns.any()):
+        raise InputError(
+            "a crude model has one variable, and so cannot keep segments or the random slopes of "
+            "others. Leave out `crude`, or ask for it of the model without those."
+        )
     if len(result.scorer.encoder.terms) > _MOST_VARIABLES:
         raise InputError(
             f"each crude estimate is a fit, and the model has over {_MOST_VARIABLES} terms. Leave "

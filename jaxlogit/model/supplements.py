@@ -4,13 +4,15 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from jaxlogit.errors import InputError
-from jaxlogit.inference.counts import COUNTS, level_counts
+from jaxlogit.inference.counts import COUNTS, fitted_counts
+from jaxlogit.inference.hypotheses.proportional_odds import PROPORTIONAL_ODDS, score_tests
 from jaxlogit.inference.result import FitResult
 from jaxlogit.monitoring.reference import with_reference
 from jaxlogit.records import ResultTable
 
 _SUPPLEMENTS: dict[str, Callable[[FitResult], ResultTable]] = {
-    COUNTS: lambda result: level_counts(result.training_rows()),
+    COUNTS: fitted_counts,
+    PROPORTIONAL_ODDS: score_tests,
 }
 
 

@@ -18,8 +18,9 @@ from jaxlogit.display.publication.options import TableOptions
 from jaxlogit.display.publication.table import WRITERS, PublicationTable, chosen_format
 from jaxlogit.errors import InputError
 from jaxlogit.inference.result import FitResult
-from jaxlogit.model.crude import check_crude_allowed, crude_fits, plain_settings
+from jaxlogit.model.crude import check_crude_allowed, crude_fits
 from jaxlogit.model.model import load, result_of
+from jaxlogit.model.refitting import plain_settings
 from jaxlogit.settings import EvaluationSettings, validated
 
 _CONFIG = "config.yaml"

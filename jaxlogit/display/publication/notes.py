@@ -12,7 +12,7 @@ from jaxlogit.display.summary import facts
 from jaxlogit.display.text import number
 from jaxlogit.likelihoods.responses import Ordered
 
-_FACTS = ("Weights", "Trials", "Offset", "Group", "Penalty", "Standard errors")
+_FACTS = ("Weights", "Trials", "Offset", "Group", "Absorbed", "Nests", "Penalty", "Standard errors")
 _STATUS = {
     "separated": "Separated: the outcome is predicted perfectly there, so no estimate is finite.",
     "aliased": "Not estimable: the data cannot tell this effect from the others.",
@@ -41,6 +41,7 @@ class NoteWriter:
         """Return what has to be said of the lines that are not plain odds ratios."""
         statuses = {line.figures.status for line in self.lines}
         return [
+            *self._kind_of_fit(),
             *self._interactions(),
             *self._encodings(),
             *(text for status, text in _STATUS.items() if status in statuses),
@@ -63,6 +64,24 @@ class NoteWriter:
             text += f": {classes[shown[0]]} against {classes[outcome.baseline]}"
         phrases = facts(result)
         return " ".join([f"{text}.", *(f"{f}: {phrases[f]}." for f in _FACTS if f in phrases)])
+
+    def _kind_of_fit(self) -> Iterator[str]:
+        result = self.writer.result
+        if result.copies:
+            yield "Counts are means over the imputations."
+        if random := result.scorer.family.random:
+            factors = joined([self.options.variable_label(name) for name in random.factors])
+            yield f"Estimates are conditional on the random effects of {factors}."
+            if means := [
+                result.scorer.encoder.names[c] for c in result.scorer.layout.lognormal_means
+            ]:
+                yield f"For {joined(means)}, the figure is the mean of the coefficient's logarithm."
+        if result.scorer.family.segments:
+            yield "Each segment is a latent class. Odds of membership are against segment 1."
+        if result.settings.model.select:
+            yield "The terms were selected on these rows, so there are no valid intervals or tests."
+        if result.scorer.family.partial_odds:
+            yield "Terms under a cutpoint are not proportional, and have an estimate at each one."
 
     def _origin(self, factor: str) -> str | None:
         """Say where all the columns of a factor are 0."""

@@ -169,32 +169,38 @@ def odds_test_table(tests: dict[str, HypothesisTest]) -> ResultTable:
 
 
 def crossing_notes(solution: Solution, scorer: Scorer) -> Iterator[Note]:
-    """Count the fitted rows whose cutpoints cross, and refuse a fit in which they do without end."""
+    """Count the fitted rows whose cutpoints cross, and refuse a separated fit in which any do."""
     training, family = solution.training, scorer.family
     if not family.partial_odds:
         return
 
-    def crossed(vector: Array) -> int:
-        def of_batch(rows: Observations) -> int:
-            z = scorer.layout.row_inputs(rows.design, vector)
-            steps = np.diff(row_cutpoints(z, family.n_predictors, family.cutpoints), axis=0)
-            return int(np.count_nonzero((steps < -_CROSSED).any(axis=0)))
+    def steps(rows: Observations, vector: Array) -> Array:
+        z = scorer.layout.row_inputs(rows.design, vector)
+        return np.diff(row_cutpoints(z, family.n_predictors, family.cutpoints), axis=0)
 
-        return solution.problem.batches.sum(of_batch)
+    def crossed(rows: Observations) -> int:
+        gaps = steps(rows, scorer.estimates)
+        if (
+            scorer.direction is not None
+        ):  # where a cutpoint is infinite, its finite part says nothing
+            along = steps(rows, scorer.direction)
+            gaps = np.where(np.abs(along) > _CROSSED, along, gaps)
+        return int(np.count_nonzero((gaps < -_CROSSED).any(axis=0)))
 
-    if scorer.direction is not None and crossed(scorer.direction):
+    if not (count := solution.problem.batches.sum(crossed)):
+        return
+    if scorer.direction is not None:
         slopes = np.flatnonzero(solution.is_separated & scorer.layout.is_slope)
         raise InputError(
             f"{listing(training.describe(slopes), 4)} cannot be estimated: some rows have none of a "
-            "class, and so nothing keeps the cutpoints on either side of it apart. Merge that class "
+            "class, and the cutpoints then cross. Merge that class "
             "with a neighbour, pool rare levels, or keep the term proportional.",
             NON_PROPORTIONAL,
         )
-    if scorer.direction is None and (count := crossed(scorer.estimates)):
-        terms = training.settings.model.non_proportional
-        message = (
-            f"The cutpoints cross in {counted(count, 'fitted row')}, where the model would give a "
-            "class a negative probability. Predictions put such cutpoints back in order. If that is "
-            f"more than a few extreme rows, merge classes, or keep {listing(terms)} proportional."
-        )
-        yield Note(kind="crossing", message=message, terms=terms, n_rows=count)
+    terms = training.settings.model.non_proportional
+    message = (
+        f"The cutpoints cross in {counted(count, 'fitted row')}, where the model would give a class "
+        "a negative probability. Predictions put such cutpoints back in order. If that is more than "
+        f"a few extreme rows, merge classes, or keep {listing(terms)} proportional."
+    )
+    yield Note(kind="crossing", message=message, terms=terms, n_rows=count)
