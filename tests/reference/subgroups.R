@@ -15,30 +15,27 @@ sign <- ifelse(grepl("\\|.*\\.(s|gb|gc)$", names(coef(partial))), -1, 1)
 by_vgam <- vglm(four ~ x + log(u) + s + g, cumulative(parallel = FALSE ~ 1 + s + g), data = d, epsilon = 1e-12)
 stopifnot(abs(logLik(by_vgam) - logLik(partial)) < 1e-7)
 
-# A score test, from clm's own gradient and Hessian of the larger model at the smaller one's fit.
-score_test <- function(formula, nominal, smaller, ...) {
-  env <- clm(formula, nominal = nominal, data = d, doFit = FALSE, ...)
-  larger <- suppressWarnings(clm(formula, nominal = nominal, data = d, ...))
-  start <- vapply(names(coef(larger)), function(name) {
-    fitted <- coef(smaller)
-    term <- sub("^[a-z]\\|[a-z]\\.", "", name)
-    if (name %in% names(fitted)) fitted[[name]]
-    else if (term == "(Intercept)") fitted[[sub("\\..*", "", name)]]
-    else -fitted[[term]]
-  }, 0)
-  env$par <- start
-  stopifnot(abs(env$clm.nll(env) + logLik(smaller)) < 1e-8)
-  gradient <- env$clm.grad(env)
-  sum(gradient * solve(env$clm.hess(env), gradient))
+# A score test, from the scores and the expected information that VGAM has for each row of the smaller fit.
+by_cutpoint <- function(terms) {
+  varying <- as.formula(paste("FALSE ~", paste(c(1, terms), collapse = " + ")))
+  suppressWarnings(vglm(four ~ x + log(u) + s + g, cumulative(parallel = varying), data = d, epsilon = 1e-13, maxit = 200))
 }
-d$lu <- log(d$u)
-base <- clm(four ~ x + lu + s + g, data = d, control = exact)
-with_s <- clm(four ~ x + lu + g, nominal = ~ s, data = d, control = exact)
-scores <- c(
-  score_test(four ~ lu + s + g, ~ x, base), score_test(four ~ x + s + g, ~ lu, base),
-  score_test(four ~ x + lu + g, ~ s, base), score_test(four ~ x + lu + s, ~ g, base),
-  score_test(four ~ 1, ~ x + lu + s + g, base)
-)
+score_test <- function(terms, given = NULL) {
+  smaller <- by_cutpoint(given)
+  of_rows <- weights(smaller, type = "working", deriv.arg = TRUE)
+  information <- m2a(of_rows$weights, M = 3)
+  # The larger model's design has a line for each cutpoint of each row.
+  X <- model.matrix(smaller, type = "lm")
+  term_of <- c("1", "x", "log(u)", "s", "g", "g")
+  larger <- do.call(cbind, lapply(seq_along(term_of), function(j) {
+    kronecker(X[, j], if (term_of[j] %in% c("1", terms, given)) diag(3) else rep(1, 3))
+  }))
+  U <- crossprod(larger, c(t(of_rows$deriv)))
+  I <- crossprod(larger, as.matrix(Matrix::bdiag(asplit(information, 3))) %*% larger)
+  sum(U * solve(I, U))
+}
+all_terms <- c("x", "log(u)", "s", "g")
+scores <- c(unname(sapply(all_terms, score_test)), score_test(all_terms))
 
 # Adjusted risks in a clustered sample, by the delta method of svycontrast.
 design <- svydesign(~site, weights = ~w, data = d)
@@ -73,7 +70,7 @@ write_json(list(
     against_plain = anova(plain, partial)$LR.stat[2], against_s = anova(only_s, partial)$LR.stat[2]
   ),
   scores = scores,
-  score_given_s = score_test(four ~ x + lu, ~ s + g, with_s),
+  score_given_s = score_test("g", given = "s"),
   scale = anova(plain, clm(four ~ x + log(u) + s + g, scale = ~ x, data = d, control = exact))$LR.stat[2],
   survey = list(
     df = degf(design),

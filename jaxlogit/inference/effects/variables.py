@@ -65,7 +65,8 @@ class FormulaVariable:
     def positions(self) -> Array:
         """The columns of the design that it moves."""
         own = set(self.factors)
-        terms = [term for term in self.encoder.terms if not own.isdisjoint(term.factors)]
+        every = [*self.encoder.terms, *self.encoder.random_terms]
+        terms = [term for term in every if not own.isdisjoint(term.factors)]
         return np.concatenate([term.positions for term in terms])
 
     @cached_property

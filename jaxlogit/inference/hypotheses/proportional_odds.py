@@ -28,10 +28,11 @@ from jaxlogit.training.training import Training
 PROPORTIONAL_ODDS = "proportional_odds"
 SCORE, ALL_TERMS = "score", "(all)"
 _MOST_PARAMETERS = 1500
-_BLOCK_CELLS = 2**19
+_BLOCK_CELLS = 2**17
 # A direction that keeps less of its information than this has none but rounding.
 _UNINFORMED = 1e-10
 _CROSSED = 1e-7
+_IMPOSSIBLE = 1e-300
 
 
 def proportional_terms(result: FitResult) -> list[Term]:
@@ -58,40 +59,34 @@ def has_score_test(result: FitResult) -> bool:
 def _block_sums(scorer: Scorer, origin: Array, rows: Observations) -> tuple[Array, Array, Array]:
     """Return the score and the information of a model in which every column varies by cutpoint.
 
-    A row informs only the two cutpoints beside its class, so the information is block tridiagonal.
-    They come as (cutpoints, width), the diagonal blocks, and the blocks beside those.
+    A class informs only the two cutpoints beside it, so the information is block tridiagonal. They
+    come as (cutpoints, width), the diagonal blocks, and the blocks beside those. The information is
+    the expected one: with the observed, a rare level makes the test reject too often.
     """
-    family, n_cutpoints = scorer.family, scorer.family.n_classes - 1
+    family = scorer.family
     z = scorer.layout.row_inputs(rows.design, scorer.estimates)
     log_odds = row_cutpoints(z, family.n_predictors, family.cutpoints)
     if rows.offset is not None:
         log_odds -= rows.offset
-    log_odds = np.pad(log_odds, [(1, 1), (0, 0)], constant_values=(-np.inf, np.inf))
-    matrix, width = dense_matrix(rows.design), rows.design.width
+    below, above = expit(log_odds), expit(-log_odds)
+    density = below * above
+    # F(b) - F(a) = F(b) F(-a) (1 - exp(a - b)), which loses no digits in either tail.
+    between = below[1:] * above[:-1] * -np.expm1(-np.diff(log_odds, axis=0))
+    chances = np.vstack([below[:1], between, above[-1:]])
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-    score, (diagonal, beside) = (
-        np.zeros((n_cutpoints, width)),
-        np.zeros((2, n_cutpoints, width, width)),
-    )
-    for rank in range(family.n_classes):
-        own = np.flatnonzero(rows.y == rank)
-        x, w, (lower, upper) = matrix[own] - origin, weights[own], log_odds[rank : rank + 2, own]
-        # The log-probability is log F(upper) + log F(-lower) + log(1 - exp(lower - upper)).
-        with np.errstate(over="ignore"):
-            gap = 1 / np.expm1(upper - lower)
-        joint = w * gap * (1 + gap)
-        for cutpoint, margin, sign in ((rank - 1, -lower, -1), (rank, upper, 1)):
-            if 0 <= cutpoint < n_cutpoints:
-                score[cutpoint] += sign * (w * (expit(-margin) + gap)) @ x
-                diagonal[cutpoint] += _gram(x, w * expit(margin) * expit(-margin) + joint)
-        if 0 < rank < n_cutpoints:
-            beside[rank - 1] -= _gram(x, joint)
-    return score, diagonal, beside
+    # A class whose cutpoints cross cannot occur, and so tells nothing.
+    inverse = np.divide(weights, chances, out=np.zeros_like(chances), where=chances > _IMPOSSIBLE)
+    observed = inverse * (rows.y == np.arange(family.n_classes)[:, None])
+    x = dense_matrix(rows.design) - origin
+    diagonal = _grams(x, density**2 * (inverse[:-1] + inverse[1:]))
+    beside = -_grams(x, density[:-1] * density[1:] * inverse[1:-1])
+    return (density * (observed[:-1] - observed[1:])) @ x, diagonal, beside
 
 
-def _gram(x: Array, weights: Array) -> Array:
-    scaled = x * np.sqrt(weights)[:, None]
-    return scaled.T @ scaled
+def _grams(x: Array, weights: Array) -> Array:
+    """Return X'WX for each row of weights."""
+    scaled = (x * root[:, None] for root in np.sqrt(weights))
+    return np.array([part.T @ part for part in scaled])
 
 
 def _score_and_information(training: Training, scorer: Scorer) -> tuple[Array, Array]:
@@ -111,7 +106,7 @@ def _score_and_information(training: Training, scorer: Scorer) -> tuple[Array, A
         return total
 
     score, diagonal, beside = batches.sum(of_batch)
-    above = np.roll(block_diag(*beside), width, axis=1)  # the last block is zero
+    above = np.pad(block_diag(*beside), [(0, width), (width, 0)])
     return score.ravel(), block_diag(*diagonal) + above + above.T
 
 
