@@ -21,6 +21,7 @@ from jaxlogit.display.summary import FURTHER_TABLES, facts, fit_figures, note_me
 from jaxlogit.errors import printable
 from jaxlogit.plots import effect_charts, fit_charts, metric_charts, row_charts
 from jaxlogit.plots.chart import Chart, Series, shortened
+from jaxlogit.plots.level_charts import caterpillar_charts
 from jaxlogit.plots.svg import chart_svg
 from jaxlogit.settings import Settings
 from jaxlogit.validation.study import Study
@@ -101,6 +102,7 @@ def _figures(study: Study, gallery: Gallery) -> dict[str, Any]:
             partial(make, tables, main_part(study.metrics))
             for make in (metric_charts.grade_chart, metric_charts.cutoff_chart)
         ),
+        "level_figures": gallery.draw(caterpillar_charts(result)),
         "effect_figures": gallery.draw(effect_makers),
         "effect_remark": effect_remark,
         "solver_figures": gallery.draw(partial(make, result) for make in solver),

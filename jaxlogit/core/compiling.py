@@ -24,6 +24,8 @@ _ON_CPU = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 # The older emitters compile in two thirds of the time, but scatter slowly. Later releases of XLA
 # may drop them, and refuse the option. Users' functions, which no test has seen, get the default.
 _QUICK = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+# The library that XLA hands sums to is slow on those of a few members.
+_OWN_LOOPS = {"xla_cpu_experimental_ynn_fusion_type": ""} if _QUICK else {}
 
 
 class _Slot:
@@ -117,15 +119,15 @@ def jitted(*static: int) -> Callable[[Kernel], Kernel]:
     return lambda function: lambda *given: _call(function, given[:count], given[count:])
 
 
-def _options_on_own_core(*static: Any) -> dict[str, Any]:
-    return _ON_CPU
+def _options_of_family(family: Any, *static: Any) -> dict[str, Any]:
+    return _ON_CPU | _QUICK | _OWN_LOOPS if is_built_in(family.likelihood) else _ON_CPU
 
 
 def elementwise(*static: int) -> Callable[[Kernel], Kernel]:
-    """As `jitted`, for a kernel that each core calls on blocks of its own."""
+    """As `jitted`, for a kernel of a family that each core calls on blocks of its own."""
     count = len(static)
     return lambda function: (
-        lambda *given: _call(function, given[:count], given[count:], (), _options_on_own_core)
+        lambda *given: _call(function, given[:count], given[count:], (), _options_of_family)
     )
 
 

@@ -49,11 +49,13 @@ def _sobol(dimensions: int, size: int) -> Rule:
     """
     from scipy.stats.qmc import Sobol  # scipy.stats is slow to import
 
-    width, half = 1 + 0.45 / np.sqrt(dimensions), max(size // 2, 2 * dimensions)
+    width, half = 1 + 0.3 / np.sqrt(dimensions), max(size // 2, 2 * dimensions)
     count = int(np.clip(_MOST_SOBOL_CELLS // (size * dimensions), 1, _SCRAMBLES))
-    bits = Sobol(dimensions, rng=0, bits=30).random_base2((half - 1).bit_length()) * 2**30
-    shifts = np.random.default_rng(0).integers(0, 2**30, (count, dimensions, 1))
-    points = width * ndtri(((bits.T.astype(np.int64) ^ shifts) + 0.5) / 2**30)
+    nets = [
+        Sobol(dimensions, rng=seed).random_base2((half - 1).bit_length()) for seed in range(count)
+    ]
+    points = width * ndtri(np.array(nets).mT + 2.0**-31)
+
     points = np.concatenate([points, -points], axis=2)
     log_weights = -0.5 * (1 - width**-2) * (points**2).sum(axis=1)
     log_weights -= logsumexp(log_weights, axis=1, keepdims=True)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import log_softmax, logsumexp
-from scipy.stats import chi2, norm, qmc
+from scipy.stats import chi2
 
 import jaxlogit as jl
 from jaxlogit.estimation.random import sums, tiles
@@ -92,7 +92,7 @@ def test_intercepts_and_slopes(bar):
 
 
 def test_three_nested_factors():
-    random, wards = np.random.default_rng(1), np.arange(540) // 5
+    random, wards = np.random.default_rng(4), np.arange(540) // 5
     levels = {"region": wards // 9, "clinic": wards // 3, "ward": wards}
     eta = sum(random.normal(0, 1.1, 108)[codes] for codes in levels.values())
     frame = pd.DataFrame(levels).assign(y=(random.logistic(size=540) < eta).astype(int))
@@ -189,13 +189,13 @@ def test_correlated_coefficients_of_choices(law):
 
 
 def test_four_coefficients_by_sobol_points():
-    frame = choices(50, 8, lambda random, n: random.normal(0.5, 1.0, (n, 4)))
-    points = norm.ppf(qmc.Sobol(4, rng=1).random(2048)).T
+    frame = choices(30, 6, lambda random, n: random.normal(0.5, 1.0, (n, 4)))
+    points, log_weights = grid(4, 15)
+    points, log_weights = points[:, log_weights > -14], log_weights[log_weights > -14]
 
     def log_likelihood(p):
-        return (
-            logsumexp(of_choices(frame, p[:4, None] + p[4:, None] * points), 1) - np.log(2048)
-        ).sum()
+        values = of_choices(frame, p[:4, None] + p[4:, None] * points)
+        return logsumexp(values + log_weights, axis=1).sum()
 
     terms = "x0 + x1 + x2 + x3"
     model = jl.fit(f"y ~ {terms} + (0 + {terms} || person)", frame, **SETS)

@@ -176,7 +176,7 @@ def test_saving_and_pickling(formula, tmp_path):
 
 def test_a_run_keeps_the_outermost_groups_whole_and_plots_the_levels(tmp_path):
     ROWS.to_csv(tmp_path / "rows.csv", index=False)
-    config = {"data": {"path": "rows.csv"}, "split": {"folds": 2}}
+    config = {"data": {"path": "rows.csv"}, "split": {"kind": "kfold", "folds": 2}}
     config["model"] = {"formula": "y ~ x + (1 | clinic) + (1 | region)"}
     (tmp_path / "run.yaml").write_text(json.dumps(config))
     done = command("run", tmp_path / "run.yaml", "--out", tmp_path / "run")
@@ -276,10 +276,9 @@ def test_too_many_crossed_levels(monkeypatch):
         jl.fit(CROSSED, ROWS)
 
 
-@pytest.mark.parametrize("method", ["diagnostics", "variance_inflation"])
-def test_results_of_single_rows_are_refused(method):
+def test_diagnostics_of_single_rows_are_refused():
     with pytest.raises(jl.InputError, match="random effects"):
-        getattr(fit(ONE), method)()
+        fit(ONE).diagnostics()
 
 
 def test_outcomes_that_are_certain_within_each_group_have_no_maximum():

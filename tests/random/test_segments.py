@@ -122,7 +122,11 @@ def test_choices_streamed_and_with_robust_errors():
 def test_a_run_keeps_units_whole(tmp_path):
     ROWS.to_csv(tmp_path / "rows.csv", index=False)
     model = {"formula": "y ~ x", "segments": SEGMENTS}
-    config = {"data": {"path": "rows.csv"}, "model": model, "split": {"test": 0.3}}
+    config = {
+        "data": {"path": "rows.csv"},
+        "model": model,
+        "split": {"kind": "holdout", "test": 0.3},
+    }
     (tmp_path / "run.yaml").write_text(json.dumps(config))
     done = command("run", tmp_path / "run.yaml", "--out", tmp_path / "run")
     assert (done.returncode, "lacks" in done.stderr) == (0, False), done.stderr

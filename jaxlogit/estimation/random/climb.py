@@ -44,7 +44,7 @@ class Climb(NamedTuple):
         return float(np.abs(changes / own).max(initial=0.0))
 
 
-class _EveryHessian(HessianPolicy):
+class EveryHessian(HessianPolicy):
     """Takes each Hessian. An approximate one keeps the corrections that BFGS has found."""
 
     def __init__(self, exact: bool) -> None:
@@ -57,6 +57,26 @@ class _EveryHessian(HessianPolicy):
         if point.hessian is None or not np.isfinite(point.hessian).all():
             return False
         stepper.reset(point.hessian, keep_pairs=self.order == Order.ROUGH)
+        return True
+
+
+class FirstHessian(HessianPolicy):
+    """Takes one Hessian, the `given` one or that at the start, and leaves the rest to BFGS."""
+
+    def __init__(self, given: Array | None) -> None:
+        self.hessian, self.started = given, False
+        self.order = Order.EXACT if given is None else Order.GRADIENT
+
+    def next_order(self, proposal: Proposal, previous: Proposal | None) -> Order:
+        return Order.GRADIENT
+
+    def update(self, stepper: Stepper, point: Point) -> bool:
+        if not self.started:
+            self.hessian = self.hessian if point.hessian is None else point.hessian
+            if self.hessian is None or not np.isfinite(self.hessian).all():
+                return False
+            stepper.reset(self.hessian)
+        self.started = True
         return True
 
 
@@ -82,7 +102,11 @@ class _Backtrack:
 
 
 def climb(
-    objective: Objective, theta: Array, tolerance: float, most: int | None, exact: bool = True
+    objective: Objective,
+    theta: Array,
+    tolerance: float,
+    most: int | None,
+    hessians: EveryHessian | FirstHessian | None = None,
 ) -> Climb:
     """Go on until a step is shorter than `tolerance`, in standard errors."""
     stepper, enormous = SmoothStepper(), _ENORMOUS + 10 * np.abs(theta)
@@ -104,12 +128,12 @@ def climb(
             return Status.DIVERGING if proposal.decrement < 1e-8 else None
         return Status.CONVERGED
 
+    hessians = hessians or EveryHessian(exact=True)
     move, limit = _Backtrack(stepper, objective.unit), most or _MOST_ITERATIONS
-    result = run(
-        iterate(theta, stepper, stop, _EveryHessian(exact), move, limit, "newton"), objective
-    )
+    result = run(iterate(theta, stepper, stop, hessians, move, limit, "newton"), objective)
     point, step = result.point, result.step
-    hessian = np.eye(len(theta)) if point.hessian is None else point.hessian
+    hessian = hessians.hessian if isinstance(hessians, FirstHessian) else point.hessian
+    hessian = np.eye(len(theta)) if hessian is None else hessian
     if result.status != Status.CONVERGED:
         return Climb(result.status, result.theta, point.value, hessian, step, result.trace)
     value = point.value + 0.5 * float(point.gradient @ step)

@@ -11,7 +11,7 @@ import numpy as np
 from jaxlogit.arrays import Array
 from jaxlogit.blas import one_thread
 from jaxlogit.estimation.optimum import Optimum, find_optimum
-from jaxlogit.estimation.random.climb import Climb, climb
+from jaxlogit.estimation.random.climb import Climb, EveryHessian, FirstHessian, climb
 from jaxlogit.estimation.random.problem import IntegratedLikelihood, RandomProblem
 from jaxlogit.estimation.random.quadrature import Quadrature
 from jaxlogit.estimation.separation.edges import Edges
@@ -26,7 +26,7 @@ _LADDERS = {
     2: (3, 5, 7, 11, 15, 21, 31, 45, 65, 91),
     3: (3, 5, 7, 9, 13, 17, 23, 29),
 }
-_SOBOL_LADDER = (32, 128, 256, 512, 1024, 2048, 4096, 8192, 16384)
+_SOBOL_LADDER = (32, 256, 512, 1024, 2048, 4096, 8192, 16384)
 _OUTER_LADDER = (3, 5, 7, 9, 13, 17, 23, 31, 41, 55)
 _MOST_POINTS = 25_000
 # How far a finer rule may move the estimates, in standard errors, and the log-likelihood.
@@ -88,6 +88,13 @@ def _totals(sizes: list[int], points: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(rule.size for rule in map(adaptive_rule, sizes, points))
 
 
+def _is_near_zero(problem: RandomProblem, objective: IntegratedLikelihood, found: Climb) -> bool:
+    """Say whether a variance is within reach of zero, where the Hessian changes fast."""
+    on_diagonal = np.isin(objective.free, problem.basis.own[: len(problem.basis.effects)])
+    sizes = np.abs(found.theta[on_diagonal])
+    return bool(((sizes < 2 * found.std_errors()[on_diagonal]) & (sizes > _ZERO)).any())
+
+
 def _refined(
     objective: IntegratedLikelihood, problem: RandomProblem, theta: Array, most: int | None
 ) -> tuple[Climb, Refinement]:
@@ -97,14 +104,28 @@ def _refined(
     by_sobol = max(sizes) > MOST_PRODUCT_DIMENSIONS
     still = _STILL_BY_SOBOL if len(problem.basis.effects) > MOST_PRODUCT_DIMENSIONS else _STILL
     last, change, trace = None, math.inf, list[Iteration]()
+    measured_at = 0
     for quadrature.points in _ladder(problem):
-        found = climb(objective, theta, 2.5 * still, most)
+        if not by_sobol:
+            found = climb(objective, theta, 2.5 * still, most)
+        elif last is None:
+            found = climb(objective, theta, 0.5, most)
+        else:
+            # A Hessian costs four gradients, and needs fewer points: each fourfold rise gets one.
+            reused = last.status == Status.CONVERGED and quadrature.n_points < 4 * measured_at
+            measured_at = measured_at if reused else quadrature.n_points
+            found = climb(
+                objective, theta, 0.6, most, FirstHessian(last.hessian if reused else None)
+            )
+            if found.status != Status.CONVERGED or _is_near_zero(problem, objective, found):
+                found = climb(objective, theta, 0.25, most)
         trace += found.trace
         if found.status == Status.UNDEFINED:
             break
         if last and last.status == found.status == Status.CONVERGED:
             change = found.distance_from(last)
-            steady = by_sobol or abs(found.value - last.value) < _STILL_VALUE * problem.unit
+            allowed = _STILL_VALUE * problem.unit + 3e-6 * abs(found.value)
+            steady = by_sobol or abs(found.value - last.value) < allowed
             if change < still and steady:
                 break
         if found.status == Status.DIVERGING and last and last.status == Status.DIVERGING:
@@ -119,7 +140,7 @@ def _maximum(
 ) -> tuple[Climb, Refinement]:
     integrator, precise = objective.integrator, problem.totals.n_rows <= _FEW_ROWS
     if not isinstance(integrator, Quadrature):
-        near = climb(objective, theta, 0.03, most, exact=False)
+        near = climb(objective, theta, 0.03, most, hessians=EveryHessian(exact=False))
         if near.status not in (Status.CONVERGED, Status.STALLED):
             return near, Refinement(())
         found = climb(objective, near.theta, 1e-3 if precise else 0.1, most)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.estimation.random.adapt import Parameters, adapt
+from jaxlogit.estimation.random.adapt import Parameters
 from jaxlogit.estimation.random.fit import RandomOptimum
 from jaxlogit.estimation.random.laplace import Laplace
 from jaxlogit.estimation.random.points import Level, Points
@@ -47,8 +47,10 @@ def _moments(points: Points, shares: Array, above: Array) -> tuple[Array, Array]
 
 
 def _by_quadrature(quadrature: Quadrature, at: Parameters) -> list[FactorPosterior]:
+    if len(quadrature.levels) == 1 and len(at.root) > MOST_PRODUCT_DIMENSIONS:
+        # A level's own moments need fewer points than a sum over all levels does.
+        quadrature.points = (min(quadrature.points[0], max(256, 32 * len(at.root))),)
     levels, rules = quadrature.levels, quadrature.rules
-    adapt(at, quadrature.stacks, levels, rules[-1])
     outer, count, size = quadrature.outer_points(), len(levels[-1].parents), len(at.root)
     posteriors = quadrature.outer_posteriors(at, outer)[1] if len(levels) > 1 else []
     above, moments = np.ones((len(levels[0].parents), 1)), []
