@@ -26,6 +26,7 @@ PARTS = {
     "likelihoods": "likelihoods.rows",
     "choice": "choice.rows",
     "scorecard": "scorecard.rows",
+    "absorbed": "absorbed.rows",
     "scoring": "scoring.rows",
     "reading": "reading.rows",
     "processes": "processes.script_rows",
