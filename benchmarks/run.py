@@ -23,6 +23,7 @@ PARTS = {
     "resampling": "resampling.rows",
     "inference": "inference.rows",
     "survey": "survey.rows",
+    "subgroups": "subgroups.rows",
     "likelihoods": "likelihoods.rows",
     "choice": "choice.rows",
     "scorecard": "scorecard.rows",

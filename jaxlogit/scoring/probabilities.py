@@ -64,8 +64,6 @@ def _in_blocks(
         z.shape[1],
         replace(family, trials=False, most_events=1),
     )
-    if family.partial_odds:
-        of_one_trial = replace(of_one_trial, partial_odds="scoring")
     size = padded_size(min(n_rows, largest_block(family, len(outcomes))))
     results = [np.empty((len(outcomes), n_rows))]
     if derivatives:
@@ -98,6 +96,8 @@ def _in_the_limit(
     tangent: Array | None = None,
 ) -> list[Array]:
     """Return the kernel's results as `z` goes to infinity along a separating direction."""
+    if family.partial_odds and z_direction is None:
+        family = replace(family, partial_odds="scoring")
     results = _in_blocks(family, derivatives, classes, z, columns, tangent)
     if z_direction is None:
         return results
