@@ -10,8 +10,8 @@ def imputation_phrase(result: FitResult) -> str:
     if not result.copies:
         return ""
     return (
-        f"{len(result.copies)}, pooled by Rubin's rules; likelihoods are their mean, and counts and "
-        "metrics are the first one's"
+        f"{len(result.copies)}, pooled by Rubin's rules; likelihoods are their mean, and metrics "
+        "are from the first one's rows"
     )
 
 

@@ -210,3 +210,21 @@ def test_the_table_pools_crude_estimates_too():
     text = pooled().table(crude=True, digits=4).to_markdown()
     assert f"{crude.odds_ratio:.4f} ({crude.or_low:.4f}" in text
     assert "pooled over 5 imputations" in text
+
+
+@pytest.mark.parametrize(
+    ("ask", "column", "std_error"),
+    [
+        (lambda model: model.effects(by="g"), "estimate", "std_error"),
+        (lambda model: model.risks("g", at={"x": [-1, 1]}), "risk", "risk_std_error"),
+        (lambda model: model.subgroup_differences(by="g"), "estimate", "std_error"),
+        (lambda m: m.additive_interaction("g", "x", at={"x": [0, 1]}), "reri", "reri_std_error"),
+    ],
+)
+def test_subgroups_follow_rubins_rules(ask, column, std_error):
+    formula = "y ~ x * g + z"
+    table, each = ask(pooled(formula)), [ask(jl.fit(formula, copy)) for copy in COPIES]
+    estimates = np.array([own[column] for own in each])
+    within = np.mean([own[std_error] ** 2 for own in each], axis=0)
+    close(table[column], estimates.mean(axis=0))
+    close(table[std_error] ** 2, within + 1.2 * estimates.var(axis=0, ddof=1), rtol=1e-5)

@@ -35,6 +35,8 @@ def test_absorbed_factors_pool_as_dummies_do(tmp_path):
     close(absorbed.effects()[columns], dummies.effects()[columns][:2], rtol=1e-5)
     absorbed.save(tmp_path / "model.json")
     close(jl.load(tmp_path).predict_proba(DATA), dummies.predict_proba(DATA))
+    with pytest.raises(jl.InputError, match="different absorbed factors"):
+        absorbed.nested_test(jl.fit("y ~ x | stratum", KNOWN_OUTCOMES))
     with pytest.raises(jl.InputError, match="drops other levels"):
         jl.fit("y ~ x | set", [copy.assign(set=DATA.set) for copy in COPIES])
 

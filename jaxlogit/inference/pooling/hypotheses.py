@@ -94,20 +94,29 @@ def pooled_nested_test(larger: FitResult, smaller: FitResult) -> HypothesisTest:
     """Test by D1 the columns that the larger model adds."""
 
     def traits(result: FitResult) -> dict[str, object]:
-        statistics, outcome = result.statistics, result.scorer.outcome
+        statistics, outcome, recipe = result.statistics, result.scorer.outcome, result.scorer.recipe
+        model = recipe.settings.model
         return {
             "numbers of imputations": len(result.copies),
             "numbers of fitted rows": statistics.n_rows,
-            "likelihoods": (statistics.likelihood, result.settings.model.offset),
+            "likelihoods": (
+                statistics.likelihood,
+                model.group,
+                model.nests,
+                model.non_proportional,
+            ),
+            "offsets or penalties": (model.offset, model.penalty),
+            "random terms": [(term.factor, term.formula.terms) for term in recipe.random_terms],
+            "absorbed factors": [factor.name for factor in recipe.absorbed],
             "outcomes": (outcome, statistics.class_weights),
-            "weights": result.settings.model.weights,
+            "weights": model.weights,
         }
 
     ours, theirs = traits(larger), traits(smaller)
     if differing := [name for name in ours if ours[name] != theirs[name]]:
         raise InputError(
-            f"the two models have different {differing[0]}, so no test compares them. Fit both to "
-            "the same imputations, with the same settings but for the formula."
+            f"the two models have different {differing[0]}, and pooled models are compared only by "
+            "the terms that one adds. Fit both to the same imputations, alike in all else."
         )
     names, kept = larger.scorer.encoder.names, smaller.scorer.encoder.names
     own, other = (getattr(fit.scorer.encoder, "encodings", {}) for fit in (larger, smaller))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -38,7 +39,8 @@ def _pooled_levels(each: Sequence[LevelEffects], root: Array, ends: list[int]) -
     """
     first, posteriors = each[0], []
     for number, (factor, end) in enumerate(zip(first.factors, ends, strict=True)):
-        if any(other.factors[number].levels != factor.levels for other in each):
+        labels = (other.factors[number].levels.labels for other in each)
+        if not all(map(partial(np.array_equal, factor.levels.labels), labels)):
             raise InputError(
                 f"{factor.name!r} has other levels in some imputations than in others. Name groups "
                 "that were not imputed.",
