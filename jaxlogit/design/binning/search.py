@@ -86,37 +86,44 @@ class Search:
         return float(counts[counts > 0] @ np.log(shares[counts > 0]))
 
     def _best(self, values: Array, phases: tuple[int, ...]) -> list[tuple[float, Array]]:
-        """Return the greatest value and its bins' starts: within the first phase, the first two..."""
+        """Return the greatest value and its bins' starts: within the first phase, and within both."""
         n_cells, rates = len(self.cells), self._rates
-        counted = self.max_bins is not None
-        # By phase and number of bins, the best value of all cells up to the end of a last bin.
+        # By phase, number of bins, and the last bin's end and start: the best value up to that end.
         best = np.full((len(phases), self.max_bins or 1, n_cells + 1, n_cells), -np.inf)
-        previous = np.zeros(best.shape, np.intp)
         best[:, 0, :, 0] = values[0]
-        fewer, more = (slice(-1), slice(1, None)) if counted else (slice(None), slice(None))
-        for start in range(1, n_cells):
-            ends = start + 1 + np.flatnonzero(values[start, start + 1 :] > -np.inf)
-            change = rates[start, ends, None] - rates[:start, start]
+        fewer, more = (slice(-1), slice(1, None)) if self.max_bins else (slice(None), slice(None))
+        first_ends = (values > -np.inf).argmax(axis=1)
+        for start, first_end in enumerate(first_ends.tolist()):
+            if not (start and first_end):
+                continue
+            change = rates[start, first_end:, None] - rates[:start, start]
             for phase, direction in enumerate(phases):
-                options = best[phase, fewer, start, None, :start]
-                if direction:
-                    options = np.where(
-                        change > 0 if direction > 0 else change < 0, options, -np.inf
-                    )
-                previous[phase, more, :, start][:, ends] = options.argmax(axis=2)
-                best[phase, more, :, start][:, ends] = options.max(axis=2) + values[start, ends]
-            if len(phases) > 1:  # a later phase may begin after any bin of an earlier one
+                before = _allowed(best[phase, fewer, start, None, :start], change, direction)
+                best[phase, more, first_end:, start] = (
+                    before.max(axis=2) + values[start, first_end:]
+                )
+            if len(phases) > 1:  # the second phase may begin after any bin of the first
                 np.maximum(best[1, :, :, start], best[0, :, :, start], out=best[1, :, :, start])
-        return [self._traced(best, previous, phase) for phase in range(len(phases))]
+        return [self._traced(best, phases, phase) for phase in range(len(phases))]
 
-    def _traced(self, best: Array, previous: Array, phase: int) -> tuple[float, Array]:
+    def _traced(self, best: Array, phases: tuple[int, ...], phase: int) -> tuple[float, Array]:
+        """Go back from the best last bin, by the choices that gave it its value."""
         end, last = len(self.cells), best[phase, :, -1]
         count, start = map(int, np.unravel_index(last.argmax(), last.shape))
         starts = [start]
         while start:
-            if phase and best[phase, count, end, start] == best[0, count, end, start]:
+            if best[phase, count, end, start] == best[0, count, end, start]:
                 phase = 0
-            start, end = int(previous[phase, count, end, start]), start
             count = max(count - 1, 0)
+            change = self._rates[start, end] - self._rates[:start, start]
+            before = _allowed(best[phase, count, start, :start], change, phases[phase])
+            start, end = int(before.argmax()), start
             starts.append(start)
         return float(last.max()), np.array(starts[::-1])
+
+
+def _allowed(values: Array, change: Array, direction: int) -> Array:
+    """Return the values of the bins that may come before another, by the change in the event rate."""
+    if not direction:
+        return values
+    return np.where(change > 0 if direction > 0 else change < 0, values, -np.inf)
