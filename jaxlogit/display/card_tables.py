@@ -47,7 +47,7 @@ def _by_variable(table: pd.DataFrame) -> list[tuple[Any, pd.DataFrame]]:
 
 def _variable_bins(name: str, rows: pd.DataFrame, widest: float) -> VariableBins:
     shown = rows[rows["count"] > 0].head(_MOST_BINS)
-    hidden = np.count_nonzero(rows["count"]) - len(shown)
+    hidden = int(np.count_nonzero(rows["count"])) - len(shown)
     cells = [
         [
             _label(row["bin"]),
@@ -182,6 +182,7 @@ def card_contents(
         "points": _card_grids(result),
         "part": part_name(part),
         "by_fold": part == "cv",
+        "reweighted": result.settings.model.event_rate is not None,
         "grades": _grade_grid(rows_of_part(tables, "grades", part), card.grade_limits),
         "cutoffs": _cutoff_grid(rows_of_part(tables, "cutoffs", part)),
     }

@@ -196,3 +196,13 @@ def test_faults(formula, keywords, words):
 def test_a_model_without_a_card_says_so():
     with pytest.raises(jl.InputError, match="has no card"):
         fitted(scorecard=None).score(ROWS)
+
+
+@pytest.mark.parametrize("keywords", [{"select": "aic"}, {"scorecard": {}}, {"event_rate": 0.1}])
+def test_models_with_further_parts_are_refused(keywords):
+    for formula, words in [
+        ("bad ~ region + (1 | w)", "random effects"),
+        ("bad ~ region | w", "absorbed"),
+    ]:
+        with pytest.raises(jl.InputError, match=words):
+            jl.fit(formula, ROWS, **keywords)
