@@ -14,6 +14,8 @@ from timing import Row, in_new_process, timed, warm_times
 
 from jaxlogit.threads import n_cores
 
+# fixest can need an hour on poorly connected factors. It gets this long, and time to load its rows.
+_MOST_TIMES_OURS, _SECONDS_TO_LOAD = 30, 60
 FIXEST = """
 suppressMessages(library(fixest))
 given <- commandArgs(TRUE); setFixest_nthreads(as.integer(given[2])); setFixest_notes(FALSE)
@@ -116,7 +118,16 @@ def compared(panel, warm=False):
         if not shutil.which("Rscript"):
             return Row(panel.name, seconds, notes=notes)
         given = [panel.formula, str(n_cores()), "51" if warm else "1"]
-        subprocess.run(["Rscript", "-e", FIXEST, *given], cwd=folder, check=True)
+        patience = _MOST_TIMES_OURS * seconds
+        try:
+            subprocess.run(
+                ["Rscript", "-e", FIXEST, *given],
+                cwd=folder,
+                check=True,
+                timeout=None if warm else patience + _SECONDS_TO_LOAD,
+            )
+        except subprocess.TimeoutExpired:
+            return Row(panel.name, seconds, "fixest", patience, notes, unfinished=True)
         theirs, *results = np.fromfile(folder / "result")
     estimates, std_errors = np.reshape(results, (2, -1))
     gap = np.abs((table.estimate - estimates) / std_errors).max()

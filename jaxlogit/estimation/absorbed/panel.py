@@ -115,7 +115,7 @@ class Panel:
     def blocks(self) -> list[slice]:
         """A block's sums have an entry for each level of the smaller factors, so it is no shorter."""
         n_others, size = self.factors.n_levels - self.factors.sizes[0], _BLOCK_ROWS
-        while size < min(2 * n_others, MOST_BLOCK_ROWS):
+        while size < min(n_others, MOST_BLOCK_ROWS):
             size *= 2
         while size > 512 and size * self.layout.size > _MOST_BLOCK_CELLS:
             size //= 2

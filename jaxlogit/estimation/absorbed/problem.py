@@ -23,7 +23,7 @@ from jaxlogit.estimation.aliasing import Dependence
 from jaxlogit.estimation.problem import Problem
 from jaxlogit.solvers.result import Status
 
-_MOST_CELLS = 2**22
+_MOST_CELLS = 2**21
 _NULL_TOLERANCE = 1e-10
 
 
