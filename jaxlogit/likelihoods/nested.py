@@ -4,11 +4,12 @@ Utilities in a nest are divided by its dissimilarity. The log of the sum of thei
 the nest's inclusive value, and that times the dissimilarity is the utility of the nest as a whole.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import reduce
 
-import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.lax import stop_gradient
 
 from jaxlogit.likelihoods.matched_sets import IMPOSSIBLE
 from jaxlogit.likelihoods.record import Likelihood, Parameter
@@ -22,18 +23,33 @@ def log_chances_and_log_sum(
     `nest` numbers the alternatives' nests from 0, and is negative for one that stands alone.
     With no dissimilarities, this is the conditional logit.
     """
-    log_weights = utilities
-    for number, dissimilarity in enumerate(dissimilarities):
-        is_member = present & (nest == number)
-        scaled = utilities / dissimilarity
-        inclusive = jax.nn.logsumexp(jnp.where(is_member, scaled, IMPOSSIBLE))
-        inclusive = jnp.where(is_member.any(), inclusive, 0.0)
-        within_nest = scaled - inclusive
-        log_weights = jnp.where(is_member, within_nest + dissimilarity * inclusive, log_weights)
-    # The weights of a nest's members add up to the exponential of the nest's own utility.
-    log_weights = jnp.where(present, log_weights, IMPOSSIBLE)
-    log_sum = jax.nn.logsumexp(log_weights)
-    return log_weights - log_sum, log_sum
+    # Those that stand alone act as one more nest, whose dissimilarity is 1.
+    scales = [*dissimilarities, jnp.ones((), utilities.dtype)]
+    members = [present & (nest == number) for number in range(len(scales) - 1)]
+    members.append(present & ~reduce(jnp.logical_or, members, jnp.zeros_like(present)))
+
+    def of_own_nest(values: Sequence[Array]) -> Array:
+        result = values[-1]
+        for is_member, value in zip(members[:-1], values, strict=False):
+            result = jnp.where(is_member, value, result)
+        return result
+
+    # All nests share one exponential of each utility, which is most of the work.
+    scaled = utilities * of_own_nest([1 / scale for scale in scales])
+    tops = [stop_gradient(jnp.where(own, scaled, IMPOSSIBLE).max()) for own in members]
+    powers = jnp.exp(jnp.where(present, scaled - of_own_nest(tops), 0.0))
+    inclusive = [
+        jnp.where(own.any(), top, 0.0) + jnp.log(jnp.where(own, powers, 0.0).sum() + ~own.any())
+        for own, top in zip(members, tops, strict=True)
+    ]
+    of_nests = [
+        jnp.where(own.any(), scale * value, IMPOSSIBLE)
+        for own, scale, value in zip(members, scales, inclusive, strict=True)
+    ]
+    highest = stop_gradient(reduce(jnp.maximum, of_nests))
+    log_sum = highest + jnp.log(sum(jnp.exp(utility - highest) for utility in of_nests))
+    rests = [whole - value - log_sum for whole, value in zip(of_nests, inclusive, strict=True)]
+    return jnp.where(present, scaled + of_own_nest(rests), IMPOSSIBLE), log_sum
 
 
 def _nested(eta: Array, y: Array, present: Array, nest: Array, **dissimilarities: Array) -> Array:

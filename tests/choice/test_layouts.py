@@ -57,6 +57,7 @@ def run(folder, rows, *overrides, file="rows.csv", **config):
     "fit",
     [
         lambda: fit_long(UNEQUAL),
+        lambda: fit_long(UNEQUAL, likelihood=None),
         lambda: fit_long(available="offered"),
         lambda: fit_long(LONG.replace({"offered": {1: "yes", 0: "no"}}), available="offered"),
         lambda: fit_wide(wide=OFFERED),
@@ -185,6 +186,7 @@ def test_a_situation_goes_with_its_chosen_row():
         (WIDE.rename(columns=lambda name: name.replace(".", "_")), "Correct the `pattern`"),
         (WIDE.assign(**{"price.hiland": "dear"}), "'price.hiland' holds text"),
         (WIDE.query("choice != 'hiland'"), "no row chose 'hiland'"),
+        (WIDE.rename(columns=lambda n: n.replace("feat", "feats")), "Did you mean 'feats'"),
         (LONG, "use `model.alternative` instead"),
     ],
 )
@@ -262,3 +264,16 @@ def test_a_saved_model_is_evaluated_on_a_later_wide_file(tmp_path):
         assert not [note for note in found.notes if "not applied" in note]
     with pytest.raises(InputError, match="row 2: 'dannon' was chosen, but"):
         jl.evaluate(done.folder, changed(WIDE, 1, **{"offered.dannon": 0}))
+
+
+def test_a_wide_file_with_no_header_and_columns_of_true_and_false(tmp_path):
+    rows = WIDE.astype({f"feat.{brand}": bool for brand in BRANDS})
+    rows.to_csv(tmp_path / "rows.csv", index=False, header=False)
+    override = "choice.scenarios={all: {change: {feat: {hiland: true}}}}"
+    done = run(tmp_path, None, override, data={"names": list(rows)})
+    featured = done.model.predict_proba(rows.assign(**{"feat.hiland": True})).mean(axis=0)
+    np.testing.assert_allclose(done.model.shares()["estimate"][4:], featured)
+    rows[:3].drop(columns="choice").to_csv(tmp_path / "new.csv", index=False, header=False)
+    frame = pd.read_csv(io.StringIO(command("predict", done.folder, tmp_path / "new.csv").stdout))
+    chances = frame.iloc[:, 1:].to_numpy().ravel()
+    np.testing.assert_allclose(chances, FITS["unequal"]["first_trips"], atol=1e-7)

@@ -12,8 +12,11 @@ from jaxlogit.tables.table import WideNeeds
 
 
 def with_wide_roles(settings: Settings) -> Settings:
-    """Return `settings` with the keys under `model` that `data.wide` implies."""
+    """Return `settings` with the keys under `model` that alternatives and `data.wide` imply."""
     wide, model = settings.data.wide, settings.model
+    if model.likelihood is None and (wide or model.alternative):
+        model = model.model_copy(update={"likelihood": "nested" if model.nests else "conditional"})
+        settings = settings.model_copy(update={"model": model})
     if wide is None:
         return settings
     if settings.solver.distributed:
@@ -30,7 +33,6 @@ def with_wide_roles(settings: Settings) -> Settings:
         "alternative": wide.alternative,
         "available": model.available or wide.available,
         "group": model.group or "situation",
-        "likelihood": model.likelihood or ("nested" if model.nests else "conditional"),
     }
     return settings.model_copy(update={"model": model.model_copy(update=roles)})
 

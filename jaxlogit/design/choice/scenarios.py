@@ -8,6 +8,8 @@ from jaxlogit.tables.expressions import Expression, parse_expression
 NamedScenarios = Mapping[str, tuple[str, Scenario]]
 """Scenarios by name, each after the key that messages know it by."""
 
+_TRUTHS = {"true": "True", "false": "False"}  # as YAML spells them
+
 
 def scenario_changes(
     scenario: Scenario, key: str, derived: Mapping[str, Expression]
@@ -21,7 +23,9 @@ def scenario_changes(
     for column, value in scenario.change.items():
         texts: Mapping[str | None, str] = {None: value} if isinstance(value, str) else {**value}  # type: ignore[dict-item]
         changes[column] = {
-            alternative: parse_expression(text, f"{key}.change.{column}", visible)
+            alternative: parse_expression(
+                _TRUTHS.get(text, text), f"{key}.change.{column}", visible
+            )
             for alternative, text in texts.items()
         }
     return changes

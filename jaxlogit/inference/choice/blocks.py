@@ -10,7 +10,6 @@ import numpy as np
 from jaxlogit.arrays import Array
 from jaxlogit.design.encodings import match_levels
 from jaxlogit.inference.effects.variables import FormulaVariable
-from jaxlogit.likelihoods.layout import ParameterLayout, layout_of
 from jaxlogit.scoring.group_scorers import MatchedSetScorer
 from jaxlogit.scoring.scorer import ScoringDesign
 from jaxlogit.scoring.within_groups import ranks
@@ -83,11 +82,6 @@ class Block:
         return np.ascontiguousarray(matrix.T).reshape(-1, *self.rows.shape)
 
 
-def plain_layout(scorer: MatchedSetScorer) -> ParameterLayout:
-    """Return the layout of one of the scorer's components."""
-    return layout_of(scorer.family.plain, scorer.layout.width)
-
-
 def alternative_codes(scorer: MatchedSetScorer, table: Table, alternatives: Sequence[str]) -> Array:
     """Return the place of each row's alternative among `alternatives`."""
     places = {name: place for place, name in enumerate(alternatives)}
@@ -104,7 +98,7 @@ def blocks_of(
     kinds, slots = np.unique(repeats * len(alternatives) + codes, return_inverse=True)
     slot_alternatives = kinds % len(alternatives) == np.arange(len(alternatives))[:, None]
     n_situations = int(situations.max()) + 1
-    size = _block_size(n_situations, len(kinds), plain_layout(scorer).size)
+    size = _block_size(n_situations, len(kinds), scorer.layout.plain.size)
     order = np.argsort(situations, kind="stable")
     starts = np.searchsorted(situations[order], np.arange(0, n_situations + size, size))
     for number, first in enumerate(range(0, n_situations, size)):

@@ -18,7 +18,7 @@ from jaxlogit.design.choice.scenarios import NamedScenarios
 from jaxlogit.design.encoder import FormulaEncoder
 from jaxlogit.errors import InputError, suggest
 from jaxlogit.inference.choice import kernels
-from jaxlogit.inference.choice.blocks import Block, blocks_of, plain_layout
+from jaxlogit.inference.choice.blocks import Block, blocks_of
 from jaxlogit.inference.choice.mixtures import Mixture, steps_of
 from jaxlogit.inference.choice.scenarios import changed_block
 from jaxlogit.inference.effects.variables import FormulaVariable, find_variables
@@ -88,7 +88,7 @@ class Market:
 
     def _sum(self, block: Block, kernel: Callable[..., Any], *inputs: Any) -> Array:
         """Return a kernel's sum over the population. Its inputs are put in place only once."""
-        fixed = partial(kernel, plain_layout(self.scorer), *jax.device_put(inputs))
+        fixed = partial(kernel, self.scorer.layout.plain, *jax.device_put(inputs))
         return Mixture(block, self._steps).sum(fixed)
 
     def _require_estimable(self, block: Block) -> None:

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from jaxlogit.errors import InputError, listing
+from jaxlogit.errors import InputError, listing, suggest
 from jaxlogit.reading.names import folded, tidy
 from jaxlogit.settings.choice import ALTERNATIVE, CHOSEN, OFFERED, SITUATION, VARIABLE, WideSettings
 from jaxlogit.tables.numerals import read_numerals
@@ -77,6 +77,13 @@ def match_header(header: Sequence[str], needs: Needs, source: str) -> WideHeader
         names = [settings.column(variable, alternative) for alternative in alternatives]
         lacking = [name for name in names if folded(name) not in present]
         is_own_outcome = variable == wide.outcome and folded(variable) in present
+        if len(lacking) == len(names) and folded(variable) not in present:
+            known = [settings.alternative, *_variables(header, settings, alternatives), *header]
+            raise InputError(
+                f"{source} has no column {variable!r}, nor one such as {names[0]!r}. "
+                f"{suggest(variable, known)}",
+                needs.names[variable],
+            )
         if is_own_outcome or len(lacking) == len(names):
             shared.append(variable)
             continue
@@ -135,12 +142,18 @@ def with_long_names(header: Sequence[str], needs: Needs) -> list[str]:
     """Return a source's names, and if it is wide those of the long table that a model makes of it."""
     if needs.wide is None:
         return list(header)
-    settings, variables = needs.wide.settings, dict[str, None]()
-    for alternative in settings.alternatives or ():
-        pattern = _matching(settings.column(VARIABLE, alternative), VARIABLE)
-        matches = filter(None, (pattern.fullmatch(tidy(name)) for name in header))
-        variables |= dict.fromkeys(match[1] for match in matches)
+    settings = needs.wide.settings
+    variables = _variables(header, settings, settings.alternatives or ())
     return [*header, *variables, settings.alternative, needs.wide.situation]
+
+
+def _variables(
+    header: Sequence[str], settings: WideSettings, alternatives: Sequence[str]
+) -> list[str]:
+    """Return the variables that have a column for any of the alternatives."""
+    patterns = [_matching(settings.column(VARIABLE, name), VARIABLE) for name in alternatives]
+    matches = (pattern.fullmatch(tidy(name)) for name in header for pattern in patterns)
+    return list(dict.fromkeys(match[1] for match in matches if match))
 
 
 def _matching(template: str, place: str) -> re.Pattern[str]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
+from typing import Any
 
 from jaxlogit.reading.files.layout import ChosenColumns, Request, RowCells
 from jaxlogit.reading.wide.header import WideHeader, match_header
@@ -16,7 +17,9 @@ class WideRequest(Request):
 
     @classmethod
     def of(cls, request: Request) -> "WideRequest":
-        return cls(**{item.name: getattr(request, item.name) for item in fields(Request)})
+        assert request.needs.wide is not None
+        needs = replace(request.needs, outcome=request.needs.wide.outcome)
+        return cls(**_fields_of(request) | {"needs": needs})
 
     def choose(self, header: RowCells, path: Path) -> ChosenColumns:
         if not self.headers:
@@ -26,9 +29,7 @@ class WideRequest(Request):
     @property
     def names(self) -> list[str]:
         """Of the names in a header, only the outcome's and the kept ones are known beforehand."""
-        assert self.needs.wide is not None
-        outcome = self.needs.wide.outcome
-        return [name for name in super().names if name == outcome or name in self.kept]
+        return [name for name in super().names if name in (self.needs.outcome, *self.kept)]
 
     def of_source(self) -> Request:
         """Return the request in terms of the file's own columns."""
@@ -38,5 +39,10 @@ class WideRequest(Request):
                 formats = {name: form for name in sources if isinstance(name, str)} | formats
         cases = header.source_needs(replace(self.needs, letter_case=self.data.letter_case))
         data = self.data.model_copy(update={"formats": formats, "letter_case": cases.letter_case})
-        plain = {item.name: getattr(self, item.name) for item in fields(Request)}
-        return Request(**plain | {"data": data, "needs": header.source_needs(self.needs)})
+        return Request(
+            **_fields_of(self) | {"data": data, "needs": header.source_needs(self.needs)}
+        )
+
+
+def _fields_of(request: Request) -> dict[str, Any]:
+    return {item.name: getattr(request, item.name) for item in fields(Request)}
