@@ -68,7 +68,7 @@ def test_a_saved_model_keeps_its_nests(model, tmp_path):
     for restored in (jl.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(model))):
         np.testing.assert_array_equal(restored.predict_proba(LONG), model.predict_proba(LONG))
         assert "light: hiland, weight" in restored.summary()
-        assert "dissimilarity[rich] = 0.6908" in restored.equations()
+        assert "d = 0.6908 in rich" in restored.equations()
 
 
 def test_a_dissimilarity_above_one_gets_a_note_whose_advice_works():
