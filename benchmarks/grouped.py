@@ -50,7 +50,10 @@ def choices(n_people, n_random=6, correlated=False):
 
 
 def electricity():
-    frame, names = pd.read_csv(SHARED / "electricity.csv.gz"), "pf cl loc wk tod seas".split()
+    frame, names = (
+        pd.read_csv(SHARED / "electricity.csv.gz"),
+        ["pf", "cl", "loc", "wk", "tod", "seas"],
+    )
     frame["choice"] = frame.choice.astype(int)
     frame["alt"] = frame.groupby("chid").cumcount()
     return frame, names, [f"0 + {' + '.join(names)} || id"]

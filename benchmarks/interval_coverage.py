@@ -104,7 +104,51 @@ def classes(random):
     yield "Firth, profile", coefficient(data, formula="y ~ x", penalty="firth")
 
 
-DESIGNS = {design.__name__: design for design in (independent, small, clustered, surveyed, classes)}
+def of_terms(model, truths):
+    table = model.coefficients.set_index("term")
+    for term, truth in truths.items():
+        yield term.replace("|", "by"), (truth, table.ci_low[term], table.ci_high[term])
+
+
+def with_effects(random, groups, effects):
+    """Return rows whose log-odds have `effects` added, given as a function of x."""
+    data = rows(random, len(groups["g"])).assign(**groups)
+    eta = INTERCEPT + SLOPE * data.x + SHIFT * data.t + effects(data.x)
+    return data.assign(y=(random.logistic(size=len(data)) < eta) * 1)
+
+
+def intercepts(random):
+    """200 groups of 4 rows, whose intercepts have a standard deviation of 2."""
+    g = np.arange(800) // 4
+    data = with_effects(random, {"g": g}, lambda x: random.normal(0, 2, 200)[g])
+    truths, formula = {"x": SLOPE, "sd(Intercept | g)": 2}, f"{FORMULA} + (1 | g)"
+    yield from of_terms(jl.fit(formula, data), truths)
+    for name, found in of_terms(jl.fit(formula, data, integration="laplace"), truths):
+        yield f"Laplace, {name} *", found
+
+
+def slopes(random):
+    """60 groups of 20 rows, with an intercept and a slope that are correlated."""
+    g = np.arange(1200) // 20
+    first, second = random.normal(size=(2, 60))[:, g]
+    data = with_effects(random, {"g": g}, lambda x: first + (0.48 * first + 0.64 * second) * x)
+    truths = {"x": SLOPE, "sd(x | g)": 0.8, "cor(Intercept, x | g)": 0.6}
+    yield from of_terms(jl.fit(f"{FORMULA} + (1 + x | g)", data), truths)
+
+
+def two_factors(random):
+    """1,000 rows: 200 groups nested in 40, and 40 groups crossed with 25."""
+    g, inner, item = np.arange(1000) // 25, np.arange(1000) // 5, np.arange(1000) % 25
+    for name, h in (("nested", inner), ("crossed", item)):
+        effects = random.normal(size=40)[g] + random.normal(size=200)[h]
+        data = with_effects(random, {"g": g, "h": h}, lambda x, effects=effects: effects)
+        truths = {"x": SLOPE, "sd(Intercept | g)": 1, "sd(Intercept | h)": 1}
+        for term, found in of_terms(jl.fit(f"{FORMULA} + (1 | g) + (1 | h)", data), truths):
+            yield f"{name}, {term}", found
+
+
+_DESIGNS = (independent, small, clustered, surveyed, classes, intercepts, slopes, two_factors)
+DESIGNS = {design.__name__: design for design in _DESIGNS}
 
 
 def main():
@@ -121,7 +165,7 @@ def main():
                 hits[method].append(low <= truth <= high)
         print(f"{name}: {DESIGNS[name].__doc__}")
         for method, found in hits.items():
-            print(f"  {method:<22}{np.mean(found):>7.1%}", flush=True)
+            print(f"  {method:<34}{np.mean(found):>7.1%}", flush=True)
 
 
 if __name__ == "__main__":

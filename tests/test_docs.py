@@ -15,6 +15,8 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
         "README.md",
         "docs/python.md",
         "docs/pure.md",
+        "docs/random-effects.md",
+        "docs/mixed-logit.md",
         "docs/sql.md",
         "docs/monitoring.md",
         "docs/tables.md",

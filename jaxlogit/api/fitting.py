@@ -50,6 +50,7 @@ def fit(formula: str, frame: Any, **keywords: Any) -> Model:
     bounds, start : limits on coefficients, and starting values for them, by term
     predictors, columns : the further formulas and columns of a likelihood of your own
     select, event_rate : "aic" or "bic" to choose among the terms; the portfolio's rate of the event
+    integration, distributions, segments : for random terms such as "(1 | g)", and latent classes
     encodings, scorecard, solver, inference, evaluation : dicts with those sections' keys in a config
     derive, filter, missing, percentages, letter_case, imputation : as under a config's `data`
 

@@ -21,7 +21,7 @@ from jaxlogit.training.groups import codes_of
 from jaxlogit.training.outcome import Outcome
 from jaxlogit.training.row_values import outcome_columns, row_weights
 
-# The effects of all crossed factors but the largest share a dense matrix, of which a fit holds five.
+# The effects of all factors but the largest share a dense matrix, of which a fit holds five.
 MOST_CROSSED_EFFECTS = 8_000
 _MOST_POINTS = 100_000
 _DEPENDENT = 1e-12
