@@ -217,13 +217,15 @@ def test_latex_compiles_short_and_long(awkward, tmp_path):
     awkward.save(tmp_path / "short.tex")
     jl.fit("y ~ C(site) + g", DATA).table(caption="Long").save(tmp_path / "long.tex")
     (tmp_path / "paper.tex").write_text(
-        r"\documentclass{article}\usepackage{booktabs,graphicx,longtable}"
+        r"\documentclass{article}\usepackage{booktabs,graphicx}"
         r"\begin{document}\input{short}\input{long}\end{document}"
     )
     for arguments in (["pdflatex", "-halt-on-error", "paper"], ["pdftotext", "-raw", "paper.pdf"]):
         subprocess.run(arguments, cwd=tmp_path, check=True, capture_output=True, input=b"")
     printed = "".join((tmp_path / "paper.txt").read_text("utf-8").split())
     assert all(part in printed for part in ("50%&up", "#1{a}$b$", "[x]*y*a--b\\z", "<b>bold</b>|"))
+    assert "site(continued)" in printed
+    assert "Overfull" not in (tmp_path / "paper.log").read_text("latin-1")
 
 
 def test_the_command_refits_a_run_for_crude_estimates_unless_its_data_changed(tmp_path):

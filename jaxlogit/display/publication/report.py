@@ -18,6 +18,7 @@ def coefficient_lines(result: FitResult) -> tuple[pd.DataFrame, list[str]]:
     """Return a row for each estimate and reference level, and the notes on how to read them."""
     counts = Counts.of(result)
     writer = LineWriter(result, counts.zero_one, {})
+    has_ratios = result.estimates.has_odds_ratio.any()
     lines, records = writer.lines(), []
     for line in lines:
         figures, place = line.figures, count_key(line)
@@ -32,7 +33,9 @@ def coefficient_lines(result: FitResult) -> tuple[pd.DataFrame, list[str]]:
                 "estimate": figures.estimate,
                 "std_error": figures.std_error,
                 "p_value": figures.p_value,
-                "interval": "" if figures.is_log_ratio else text,
+                "interval": ""
+                if figures.is_log_ratio or (has_ratios and line.role == "intercept")
+                else text,
                 "ratio": text if figures.is_log_ratio else "",
             }
         )
@@ -44,7 +47,6 @@ def coefficient_line_grid(rows: pd.DataFrame, level: float) -> Grid:
     names = rows[["class", "variable"]]
     repeated = (names == names.shift()).all(axis=1)
     interval = f" ({100 * level:.6g}% CI)" if rows["std_error"].notna().any() else ""
-    has_ratios = rows["ratio"].astype(bool).any()
     labels = [
         ["class", *rows["class"]],
         ["variable", *rows["variable"].mask(repeated, "")],
@@ -55,9 +57,8 @@ def coefficient_line_grid(rows: pd.DataFrame, level: float) -> Grid:
         ["events (%)", *rows["events"]],
         ["estimate", *map(number, rows["estimate"])],
         ["std error", *map(number, rows["std_error"])],
-        [f"odds ratio{interval}", *rows["ratio"]]
-        if has_ratios
-        else [f"estimate{interval}", *rows["interval"]],
+        [f"odds ratio{interval}", *rows["ratio"]],
+        [f"estimate{interval}", *rows["interval"]],
         ["p", *map(p_value, rows["p_value"])],
     ]
     labels, figures = ([c for c in part if any(c[1:])] for part in (labels, figures))

@@ -48,7 +48,7 @@ def _characters(sheet: Sheet, entries: list[Entry]) -> list[int]:
     widths = [min(max([10, *labels]), _LONGEST_LABEL)]
     for place, heading in enumerate(sheet.headings):
         texts = [*heading.title.split(), *(entry.cells[place] for entry in entries)]
-        widths.append(max(map(columns_taken, texts)) + 1)
+        widths.append(max(map(columns_taken, texts)) + 2)
     return widths
 
 
@@ -58,13 +58,14 @@ def _fit_to_page(document: Any, characters: list[int]) -> tuple[float, list[floa
     page.left_margin = page.right_margin = Pt(_MARGIN)
 
     def largest_font() -> float:
-        room = page.page_width.pt - 2 * _MARGIN - _PADDING * len(characters)
+        room = page.page_width.pt - 2 * page.left_margin.pt - _PADDING * len(characters)
         return room / (_CHARACTER * sum(characters))
 
     if largest_font() < _FONT - 1:
         page.orientation = WD_ORIENT.LANDSCAPE
         page.page_width, page.page_height = page.page_height, page.page_width
         page.top_margin = page.bottom_margin = Inches(0.8)
+        page.left_margin = page.right_margin = Inches(0.5)
     size = largest_font()
     widths = [_PADDING + _CHARACTER * n * min(max(size, 1.0), _FONT + 2) for n in characters]
     return min(max(int(2 * size) / 2, _SMALLEST_FONT), _FONT), widths

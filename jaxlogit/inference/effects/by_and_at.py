@@ -55,7 +55,7 @@ def holding(table: Table, values: Sequence[Held]) -> Table:
         if isinstance(variable, FormulaVariable):
             table = replace(table, held={**table.held, variable.name: value})
         else:
-            table = _with_matrix_column(table.compact(), variable, float(value[0]))
+            table = _with_matrix_column(table.compact(), variable, np.asarray(value).item())
     return table
 
 

@@ -48,7 +48,7 @@ def _measures(logs: Averages) -> dict[str, Averages]:
 
 def _figures(effects: Effects, pair: Sequence[Variable], logs: Averages) -> dict[str, Array]:
     """Return the columns of one pair of levels, each with an item for each class."""
-    figures, measures = {}, _measures(logs)
+    figures, measures = dict[str, Array](), _measures(logs)
     limits = effects.ratio_columns(pair, logs)[:3]
     for place, name in enumerate(("ratio_first", "ratio_second", "ratio_both")):
         figures |= {

@@ -58,7 +58,9 @@ class Contrasts:
         tangents = self._tangents(contrasts)
         columns = self._columns(tangents, level)
         if (has_ratio := self.estimates.has_odds_ratio).any():
-            of_odds = [t.is_weighted_sum and has_ratio[t.involved].all() for t in tangents]
+            of_odds = np.array(
+                [t.is_weighted_sum and has_ratio[t.involved].all() for t in tangents]
+            )
             logs = {"odds_ratio": "estimate", "or_low": "ci_low", "or_high": "ci_high"}
             with np.errstate(over="ignore"):
                 columns |= {
@@ -97,7 +99,8 @@ class Contrasts:
         (functions, values), covariance = self._stacked(tangents), self.estimates.covariance
         std_errors = covariance.std_errors(functions) if covariance else values * np.nan
         std_errors[np.isnan(values) | self._lack_variance(tangents)] = np.nan
-        return wald_columns(values, std_errors, level, covariance and covariance.df_of(functions))
+        df = covariance.df_of(functions) if covariance else None
+        return wald_columns(values, std_errors, level, df)
 
     @cached_property
     def _values(self) -> Array:

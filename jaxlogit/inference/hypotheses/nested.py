@@ -199,7 +199,9 @@ def _held_at_cutpoints(columns: _Columns, ours: Array, theirs: Array) -> Array:
 
     A coefficient that the smaller model has in common goes to every cutpoint that has its column.
     """
-    common = columns.combinations(ours.any(axis=0), theirs[0] & (np.arange(theirs.shape[1]) > 0))
+    common = columns.combinations(
+        np.asarray(ours.any(axis=0)), theirs[0] & (np.arange(theirs.shape[1]) > 0)
+    )
     spanned = [common * ours[..., None]]
     for predictor, other in enumerate(theirs[1:], 1):
         own = columns.combinations(ours[predictor], other & (np.arange(len(other)) > 0))

@@ -55,7 +55,7 @@ def special_case(larger: Solution, smaller: Solution, vector: Array) -> SpecialC
     # Likelihoods turn into simpler ones where a parameter is 0 or 1, or else has its usual start.
     choices = [
         np.unique(
-            [np.clip(np.broadcast_to(v, len(indices)), *p.limits) for v in (p.start, 0, 1)], axis=0
+            [np.clip(np.full(len(indices), v, float), *p.limits) for v in (p.start, 0, 1)], axis=0
         )
         for p, indices in own.items()
     ]
