@@ -125,10 +125,12 @@ class LineWriter:
     def _figures(self) -> list[Figures]:
         estimates = self.result.estimates
         table = estimates.table(self.result.settings.inference.level)
-        # Format 1 saved intervals for learned values, which do not hold.
-        table.loc[estimates.learned, ["ci_low", "ci_high"]] = np.nan
+        columns = np.column_stack([table[name].to_numpy() for name in _FIGURES])
+        columns[estimates.learned, 2:] = (
+            np.nan
+        )  # format 1 saved intervals for those, which do not hold
         rows = zip(
-            table[_FIGURES].to_numpy().tolist(),
+            columns.tolist(),
             estimates.status,
             estimates.has_odds_ratio,
             strict=True,
