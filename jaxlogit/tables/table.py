@@ -174,7 +174,7 @@ class Table:
     """Of joined files, each one after the first: how many rows here precede it, and its name."""
 
     held: Mapping[str, Any] = field(default_factory=dict)
-    """One-row columns, each of which stands in every row for the column, derived or not, of its name."""
+    """One-row columns, which stand in every row for those of their names, derived or not."""
 
     def __len__(self) -> int:
         return self.n_source_rows if self.selection is None else len(self.selection)

@@ -18,12 +18,17 @@ from jaxlogit.training.solution import Solution
 BOUNDARY_RATIO = "likelihood ratio at the boundary"
 
 
-def variance_tests(solution: Solution, trusted: bool) -> dict[str, HypothesisTest]:
-    """Test that each variance is zero, and with it the effect's correlations.
+def boundary_test(df: int, ratio: float) -> HypothesisTest:
+    """Test parameters of which one is held at the edge of its range, as a variance of zero is.
 
-    Zero is the edge of its range, so the ratio follows an even mixture of two chi-squared
-    distributions (Stram and Lee, 1994).
+    The ratio then follows an even mixture of two chi-squared distributions (Stram and Lee, 1994).
     """
+    fewer = chdtrc(df - 1, ratio) if df > 1 else float(ratio == 0)
+    return HypothesisTest(BOUNDARY_RATIO, df, ratio, float(fewer + chdtrc(df, ratio)) / 2)
+
+
+def variance_tests(solution: Solution, trusted: bool) -> dict[str, HypothesisTest]:
+    """Test that each variance is zero, and with it the effect's correlations."""
     optimum, tests = solution.optimum, {}
     assert isinstance(optimum, RandomOptimum)
     basis = optimum.problem.basis
@@ -40,10 +45,8 @@ def variance_tests(solution: Solution, trusted: bool) -> dict[str, HypothesisTes
             continue
         ratio = max(0.0, 2 * (optimum.log_likelihood - smaller.log_likelihood))
         ratio *= optimum.estimates[basis.own[place]] > 0
-        fewer = chdtrc(df - 1, ratio) if df > 1 else float(ratio == 0)
-        tests[name] = HypothesisTest(
-            BOUNDARY_RATIO, df, ratio, float(fewer + chdtrc(df, ratio)) / 2
-        )
+        tests[name] = boundary_test(df, ratio)
+
     return tests
 
 
