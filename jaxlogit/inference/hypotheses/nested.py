@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import null_space, solve_triangular
-from scipy.special import chdtrc
 
 from jaxlogit.arrays import Array
 from jaxlogit.design.matrix import Design, Observations
@@ -15,6 +14,7 @@ from jaxlogit.inference.covariance.matrix import Covariance
 from jaxlogit.inference.hypotheses.special_cases import added_variances, special_case
 from jaxlogit.inference.hypotheses.term_tests import tests_by_ratio, wald_test
 from jaxlogit.inference.profile import Profile
+from jaxlogit.inference.random.likelihood_ratios import boundary_test
 from jaxlogit.inference.wald import PENALISED_RATIO, RATIO, WALD, HypothesisTest
 from jaxlogit.training.solution import Solution
 from jaxlogit.training.training import Training
@@ -22,7 +22,6 @@ from jaxlogit.training.training import Training
 _BLOCK_CELLS = 2**21
 _OUTSIDE = 1e-7
 _NO_RISE = 1e-6
-MIXTURE = "likelihood ratio, at a boundary"
 
 
 def nested_test(
@@ -61,20 +60,9 @@ def nested_test(
             PENALISED_RATIO, df, profile.ratio(constraints @ profile.functions)
         )
     rise = optimum.log_likelihood - smaller.optimum.log_likelihood
-    return _ratio_test(df, max(0.0, 2 * rise), n_at_limit)
-
-
-def _ratio_test(df: int, statistic: float, n_at_limit: int) -> HypothesisTest:
-    """Refer a ratio to chi-squared, or to an equal mixture of two if it tests a parameter's limit.
-
-    Half of all samples then leave that parameter at its limit (Self and Liang, 1987). With several
-    at their limits, the same mixture errs on the side of a large p-value.
-    """
-    test = HypothesisTest.of(RATIO, df, statistic)
-    if not n_at_limit:
-        return test
-    fewer = float(chdtrc(df - 1, statistic)) if df > 1 else float(statistic < _NO_RISE)
-    return replace(test, kind=MIXTURE, p_value=(test.p_value + fewer) / 2)
+    if n_at_limit:  # with several at their limits, this errs on the side of a large p-value
+        return boundary_test(df, 2 * rise if rise > _NO_RISE else 0.0)
+    return HypothesisTest.of(RATIO, df, max(0.0, 2 * rise))
 
 
 def _likelihoods_differ(larger: Training, smaller: Training) -> bool:
