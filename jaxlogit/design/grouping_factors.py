@@ -51,3 +51,14 @@ def with_optional(required: Needs, whole: Needs) -> Needs:
     """Return `whole`, in which only the columns of `required` have to be there."""
     optional = frozenset(whole.names.keys() - required.names.keys())
     return replace(whole, names=required.names, optional=optional)
+
+
+def outermost(columns: Sequence[Expression], batches: Batches[Table]) -> Expression:
+    """Return the first of some columns, or the coarsest of the others in which it is nested."""
+    chosen = columns[0]
+    for other in columns[1:]:
+        n_own, n_pairs = (
+            len(GroupingFactor.of("", p, batches)) for p in ([chosen], [chosen, other])
+        )
+        chosen = other if n_pairs == n_own else chosen
+    return chosen

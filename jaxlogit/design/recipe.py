@@ -127,7 +127,7 @@ class Recipe:
         self.split_time = self._column(split and split.column, "split.column")
         self.split_group = (
             self._column(split and split.group, "split.group")
-            or next(iter(self.groupings), None)
+            or (self.roles.get("cluster", self.groupings[0]) if self.groupings else None)
             or self.roles.get("group")
             or self.roles.get("cluster")
         )

@@ -1,6 +1,7 @@
 """The usable rows of a source, and why the others were dropped."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.design.encoder import Encoder
+from jaxlogit.design.grouping_factors import outermost
 from jaxlogit.design.recipe import Dropped, Recipe
 from jaxlogit.errors import InputError, counted, listing
 from jaxlogit.settings.sampling_conflicts import check_imputation
@@ -108,6 +110,11 @@ def _prepare_one(
     overall = batches.holding([dropped]).reduce(lambda own: own, merged)
     if "group" in recipe.roles:
         batches = with_whole_groups(recipe, batches)
+    if len(recipe.groupings) > 1 and recipe.split_group is recipe.groupings[0]:
+        recipe = copy(recipe)
+        recipe.split_group = outermost(
+            list({g.text: g for g in recipe.groupings}.values()), batches
+        )
     return Prepared(recipe, batches, overall, matrix_columns, borrowed=not streamed)
 
 

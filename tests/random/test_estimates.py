@@ -1,5 +1,7 @@
 """Random effects against R, and against likelihoods that are summed by brute force."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +12,7 @@ from scipy.stats import chi2
 
 import jaxlogit as jl
 from jaxlogit.estimation.random import sums, tiles
-from jaxlogit.likelihoods import Likelihood
+from jaxlogit.likelihoods import Likelihood, Parameter
 from tests.random.brute_force import (
     FITS,
     ROWS,
@@ -220,6 +222,22 @@ def test_sets_of_unequal_sizes_equal_a_logit_of_differences(integration):
     np.testing.assert_allclose(
         found.coefficients[columns], expected.coefficients[columns], rtol=1e-3
     )
+
+
+def test_a_parameter_of_your_own_keeps_to_its_range():
+    def lapsing(eta, y, lapse):
+        event = 0.001 + 0.998 * jax.nn.sigmoid(eta[0])
+        # With rows as these are, the last term is greatest at a lapse below 0.
+        return jnp.log(jnp.where(y == 1, event, 1 - event)) - (lapse + 1) ** 2
+
+    def fit(parameters, **fixed):
+        likelihood = Likelihood(partial(lapsing, **fixed), outcomes=None, parameters=parameters)
+        return jl.fit("y ~ x + (1 | clinic)", ROWS, likelihood=likelihood).coefficients
+
+    found, expected = fit([Parameter("lapse", constraint="unit")]), fit([], lapse=0.0)
+    assert found.status[2] == "bound" and 0 < found.estimate[2] < 1e-9
+    columns = ["estimate", "std_error"]
+    np.testing.assert_allclose(found.drop(2)[columns], expected[columns], rtol=1e-3)
 
 
 def test_raw_columns_give_the_same_model():

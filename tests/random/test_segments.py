@@ -116,7 +116,7 @@ def test_choices_streamed_and_with_robust_errors():
     np.testing.assert_allclose(
         model.predict_proba(frame.drop(columns="person"))[:, 1], expected.ravel()
     )
-    np.testing.assert_allclose(model.shares().share, expected.mean(axis=0))
+    np.testing.assert_allclose(model.shares().estimate, expected.mean(axis=0))
 
 
 def test_a_run_keeps_units_whole(tmp_path):

@@ -6,7 +6,7 @@ by the gradient that it leaves.
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from jaxlogit.core.job import Order
 from jaxlogit.core.objective import Objective, Point
 from jaxlogit.solvers.curvature import DenseCurvature
 from jaxlogit.solvers.loop import Evaluation, HessianPolicy, Moved, Proposal, Search, iterate, run
+from jaxlogit.solvers.proximal import ProximalStepper, Regulariser
 from jaxlogit.solvers.result import Iteration, Status
 from jaxlogit.solvers.steps import SmoothStepper, Stepper
 
@@ -22,6 +23,16 @@ _MOST_ITERATIONS = 60
 _MOST_TRIALS = 8
 # No coefficient of a scaled column is this large unless it is on its way to infinity.
 _ENORMOUS = 200.0
+
+
+class Limited(Objective, Protocol):
+    """An objective that knows which entries of a whole vector it takes, and their limits."""
+
+    @property
+    def free(self) -> Array: ...
+
+    @property
+    def regulariser(self) -> Regulariser: ...
 
 
 class Climb(NamedTuple):
@@ -82,7 +93,7 @@ class FirstHessian(HessianPolicy):
 
 @dataclass
 class _Backtrack:
-    stepper: SmoothStepper
+    stepper: Stepper
     unit: float
 
     def __call__(self, proposal: Proposal, order: Order) -> Search[Moved | None]:
@@ -92,7 +103,7 @@ class _Backtrack:
             point = yield proposal.theta + step, order
             if math.isfinite(point.value):
                 rise = point.value - proposal.value
-                left = -point.gradient @ self.stepper.propose(proposal.theta, point.gradient)
+                left = -point.gradient @ self.stepper.propose(proposal.theta + step, point.gradient)
                 nearer = left < 0.5 * proposal.decrement and not self.stepper.singular
                 slight = rise < proposal.decrement + 1e-4 * abs(proposal.value)
                 if rise < 0 or (nearer and slight):
@@ -102,14 +113,15 @@ class _Backtrack:
 
 
 def climb(
-    objective: Objective,
+    objective: Limited,
     theta: Array,
     tolerance: float,
     most: int | None,
     hessians: EveryHessian | FirstHessian | None = None,
 ) -> Climb:
     """Go on until a step is shorter than `tolerance`, in standard errors."""
-    stepper, enormous = SmoothStepper(), _ENORMOUS + 10 * np.abs(theta)
+    limits, enormous = objective.regulariser.take(objective.free), _ENORMOUS + 10 * np.abs(theta)
+    stepper = ProximalStepper(limits, convex=False) if limits.nonsmooth.any() else SmoothStepper()
     if not len(theta):
         value = objective(theta, Order.GRADIENT).value
         return Climb(Status.CONVERGED, theta, value, np.zeros((0, 0)), theta, [])

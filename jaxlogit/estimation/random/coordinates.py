@@ -5,13 +5,14 @@ triangular factor of that root, on columns that were made uncorrelated and of on
 limits, and a variance of zero is an ordinary maximum in them.
 """
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.core.basis import Basis
+from jaxlogit.estimation.random.latent import field_values
 from jaxlogit.likelihoods.random_effects import RandomEffects
 
 _START = 0.7
@@ -37,7 +38,7 @@ class RandomBasis(Basis):
                 whitening[among] = np.diag(scales)
             else:
                 whitening[among] = np.linalg.inv(np.linalg.cholesky(moments[among])).T
-        values = {item.name: getattr(fixed, item.name) for item in fields(fixed)}
+        values = field_values(fixed, Basis)
         return cls(
             **values | {"family": replace(fixed.family, random=effects)}, whitening=whitening
         )

@@ -65,7 +65,7 @@ class RandomOptimum(Optimum):
 
     @cached_property
     def estimates(self) -> Array:
-        estimates = self.problem.basis.estimates(self.theta)
+        estimates = self.problem.basis.estimates(self.theta).clip(*self.problem.limits)
         if limit := self.without_effects.limit:  # the same part along the separation is left out
             plain = self.without_effects
             along = plain.problem.basis.to_user(plain.theta) - limit.finite_part
@@ -220,19 +220,21 @@ def _find_random_optimum(
             objective = replace(objective, free=free, held=theta)
             rest = climb(objective, theta[free], 1e-3, solver.max_iterations)
             theta[free], found = rest.theta, rest._replace(trace=found.trace + rest.trace)
+    inside = problem.inside_limits(free, theta)
     fitted = replace(problem, basis=replace(basis, around=theta), integrator=objective.integrator)
     return RandomOptimum(
         fitted,
-        free,
+        free[inside],
         theta,
         found.status,
         -found.value,
         0.0,
-        found.hessian,
-        found.step,
+        found.hessian[np.ix_(inside, inside)],
+        found.step[inside],
         found.trace,
         "newton",
         _padded(plain.limit, len(basis.own)),
+        at_bound=free[~inside],
         zero_entries=zeros,
         refinement=refinement,
         without_effects=plain,

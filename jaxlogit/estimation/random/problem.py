@@ -1,9 +1,7 @@
 """A problem with random effects: the rows of an ordinary one, and the groups that they fall in."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 
@@ -15,8 +13,9 @@ from jaxlogit.estimation.random.adapt import Parameters
 from jaxlogit.estimation.random.coordinates import RandomBasis
 from jaxlogit.estimation.random.grouping import Grouping
 from jaxlogit.estimation.random.laplace import Laplace
-from jaxlogit.estimation.random.points import summed_by
+from jaxlogit.estimation.random.latent import LatentProblem, field_values
 from jaxlogit.estimation.random.quadrature import Integral, Quadrature
+from jaxlogit.solvers.proximal import Regulariser
 
 Integrator = Quadrature | Laplace
 _UNDEFINED = -1e90
@@ -31,6 +30,8 @@ class IntegratedLikelihood:
     linear: Array
     free: Array
     held: Array
+    regulariser: Regulariser
+    """The limits of the whole vector."""
     unit: float = 1.0
     hessian_cost = 1.0
     true_hessian = True
@@ -67,12 +68,8 @@ class IntegratedLikelihood:
 
 
 @dataclass(frozen=True, eq=False)
-class RandomProblem(Problem):
-    """`rows` are those of `fixed`, and serve only for the start."""
-
+class RandomProblem(LatentProblem):
     basis: RandomBasis
-    fixed: Problem = field(kw_only=True)
-    """The same model without its random effects. It shows what is aliased or separated."""
     grouping: Grouping = field(kw_only=True)
     points: int | None = field(kw_only=True)
     """As the settings ask: 1 for Laplace's approximation, and None to choose them."""
@@ -86,13 +83,15 @@ class RandomProblem(Problem):
 
     @classmethod
     def of(cls, fixed: Problem, grouping: Grouping, points: int | None) -> "RandomProblem":
-        values = {item.name: getattr(fixed, item.name) for item in fields(Problem)}
+        values = field_values(fixed, Problem)
         values["basis"] = RandomBasis.of(fixed.basis, grouping.effects, grouping.moments)
         return cls(**values, fixed=fixed, grouping=grouping, points=points)
 
-    @property
-    def is_convex(self) -> bool:
-        return False
+    def in_whole(self, plain: Array, others: float) -> Array:
+        return np.append(plain, np.full(len(self.basis.own), others))
+
+    def of_units(self, values: Array, what: str) -> Array:
+        return self.grouping.of_clusters(values, what)
 
     @cached_property
     def start(self) -> Array:
@@ -101,7 +100,9 @@ class RandomProblem(Problem):
     def objective(self, free: Array, held: Array) -> IntegratedLikelihood:  # type: ignore[override]
         assert self.integrator is not None and self.linear is not None
         own = self.integrator.for_own_use(self.grouping.cluster_weights(self.multiplicity))
-        return IntegratedLikelihood(own, self.basis, self.linear, free, held, self.unit)
+        return IntegratedLikelihood(
+            own, self.basis, self.linear, free, held, self.regulariser, self.unit
+        )
 
     def restricted(self, used: Array) -> "RandomProblem":
         return self.of(self.fixed.restricted(used), self.grouping, self.points)
@@ -115,18 +116,8 @@ class RandomProblem(Problem):
             smaller, held=self.basis.own[alone[np.array(self.basis.entries)].any(axis=0)]
         )
 
-    def reweighted(self, multiplicity: Array) -> Self:
-        """All the rows of an outermost group must be counted alike."""
-        fixed = self.fixed.reweighted(multiplicity)
-        return replace(self, fixed=fixed, multiplicity=fixed.multiplicity)
-
-    def cluster_scores(
-        self, free: Array, theta: Array, clusters: Array | None, count: int
-    ) -> Iterator[Array]:
-        if clusters is None:
-            clusters = np.concatenate(self.batches.collect(lambda batch: batch.clusters))
+    def unit_scores(self, free: Array, theta: Array) -> Array:
         objective = self.objective(free, theta)
         scores = objective.integral(theta[free], 1).scores
         assert scores is not None
-        weighted = scores[:, objective.index] * objective.integrator.weights[:, None]
-        yield summed_by(self.grouping.of_clusters(clusters, "clusters"), weighted, count)
+        return scores[:, objective.index] * objective.integrator.weights[:, None]

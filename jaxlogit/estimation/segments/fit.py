@@ -1,21 +1,21 @@
 """Fits latent classes from several seeded starts, since their likelihood has several maxima."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.blas import one_thread
+from jaxlogit.core.basis import Basis
 from jaxlogit.core.job import Order
 from jaxlogit.errors import InputError
 from jaxlogit.estimation.optimum import Optimum, find_optimum
 from jaxlogit.estimation.problem import Problem
 from jaxlogit.estimation.random.climb import Climb, climb
 from jaxlogit.estimation.random.grouping import one_for_each_group
-from jaxlogit.estimation.random.points import summed_by
+from jaxlogit.estimation.random.latent import LatentProblem, field_values
 from jaxlogit.estimation.random.tiles import Columns, GroupedRows, Stack, stacks_of
 from jaxlogit.estimation.segments.mixture import MixtureLikelihood, SegmentBasis
 from jaxlogit.likelihoods.layout import layout_of
@@ -48,12 +48,8 @@ class Units:
 
 
 @dataclass(frozen=True, eq=False)
-class SegmentProblem(Problem):
-    """`rows` are those of `fixed`, and serve only for the start."""
-
+class SegmentProblem(LatentProblem):
     basis: SegmentBasis
-    fixed: Problem = field(kw_only=True)
-    """The plain model of all the rows."""
     units: Units = field(kw_only=True)
     stacks: Batches[Stack] = field(kw_only=True)
     covariates: Array = field(kw_only=True)
@@ -65,7 +61,7 @@ class SegmentProblem(Problem):
         layout, x = layout_of(family, used.shape[1]), units.covariates[:, kept]
         indices = layout.coefficients(np.arange(layout.size))[1 - family.segments :]
         whitening = np.linalg.inv(np.linalg.qr(x / np.sqrt(len(x)), mode="r"))
-        own = {item.name: getattr(fixed.basis, item.name) for item in fields(fixed.basis)}
+        own = field_values(fixed.basis, Basis)
         membership = indices[:, units.columns[kept]]
         basis = SegmentBasis(
             **own | {"family": family},
@@ -82,21 +78,20 @@ class SegmentProblem(Problem):
         none = np.zeros((fixed.family.n_predictors, 0))
         columns = Columns(fixed.basis, fixed.free, np.zeros(0, int), none)
         stacks = stacks_of(batches.numbers().map(grouped), columns, fixed.totals.n_rows)
-        values = {item.name: getattr(fixed, item.name) for item in fields(Problem)}
+        values = field_values(fixed, Problem)
         values |= {"basis": basis, "used": used, "starting_values": None}
         return cls(**values, fixed=fixed, units=units, stacks=stacks, covariates=x @ whitening)
 
-    @property
-    def is_convex(self) -> bool:
-        return False
+    def in_whole(self, plain: Array, others: float) -> Array:
+        whole = np.full(self.basis.size, others)
+        whole[self.basis.of_segments] = plain
+        return whole
 
     @cached_property
     def start(self) -> Array:
-        theta = np.zeros(self.basis.size)
-        theta[self.basis.of_segments] = self.fixed.start
-        return theta
+        return self.in_whole(self.fixed.start, 0.0)
 
-    def _of_units(self, values: Array, what: str) -> Array:
+    def of_units(self, values: Array, what: str) -> Array:
         return one_for_each_group(
             self.units.codes, len(self.covariates), values, what, self.units.name
         )
@@ -106,7 +101,7 @@ class SegmentProblem(Problem):
             np.ones(len(self.covariates)) if self.units.weights is None else self.units.weights
         )
         if self.multiplicity is not None:
-            weights = weights * self._of_units(self.multiplicity, "weights")
+            weights = weights * self.of_units(self.multiplicity, "weights")
         return MixtureLikelihood(
             self.stacks,
             self.basis,
@@ -115,6 +110,7 @@ class SegmentProblem(Problem):
             weights,
             free,
             held,
+            self.regulariser,
             self.unit,
         )
 
@@ -123,18 +119,9 @@ class SegmentProblem(Problem):
             self.fixed.restricted(used[: self.fixed.family.n_predictors]), self.units, used
         )
 
-    def reweighted(self, multiplicity: Array) -> Self:
-        fixed = self.fixed.reweighted(multiplicity)
-        return replace(self, fixed=fixed, multiplicity=fixed.multiplicity)
-
-    def cluster_scores(
-        self, free: Array, theta: Array, clusters: Array | None, count: int
-    ) -> Iterator[Array]:
-        if clusters is None:
-            clusters = np.concatenate(self.batches.collect(lambda batch: batch.clusters))
+    def unit_scores(self, free: Array, theta: Array) -> Array:
         objective = self.objective(free, theta)
-        scores = objective.of_units(theta[free], 1)[2] * objective.weights[:, None]
-        yield summed_by(self._of_units(clusters, "clusters"), scores, count)
+        return objective.of_units(theta[free], 1)[2] * objective.weights[:, None]
 
 
 class Starts(NamedTuple):
@@ -209,7 +196,9 @@ def _find_segments(
 
     def from_start(theta: Array) -> Climb:
         found = climb(objective, theta[free], 1e-4, most)
-        is_isolated = found.status != Status.CONVERGED or _is_isolated(found.hessian)
+        inside = problem.inside_limits(free, objective.whole(found.theta))
+        hessian = found.hessian[np.ix_(inside, inside)]
+        is_isolated = found.status != Status.CONVERGED or _is_isolated(hessian)
         return found if is_isolated else found._replace(status=Status.DIVERGING)
 
     with one_thread():
@@ -217,20 +206,22 @@ def _find_segments(
         best = min(climbs, key=lambda found: (found.status != Status.CONVERGED, found.value))
         theta = objective.whole(best.theta)
         theta = _largest_first(problem, objective, theta) if start is None else theta
-        point = objective(theta[free], Order.EXACT)
+        inside = problem.inside_limits(free, theta)
+        point = problem.objective(free[inside], theta)(theta[free[inside]], Order.EXACT)
     gaps = np.array([found.value - best.value for found in climbs]) / problem.unit
     tally = Starts(len(climbs), int((np.abs(gaps) < _SAME).sum()), int((gaps < -_SAME).sum()))
     return SegmentOptimum(
         problem,
-        free,
+        free[inside],
         theta,
         best.status,
         -point.value,
         0.0,
         point.hessian,
-        best.step,
+        best.step[inside],
         best.trace,
         "newton",
+        at_bound=free[~inside],
         starts=tally,
     )
 

@@ -14,6 +14,7 @@ from jaxlogit.core.objective import Point
 from jaxlogit.estimation.random.sums import Conditional, in_pieces
 from jaxlogit.estimation.random.tiles import Stack
 from jaxlogit.likelihoods.layout import SegmentLayout
+from jaxlogit.solvers.proximal import Regulariser
 from jaxlogit.tables.batches import Batches, added
 
 _UNDEFINED = -1e90
@@ -62,6 +63,8 @@ class MixtureLikelihood:
     weights: Array
     free: Array
     held: Array
+    regulariser: Regulariser
+    """The limits of the whole vector."""
     unit: float = 1.0
     hessian_cost = 0.0
     true_hessian = True

@@ -59,7 +59,7 @@ def profile_limits(optimum: RandomOptimum, indices: Array, z: float) -> Array:
     from scipy.optimize import minimize
 
     problem, basis = optimum.problem, optimum.problem.basis
-    free = np.union1d(optimum.free, optimum.zero_entries)
+    free = np.union1d(optimum.free, optimum.zero_entries)  # one at its own limit stays there
     objective, centre = problem.objective(free, optimum.theta), optimum.theta[free]
     at_optimum = objective(centre, Order.EXACT)
     assert at_optimum.hessian is not None
@@ -106,7 +106,8 @@ def profile_limits(optimum: RandomOptimum, indices: Array, z: float) -> Array:
         if left < -0.01 or (left < 0.01 and not found.success and found.nit >= 60):
             return np.nan
         if left < 0.01:
-            return float(np.sqrt(reached) if index in squared else reached)
+            reached = np.sqrt(reached) if index in squared else reached
+            return float(np.clip(reached, problem.limits[0][index], problem.limits[1][index]))
         # The likelihood does not fall that far before the range ends.
         if index in squared:
             return 0.0 if side < 0 else np.inf
