@@ -32,6 +32,7 @@ PARTS = {
     "mixed": "grouped.choice_rows",
     "groups": "grouped.growth_rows",
     "scoring": "scoring.rows",
+    "deployment": "deployment.rows",
     "reading": "reading.rows",
     "processes": "processes.script_rows",
     "streaming": "processes.streaming_rows",
