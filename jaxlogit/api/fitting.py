@@ -39,7 +39,7 @@ def fit(formula: str, frame: Any, **keywords: Any) -> Model:
     ----------
     formula : the outcome and the terms, as in "y ~ x + log(z) + g"
     frame : a pandas, polars or Arrow table, or a dict of columns; or a list of imputed copies
-    likelihood : "probit", "cloglog", "ordinal", "conditional", "nested", or your own. By default it is the
+    likelihood : "probit", "cloglog", "ordinal", "conditional", "nested", or your own. By default the
         logit for two classes, and the multinomial for more
     event, baseline, order : the class that is modelled, the one compared with, or all from low to high
     non_proportional : the terms of an ordinal model that get a coefficient at each cutpoint

@@ -32,7 +32,7 @@ def require_whole_sets(recipe: Recipe, batch: Table, factor: str, codes: Array) 
     if (faulty := varies_within(codes_of(recipe, batch), codes)).any():
         raise InputError(
             f"{batch.locate(int(faulty.argmax()))}: {factor!r} varies within a group of "
-            f"{recipe.roles['group'].text!r}. Each group must lie in one level of {factor!r}: if groups "
+            f"{recipe.roles['group'].text!r}. A group must lie in one level of {factor!r}: if groups "
             "are numbered afresh for each, derive a column that joins the two.",
             "model.group",
         )

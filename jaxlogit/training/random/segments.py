@@ -52,7 +52,7 @@ def _covariates(
             row, column = np.argwhere(differs)[0].tolist()
             raise InputError(
                 f"{batch.locate(row)}: {encoder.names[columns[column]]!r} varies within a level of "
-                f"{name!r}, which belongs to one segment as a whole. Use terms that describe the level.",
+                f"{name!r}, which belongs to one segment as a whole. Use terms that describe it.",
                 _FORMULA,
             )
     left = np.abs(np.linalg.qr(covariates, mode="r").diagonal())
