@@ -58,10 +58,10 @@ class MatchedSetScorer(GroupScorer):
     def components(self, table: Table, estimates: Array) -> Iterator[tuple[Array | float, Array]]:
         """Yield the plain models that the population is a mixture of, each after its share.
 
-        A share is a number, or one for each row of `table` that is the same throughout a group.
-        A plain model is a vector that is laid out as `layout` says. Both must be smooth in
-        `estimates`, and come in the same number and order whatever those are: standard errors
-        take their derivatives by finite differences.
+        A share is a number that holds for any rows, or one for each row of `table` that is the
+        same throughout a group. A plain model is a vector that is laid out as `layout.plain` says.
+        Both must be smooth in `estimates`, and come in the same number and order whatever those
+        are: standard errors take their derivatives by finite differences.
         """
         yield 1.0, estimates
 

@@ -78,7 +78,7 @@ def refuse_several_choices(recipe: Recipe, table: Table, codes: Array, y: Array)
     where = "" if recipe.settings.data.wide else f" in rows {numbers}"
     raise InputError(
         f"{table.locate(rows[1])}: {_situation(recipe, table, rows[0])} has {len(rows)} choices, "
-        f"{listing(names)}{where}{_others(np.count_nonzero(n_choices > 1))}. A situation has one. "
+        f"{listing(names)}{where}{_others(int((n_choices > 1).sum()))}. A situation has one. "
         "Correct the rows, or check that `model.group` tells each choice from the next."
     )
 

@@ -19,7 +19,7 @@ from jaxlogit.training.row_values import row_columns, row_offsets, row_weights
 
 # A kernel holds about this many derivatives at once, which keeps them near the cache.
 _CELLS = 2**20
-_FEWEST_SITUATIONS, _MOST_SITUATIONS = 256, 4096
+_FEWEST_SITUATIONS, _MOST_SITUATIONS = 256, 1024
 
 
 class Inputs(NamedTuple):

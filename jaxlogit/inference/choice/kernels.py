@@ -10,10 +10,11 @@ from jax import Array
 
 from jaxlogit.core.compiling import jitted
 from jaxlogit.inference.choice.blocks import Inputs
-from jaxlogit.likelihoods.builtin import is_built_in
+from jaxlogit.likelihoods.builtin import conditional
 from jaxlogit.likelihoods.family import Family
 from jaxlogit.likelihoods.layout import ParameterLayout
-from jaxlogit.likelihoods.nested import log_chances_and_log_sum
+from jaxlogit.likelihoods.matched_sets import IMPOSSIBLE
+from jaxlogit.likelihoods.nested import is_nested, log_chances_and_log_sum
 from jaxlogit.scoring.within_groups import event_chances
 
 
@@ -23,9 +24,10 @@ def _predictors(layout: ParameterLayout, design: Array, vector: Any) -> Array:
 
 
 def _chances(family: Family, ancillary: Array, eta: Array, present: Array, columns: Any) -> Array:
-    if is_built_in(family.likelihood):
-        nest = columns.get("nest")
-        return jnp.exp(log_chances_and_log_sum(eta[:, 0], present, nest, ancillary)[0])
+    if family.likelihood == conditional:
+        return jax.nn.softmax(jnp.where(present, eta[:, 0], IMPOSSIBLE))
+    if is_nested(family.likelihood):
+        return jnp.exp(log_chances_and_log_sum(eta[:, 0], present, columns["nest"], ancillary)[0])
     z = jnp.hstack([eta, jnp.broadcast_to(ancillary, (len(eta), len(ancillary)))])
     chances = event_chances(family, z, jnp.zeros(len(eta), jnp.int32), present, columns)
     return jnp.where(present, chances, 0.0)
@@ -66,11 +68,16 @@ def responses(
 
     `slopes` are the derivatives of the design in each variable.
     """
-    jacobian = jax.jacfwd(partial(_chances, layout.family), argnums=1)
+    chances = partial(_chances, layout.family)
 
     def sums(at: Array) -> Array:
-        of_chances = _of_each_situation(jacobian, layout, inputs, at)
         of_predictors = _predictors(layout, slopes, at) * weights
+        if layout.family.likelihood == conditional:
+            # Its Jacobian is diag(p) - pp', so no situation needs a table of all its pairs.
+            p = _of_each_situation(chances, layout, inputs, at)
+            moved = of_predictors[:, :, 0] * p
+            return moved.sum(axis=2, keepdims=True) * jnp.eye(len(p)) - moved @ p.T
+        of_chances = _of_each_situation(jax.jacfwd(chances, argnums=1), layout, inputs, at)
         return jnp.einsum("ijkb,vjkb->vji", of_chances, of_predictors)
 
     return _with_derivatives(sums, vector)

@@ -19,7 +19,7 @@ from jaxlogit.design.encoder import FormulaEncoder
 from jaxlogit.errors import InputError, suggest
 from jaxlogit.inference.choice import kernels
 from jaxlogit.inference.choice.blocks import Block, blocks_of
-from jaxlogit.inference.choice.mixtures import Mixture, steps_of
+from jaxlogit.inference.choice.mixtures import Mixture
 from jaxlogit.inference.choice.scenarios import changed_block
 from jaxlogit.inference.effects.variables import FormulaVariable, find_variables
 from jaxlogit.inference.estimates import Estimates
@@ -70,7 +70,7 @@ class Market:
                 "or the term that separates them, or use `penalty: ridge`."
             )
         self.alternatives = alternatives_in(scorer.recipe, batches)
-        self._steps = steps_of(scorer.estimates, estimates.covariance)
+        self._shared_mixture: Mixture | None = None
 
     def _mean(self, of_block: Callable[[Block], Array]) -> Array:
         """Return the weighted mean over the situations of what `of_block` sums."""
@@ -86,10 +86,16 @@ class Market:
         sums, weight = self._batches.sum(of_batch)
         return sums / weight
 
+    def _mixture(self, block: Block) -> Mixture:
+        mixture = self._shared_mixture or Mixture(block, self._estimates.covariance)
+        if mixture.suits_any_block:
+            self._shared_mixture = mixture
+        return mixture
+
     def _sum(self, block: Block, kernel: Callable[..., Any], *inputs: Any) -> Array:
         """Return a kernel's sum over the population. Its inputs are put in place only once."""
         fixed = partial(kernel, self.scorer.layout.plain, *jax.device_put(inputs))
-        return Mixture(block, self._steps).sum(fixed)
+        return self._mixture(block).sum(fixed, block.weights)
 
     def _require_estimable(self, block: Block) -> None:
         if len(self.scorer.estimable(block.table, "error")) < len(block.table):
@@ -204,7 +210,7 @@ class Market:
     def _responses(
         self, variables: Sequence[FormulaVariable], are_attributes: Array, block: Block
     ) -> Array:
-        if not are_attributes.all() and Mixture(block, self._steps).differs_by_situation:
+        if not are_attributes.all() and self._mixture(block).differs_by_situation:
             raise UndefinedResultError(
                 f"{variables[int(are_attributes.argmin())].name!r} describes the chooser, and so may "
                 "move the segments' shares too, which its slope would leave out. Compare scenarios."

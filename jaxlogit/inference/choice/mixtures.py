@@ -5,7 +5,6 @@ estimates, through finite differences of `components`, which are exact for a pla
 """
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from jaxlogit.inference.covariance.matrix import Covariance
 _STEP = 1e-4
 
 
-def steps_of(estimates: Array, covariance: Covariance | None) -> Array:
+def _steps(estimates: Array, covariance: Covariance | None) -> Array:
     """Return each estimate's step for finite differences: 0 where it has no variance to carry."""
     if covariance is None:
         return np.zeros(len(estimates))
@@ -26,49 +25,50 @@ def steps_of(estimates: Array, covariance: Covariance | None) -> Array:
     return _STEP * np.where(np.isnan(std_errors), 0.01 * (1 + np.abs(estimates)), std_errors)
 
 
+def _components(block: Block, estimates: Array) -> tuple[Array, Array]:
+    """Return the shares, by component and situation or for all at once, and the vectors."""
+    shares, vectors = zip(*block.scorer.components(block.table, estimates), strict=True)
+    if not any(map(np.ndim, shares)):
+        return np.array(shares, float)[:, None], np.array(vectors)
+    by_row = (np.broadcast_to(share, len(block.table)) for share in shares)
+    return np.array([share[block.rows[0]] for share in by_row]), np.array(vectors)
+
+
 class Mixture:
     """The plain models of a block's population, and how they move with the estimates."""
 
-    def __init__(self, block: Block, steps: Array) -> None:
-        self._block, self._steps = block, steps
-        self._shares, self._vectors = self._at(block.scorer.estimates)
+    def __init__(self, block: Block, covariance: Covariance | None) -> None:
+        estimates = block.scorer.estimates
+        self._shares, self._vectors = _components(block, estimates)
+        self._of_shares: dict[int, Array] = {}
+        """The derivatives of the shares, by each estimate that moves them."""
+        self._of_vectors = np.zeros((*self._vectors.shape, len(estimates)))
+        steps = _steps(estimates, covariance)
+        for index in np.flatnonzero(steps).tolist():
+            up, down = estimates.copy(), estimates.copy()
+            up[index] += steps[index]
+            down[index] -= steps[index]
+            shares, vectors = map(np.subtract, _components(block, up), _components(block, down))
+            self._of_vectors[:, :, index] = vectors / (up[index] - down[index])
+            if shares.any():
+                self._of_shares[index] = shares / (up[index] - down[index])
 
-    def _at(self, estimates: Array) -> tuple[Array, Array]:
-        """Return the shares, by component and situation or for all at once, and the vectors."""
-        block = self._block
-        shares, vectors = zip(*block.scorer.components(block.table, estimates), strict=True)
-        if not any(map(np.ndim, shares)):
-            return np.array(shares, float)[:, None], np.array(vectors)
-        by_row = (np.broadcast_to(share, len(block.table)) for share in shares)
-        return np.array([share[block.rows[0]] for share in by_row]), np.array(vectors)
+    @property
+    def suits_any_block(self) -> bool:
+        """Whether each share is one number, and so does not depend on the rows."""
+        return self._shares.shape[1] == 1
 
     @property
     def differs_by_situation(self) -> bool:
         return bool(np.ptp(self._shares, axis=1).any())
 
-    @cached_property
-    def _derivatives(self) -> tuple[dict[int, Array], Array]:
-        """Of the shares, by each estimate that moves them, and of the vectors, by all estimates."""
-        estimates = self._block.scorer.estimates
-        of_shares, of_vectors = {}, np.zeros((*self._vectors.shape, len(estimates)))
-        for index in np.flatnonzero(self._steps).tolist():
-            up, down = estimates.copy(), estimates.copy()
-            up[index] += self._steps[index]
-            down[index] -= self._steps[index]
-            shares, vectors = map(np.subtract, self._at(up), self._at(down))
-            of_vectors[:, :, index] = vectors / (up[index] - down[index])
-            if shares.any():
-                of_shares[index] = shares / (up[index] - down[index])
-        return of_shares, of_vectors
-
-    def sum(self, kernel: Callable[[Array, Array], Any]) -> Array:
+    def sum(self, kernel: Callable[[Array, Array], Any], weights: Array) -> Array:
         """Return a kernel's sums, and along the last axis after them their gradients."""
-        weights, (of_shares, of_vectors) = self._block.weights, self._derivatives
         total: Any = 0.0
         for number, (share, vector) in enumerate(zip(self._shares, self._vectors, strict=True)):
             sums = np.asarray(kernel(vector, weights * share))
-            gradients = sums[..., 1:] @ of_vectors[number]
-            for index, moves in of_shares.items():  # a sum is linear in its weights
+            gradients = sums[..., 1:] @ self._of_vectors[number]
+            for index, moves in self._of_shares.items():  # a sum is linear in its weights
                 gradients[..., index] += np.asarray(kernel(vector, weights * moves[number]))[..., 0]
             total = total + np.concatenate([sums[..., :1], gradients], axis=-1)
         return total

@@ -19,7 +19,7 @@ class WideRequest(Request):
     def of(cls, request: Request) -> "WideRequest":
         assert request.needs.wide is not None
         needs = replace(request.needs, outcome=request.needs.wide.outcome)
-        return cls(**_fields_of(request) | {"needs": needs})
+        return replace(cls(**_fields_of(request)), needs=needs)
 
     def choose(self, header: RowCells, path: Path) -> ChosenColumns:
         if not self.headers:
@@ -39,8 +39,8 @@ class WideRequest(Request):
                 formats = {name: form for name in sources if isinstance(name, str)} | formats
         cases = header.source_needs(replace(self.needs, letter_case=self.data.letter_case))
         data = self.data.model_copy(update={"formats": formats, "letter_case": cases.letter_case})
-        return Request(
-            **_fields_of(self) | {"data": data, "needs": header.source_needs(self.needs)}
+        return replace(
+            Request(**_fields_of(self)), data=data, needs=header.source_needs(self.needs)
         )
 
 
