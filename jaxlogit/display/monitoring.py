@@ -92,7 +92,7 @@ def all_notes(
     if not metrics:
         return list(notes)
     # A note on all the rows has named any unseen levels, unless the model has no reference counts.
-    told = {"unseen_levels": {}} if has_stability else {}
+    told: dict[str, Any] = {"unseen_levels": {}} if has_stability else {}
     return [*notes, *metric_notes({"these rows": {**metrics, **told}})]
 
 

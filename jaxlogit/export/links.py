@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -58,10 +59,10 @@ def _normal_tail(query: Query, x: Sql) -> Sql:
     which a polynomial follows to about 1e-14.
     """
 
-    def smooth(t: np.ndarray) -> np.ndarray:
+    def smooth(t: Any) -> Any:
         return erfcx(_TAIL_CENTRE * (1 + t) / (1 - t) / np.sqrt(2)) / 2
 
-    *lower, highest = chebyshev.cheb2poly(chebyshev.chebinterpolate(smooth, _TAIL_DEGREE))
+    *lower, highest = chebyshev.cheb2poly(chebyshev.chebinterpolate(smooth, _TAIL_DEGREE)).tolist()
     t = query.let(fill("(ABS(x) - c) / (ABS(x) + c)", x=x, c=_TAIL_CENTRE), "t")
     polynomial = numeral(highest)
     for coefficient in reversed(lower):

@@ -10,11 +10,13 @@ from jaxlogit.export.links import LINKS
 from jaxlogit.likelihoods.builtin import is_built_in
 from jaxlogit.scoring.absorbed import AbsorbedScorer
 from jaxlogit.scoring.group_scorers import MatchedSetScorer
+from jaxlogit.scoring.partial_odds import PartialOddsScorer
 from jaxlogit.scoring.scorer import Scorer
 
 MOST_ABSORBED_LEVELS = 20_000
-_SCORERS = (Scorer, AbsorbedScorer)
-_FAMILY_PARTS = {"likelihood", "n_classes", "trials", "most_events"}
+_SCORERS = (Scorer, AbsorbedScorer, PartialOddsScorer)
+_FAMILY_PARTS = {"likelihood", "n_classes", "trials", "most_events", "partial_odds"}
+_ABSORBED_PARTS = {"levels", "effects", "average", "shift", "aliasing", "direction"}
 _SCORER_PARTS = {
     *("recipe", "encoder", "outcome", "family", "estimates", "direction", "threshold"),
     *("null_space", "edges", "card", "sampling_offset", "absorbed"),
@@ -40,7 +42,10 @@ def require_exportable(scorer: Scorer) -> None:
     for part, kinds in ((scorer, _SCORERS), (scorer.encoder, (FormulaEncoder, MatrixEncoder))):
         if type(part) not in kinds:
             raise _refusal(f"a model with a {type(part).__name__}")
-    for whole, known in ((scorer, _SCORER_PARTS), (scorer.family, _FAMILY_PARTS)):
+    wholes: list[tuple[Any, set[str]]] = [(scorer, _SCORER_PARTS), (scorer.family, _FAMILY_PARTS)]
+    if isinstance(scorer, AbsorbedScorer):
+        wholes += [(factor, _ABSORBED_PARTS) for factor in scorer.absorbed]
+    for whole, known in wholes:
         for field in fields(whole):
             if field.name not in known and not _has_default(whole, field):
                 raise _refusal(f"the model's {field.name.replace('_', ' ')}")

@@ -72,6 +72,17 @@ def test_a_level_that_lacks_one_class_shares_the_others(database, likelihood):
     check(database, jl.fit("three ~ x + g", rows, likelihood=likelihood), GRID)
 
 
+@pytest.mark.parametrize("separated", [False, True])
+def test_partial_proportional_odds_whose_cutpoints_cross(database, separated):
+    rows = ROWS.assign(four=ROWS["k"] % 4)
+    rows = rows[(rows["g"] != "d") | (rows["four"] != 0)] if separated else rows
+    model = jl.fit("four ~ x + g", rows, likelihood="ordinal", non_proportional=["x", "g"])
+    scores = check(
+        database, model, pd.concat([GRID, GRID.assign(x=GRID["x"] * 20)], ignore_index=True)
+    )
+    np.testing.assert_allclose(scores.filter(regex="^p_").sum(axis=1), 1)
+
+
 def test_a_combination_that_training_lacks_is_empty(database):
     model = jl.fit("y ~ x + g * h", ROWS[(ROWS["g"] != "d") | (ROWS["h"] != "w")])
     empty = check(database, model, GRID)["p_1"].isna()
