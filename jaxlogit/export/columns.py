@@ -66,6 +66,15 @@ class SourceColumn(Value):
             number = fill(truth, number=number, word=word)
         return query.let(query.without_nan(number), self._name)
 
+    def is_widened(self) -> Sql | None:
+        """Return whether `number` is a float32 made double, and so not the decimal that was meant."""
+        template = self._query.dialect.is_float32
+        if template is None or not self._strict:
+            return None
+        return self._query.let(
+            self._query.native(template, cell=self._cell), f"{self._name} single"
+        )
+
     def _is_absent(self, word: Sql, among_words: bool = False) -> Sql:
         """Return whether the cell is empty, or holds a mark that stands for no value."""
         blank = fill("COALESCE(word, '')", word=word)

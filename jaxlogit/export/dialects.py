@@ -16,6 +16,8 @@ class Dialect:
     """A cell's number, and NULL if it holds none."""
     stored_number: str | None = None
     """A quicker way for a column that should hold numbers, which is an error for any other cell."""
+    is_float32: str | None = None
+    """Whether a column has single precision, in which a value stands for its shortest decimal."""
     seconds: str = "FLOOR(EPOCH(TRY_CAST(word AS TIMESTAMP)))"
     """Since 1970."""
     infinity: str = "CAST('Infinity' AS DOUBLE)"
@@ -33,6 +35,10 @@ _NUMERAL = "^[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)?$|^-?Infinity$"
 # SQLite casts any text to a number, as 0 if need be. The comparison holds only if it is one.
 _SQLITE_NUMBER = "CASE WHEN cell = CAST(cell AS REAL) THEN CAST(cell AS REAL) END"
 
+# By way of its text, a single-precision number is the decimal that it stands for.
+_DUCKDB_NUMBER = """CASE WHEN TYPEOF(cell) = 'FLOAT' THEN TRY_CAST(word AS DOUBLE)
+    ELSE TRY_CAST(cell AS DOUBLE) END"""
+
 _ALL = (
     Dialect(
         "sqlite",
@@ -45,13 +51,16 @@ _ALL = (
     ),
     Dialect(
         "duckdb",
-        number="TRY_CAST(cell AS DOUBLE)",
+        number=_DUCKDB_NUMBER,
+        stored_number="CAST(cell AS DOUBLE)",
+        is_float32="TYPEOF(cell) = 'FLOAT'",
         has_arrays=True,
         without_nan="NULLIF(x, CAST('NaN' AS DOUBLE))",
     ),
     Dialect(
         "postgres",
         written_in="postgres",
+        is_float32="PG_TYPEOF(cell) = PG_TYPEOF(CAST(0 AS REAL))",
         stored_number="CAST(cell AS DOUBLE PRECISION)",
         has_arrays=True,
         number=f"CASE WHEN word ~ '{_NUMERAL}' THEN CAST(word AS DOUBLE PRECISION) END",

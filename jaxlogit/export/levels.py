@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from jaxlogit.design.encodings import MISSING, OTHER, Category
+from jaxlogit.export.columns import SourceColumn
 from jaxlogit.export.query import Query
 from jaxlogit.export.syntax import (
     Sql,
@@ -18,6 +19,7 @@ from jaxlogit.export.syntax import (
     string,
 )
 from jaxlogit.export.values import Value, spellings
+from jaxlogit.tables.intervals import float32_edges
 from jaxlogit.tables.precision import LONG
 from jaxlogit.tables.table import Labels
 
@@ -50,10 +52,20 @@ def _of_bins(encoding: Category, value: Value) -> Sql:
     inside = [np.nextafter(edge, -np.inf) if edge in special else edge for edge in edges]
     tried = np.array([np.nan, *special, *inside, np.finfo(float).max])
     missing, *codes = map(integer, _with_policy(encoding, encoding.codes(tried)))
-    exceptions = [(fill("x IS NULL", x=number), missing)]
-    for special_value, code in zip(special, codes, strict=False):
-        exceptions.append((fill("x = special", x=number, special=special_value), code))
-    return case(exceptions, by_interval(number, list(map(numeral, edges)), codes[len(special) :]))
+
+    def binned(edges: list[float], special: list[float]) -> Sql:
+        exceptions = [(fill("x IS NULL", x=number), missing)]
+        for special_value, code in zip(special, codes, strict=False):
+            exceptions.append((fill("x = special", x=number, special=special_value), code))
+        return case(
+            exceptions, by_interval(number, list(map(numeral, edges)), codes[len(special) :])
+        )
+
+    of_float32 = float32_edges(edges).tolist(), np.array(special, np.float32).tolist()
+    is_widened = value.is_widened() if isinstance(value, SourceColumn) else None
+    if is_widened is None or of_float32 == (edges, special):
+        return binned(edges, special)
+    return case([(is_widened, binned(*of_float32))], binned(edges, special))
 
 
 def _of_levels(encoding: Category, value: Value) -> Sql:

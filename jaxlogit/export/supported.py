@@ -34,6 +34,10 @@ def _refusal(what: str, reason: str = "") -> InputError:
     return InputError(f"{what} cannot be exported to SQL{because}. {_ADVICE}")
 
 
+def own_likelihood_refusal(name: str) -> InputError:
+    return _refusal(f"the likelihood {name!r}", "it is Python code of your own")
+
+
 def require_exportable(scorer: Scorer) -> None:
     """Refuse a model of which a query would leave out some part."""
     _refuse_with_a_reason(scorer)
@@ -80,7 +84,7 @@ def _refuse_with_a_reason(scorer: Scorer) -> None:
             "a prediction averages over the segments that the row's group may belong to",
         )
     if not is_built_in(likelihood):
-        raise _refusal(f"the likelihood {likelihood.name!r}", "it is Python code of your own")
+        raise own_likelihood_refusal(likelihood.name)
     if isinstance(scorer, AbsorbedScorer):
         for factor, own in zip(recipe.absorbed, scorer.absorbed, strict=True):
             if len(own.effects) > MOST_ABSORBED_LEVELS:

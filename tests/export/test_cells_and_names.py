@@ -183,3 +183,20 @@ def test_na_is_a_level_among_words(database):
     derive, encodings = {"either": "where(x > 0, g, h)"}, {"either": {"missing": "level"}}
     model = jl.fit("y ~ either + I(g == h)", rows, derive=derive, encodings=encodings)
     assert check(database, model, rows[:60])["p_1"].notna().all()
+
+
+@pytest.mark.parametrize("kind", ["REAL", "DOUBLE PRECISION"])
+def test_single_precision_meets_edges_as_its_decimal(database, kind):
+    rows = ROWS.assign(a=np.resize([0.1, 0.2, 0.3, -99.9], N), b=np.resize([0.1, 0.3, 0.7], N))
+    encodings = {"a": {"kind": "bins", "edges": [0.1, 0.2], "special": [-99.9]}}
+    model = jl.fit("y ~ a + I(b > 0.1)", rows, encodings=encodings)
+    check(database, model, rows[:12], {"a": kind, "b": kind})
+
+
+def test_the_command_does_not_ask_to_trust_code_that_it_cannot_export(tmp_path):
+    def own(eta, y):
+        return jl.likelihoods.logit.log_prob(eta, y)
+
+    jl.fit("y ~ x", ROWS, likelihood=own).save(tmp_path / "model.json")
+    done = command("export", tmp_path, "--dialect", "sqlite", "--table", "t")
+    assert done.returncode == 2 and "'own' cannot be exported to SQL" in done.stderr

@@ -78,12 +78,14 @@ def _tiles(findings: Findings) -> dict[str, str]:
 def _facts(result: FitResult, findings: Findings, given: dict[str, Any]) -> dict[str, str]:
     rows = counted(findings.n_read, "row")
     fitted = f"{result.statistics.likelihood}, fitted to {counted(result.statistics.n_rows, 'row')}"
-    return {
+    facts = {
         "Data": f"{given['data']}, {rows}" if given["data"] else rows,
         "Model": f"{given['model']}: {fitted}" if given["model"] else fitted,
         "Formula": shortened(" ".join(result.settings.model.formula.split()), _LONGEST_FORMULA),
+        "Not selected": shortened(", ".join(result.scorer.recipe.unselected), _LONGEST_FORMULA),
         "Date": given["date"],
     }
+    return {label: text for label, text in facts.items() if text}
 
 
 def _stability_by_segment(tables: dict[str, pd.DataFrame]) -> Grid:
