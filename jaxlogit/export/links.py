@@ -13,7 +13,17 @@ from scipy.special import erfcx
 from jaxlogit.estimation.separation.margins import FAR, ON_THE_BOUNDARY
 from jaxlogit.export.functions import exp
 from jaxlogit.export.query import Query
-from jaxlogit.export.syntax import Sql, as_double, fill, greatest, integer, numeral, total
+from jaxlogit.export.syntax import (
+    Sql,
+    all_of,
+    as_double,
+    case,
+    fill,
+    greatest,
+    integer,
+    numeral,
+    total,
+)
 from jaxlogit.likelihoods import Likelihood, builtin
 
 _TAIL_DEGREE = 22
@@ -121,6 +131,12 @@ def _falling(query: Query, values: list[Sql]) -> list[Sql]:
     return values
 
 
+def _unless_crossed(query: Query, margins: list[Sql]) -> list[Sql]:
+    """Leave out a row whose cutpoints cross, which a separated model does not score."""
+    in_order = query.let(all_of(fill("a >= b", a=a, b=b) for a, b in pairwise(margins)), "in order")
+    return [query.let(case([(in_order, margin)]), "margin") for margin in margins]
+
+
 def _ordinal(query: Query, row: Predictors) -> list[Sql]:
     cutpoints = range(row.n_predictors, len(row.z))
     if row.n_predictors == 1:
@@ -128,7 +144,7 @@ def _ordinal(query: Query, row: Predictors) -> list[Sql]:
     else:  # under partial proportional odds a row has cutpoints of its own, which may cross
         own = enumerate(cutpoints, 1)
         margins = [row.margin(query, "eta + own - cut", eta=0, own=n, cut=cut) for n, cut in own]
-        margins = _falling(query, margins)
+        margins = (_falling if row.direction is None else _unless_crossed)(query, margins)
     above = [query.let(_logistic(query, margin), "above") for margin in margins]
     between = [fill("a - b", a=lower, b=upper) for lower, upper in pairwise(above)]
     return [_logistic(query, fill("-x", x=margins[0])), *between, above[-1]]

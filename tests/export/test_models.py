@@ -80,7 +80,8 @@ def test_partial_proportional_odds_whose_cutpoints_cross(database, separated):
     scores = check(
         database, model, pd.concat([GRID, GRID.assign(x=GRID["x"] * 20)], ignore_index=True)
     )
-    np.testing.assert_allclose(scores.filter(regex="^p_").sum(axis=1), 1)
+    np.testing.assert_allclose(scores.filter(regex="^p_").dropna().sum(axis=1), 1)
+    assert scores["p_0"].isna().any() == separated and scores["p_0"][: len(GRID)].notna().all()
 
 
 def test_a_combination_that_training_lacks_is_empty(database):
