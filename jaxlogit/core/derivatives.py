@@ -20,7 +20,7 @@ from jaxlogit.likelihoods.family import Family
 IMPOSSIBLE = -1e100
 """The value where the likelihood is zero or undefined. Unlike infinity, a weight of 0 cancels it."""
 # The inputs of one call, by the number of derivatives that each has. The largest stays in cache.
-_BLOCK_SIZES = (64, 512, 4096, 32768)
+_BLOCK_SIZES = (64, 512, 4096, 32768, 131072)
 _MOST_CELLS = 2**19
 _ALIGNMENT = 64
 

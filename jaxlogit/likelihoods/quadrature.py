@@ -33,7 +33,10 @@ class Rule(NamedTuple):
         """Return the variant of each group, or the only one, which then broadcasts."""
         if len(self.points) == 1:
             return self
-        return Rule(*(part[numbers % len(self.points)] for part in self))
+        turns, variants = np.divmod(numbers, len(self.points))
+        # Each time that a variant comes round again, other dimensions are mirrored.
+        signs = 1 - 2 * (turns[:, None] >> np.arange(self.points.shape[1]).clip(max=30) & 1)
+        return Rule(self.points[variants] * signs[..., None], self.log_weights[variants])
 
 
 def _product(points: Array, log_weights: Array, dimensions: int) -> Rule:

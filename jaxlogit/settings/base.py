@@ -28,6 +28,8 @@ def _scalar_label(value: Any) -> Any:
 
 
 Label = Annotated[str, BeforeValidator(_scalar_label)]
+OneOrSeveral = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+"""Lets a single name stand for a list of one."""
 Share = Annotated[float, Field(gt=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from jaxlogit.settings.base import Label, Section, Seed, Share
+from jaxlogit.settings.base import Label, OneOrSeveral, Section, Seed, Share
 from jaxlogit.settings.survey import SurveySettings
 
 
@@ -31,7 +31,7 @@ class InferenceSettings(Section):
         description="Smooth expressions of coefficients to estimate, as `g[T.b] - g[T.c]` or "
         "`time / price`.",
     )
-    by: list[Label] = Field(
+    by: Annotated[list[Label], OneOrSeveral] = Field(
         [], description="Columns whose subgroups get their own effects and risks."
     )
     at: dict[Label, Any] = Field(
@@ -45,6 +45,18 @@ class InferenceSettings(Section):
     def clusters(self) -> list[str]:
         """The columns that `cluster` names."""
         return [self.cluster] if isinstance(self.cluster, str) else self.cluster or []
+
+    @field_validator("at")
+    @classmethod
+    def _plain_values(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """NumPy's values could not be saved."""
+
+        def plain(value: Any) -> Any:
+            if isinstance(value, list | tuple | range):
+                return list(map(plain, value))
+            return value.tolist() if hasattr(value, "tolist") else value
+
+        return {name: plain(value) for name, value in values.items()}
 
     @field_validator("cluster", mode="before")
     @classmethod

@@ -2,19 +2,11 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, FiniteFloat, field_validator, model_validator
+from pydantic import Field, FiniteFloat, field_validator, model_validator
 
-from jaxlogit.settings.base import Label, Section, Share, validated
+from jaxlogit.settings.base import Label, OneOrSeveral, Section, Share, validated
 from jaxlogit.settings.random_effects import Points, Segments
 from jaxlogit.settings.scorecard import SelectSettings
-
-
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
-_OneOrSeveral = BeforeValidator(_as_list)
-"""Lets a single name stand for a list of one."""
 
 
 class Weights(Section):
@@ -37,7 +29,7 @@ class Penalty(Section):
         None, description="The lasso's share of an elastic net; 0.5 by default."
     )
     standardize: bool = Field(True, description="Penalise as if each column had variance 1.")
-    exempt: Annotated[list[Label], _OneOrSeveral] = Field(
+    exempt: Annotated[list[Label], OneOrSeveral] = Field(
         [], description="Terms or columns that are not penalised."
     )
     rule: Literal["min", "1se"] = Field(
@@ -114,7 +106,7 @@ class ModelSettings(Section):
     event: Label | None = Field(None, description="Of two classes, the one that is modelled.")
     baseline: Label | None = Field(None, description="The class that others are compared with.")
     order: list[Label] | None = Field(None, description="The classes of an ordinal model, rising.")
-    non_proportional: Annotated[list[Label], _OneOrSeveral] = Field(
+    non_proportional: Annotated[list[Label], OneOrSeveral] = Field(
         [], description="The terms of an ordinal model that get a coefficient at each cutpoint."
     )
     group: Label | None = Field(None, description="The matched set of a conditional model.")
@@ -136,7 +128,7 @@ class ModelSettings(Section):
     trials: Label | None = Field(None, description="The outcome counts events out of this column.")
     offset: Label | None = Field(None, description="A column added to the linear predictor.")
     predictors: dict[str, str] = Field({}, description="Formulas of a likelihood's predictors.")
-    without_intercept: Annotated[list[str], _OneOrSeveral] = Field(
+    without_intercept: Annotated[list[str], OneOrSeveral] = Field(
         [],
         description="Those of `predictors` whose intercept is fixed at 0. Unlike with `~ 0 + g`, "
         "their factors keep a reference level.",

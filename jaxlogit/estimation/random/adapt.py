@@ -20,7 +20,7 @@ from jaxlogit.likelihoods.quadrature import Rule, adaptive_rule
 from jaxlogit.tables.batches import Batches
 
 # Squared steps, in posterior standard deviations. The step itself is taken, and leaves far less.
-_SETTLED, _SETTLED_ABOVE = 0.02, 0.05
+_SETTLED, _SETTLED_ABOVE = 0.05, 0.05
 _MOST_STEPS, _MOST_ROUNDS = 60, 30
 _LONGEST_STEP = 3.0
 _LARGEST_EXPONENT = 50.0

@@ -15,7 +15,9 @@ from jaxlogit.core.basis import Basis
 from jaxlogit.estimation.random.latent import field_values
 from jaxlogit.likelihoods.random_effects import RandomEffects
 
-_START = 0.7
+# Effects start by adding a variance of 1 to the predictor. A logit that ignores so much finds
+# coefficients that are too small by this factor.
+ATTENUATION = 1.16
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,10 +66,11 @@ class RandomBasis(Basis):
     def means(self) -> Array:
         return self.layout.lognormal_means
 
-    def starting(self, fixed: Array) -> Array:
+    def starting(self, fixed: Array, attenuation: float = 1.0) -> Array:
         """Return a whole vector, from that of the model with no random effects."""
         theta = np.concatenate([fixed, np.zeros(len(self.own))])
-        theta[self.own[: len(self.effects)]] = _START / np.sqrt(len(self.effects))
+        theta[~self.layout.is_ancillary | self.layout.is_cutpoint] *= attenuation
+        theta[self.own[: len(self.effects)]] = 1 / np.sqrt(len(self.effects))
         signs = self.effects.signs[self.effects.signs != 0]
         least = 0.01 / self.units[self.means]
         theta[self.means] = np.log(

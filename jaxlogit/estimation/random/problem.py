@@ -54,10 +54,13 @@ class IntegratedLikelihood:
             return self.integrator(Parameters(self.basis, self.whole(theta), self.linear), order)
 
     def __call__(self, theta: Array, order: Order) -> Point:
-        """A rough Hessian is the exact one, except under Laplace's approximation."""
-        laplace = isinstance(self.integrator, Laplace)
-        second = order == Order.EXACT or (order == Order.ROUGH and not laplace)
-        value, gradient, hessian, _ = self.integral(theta, 2 if second else 1)
+        """A rough Hessian is definite, and costs little more than the gradient."""
+        value, gradient, hessian, scores = self.integral(theta, 2 if order == Order.EXACT else 1)
+        if hessian is None and scores is not None and order == Order.ROUGH:
+            # The scores' covariance is the information (Berndt, Hall, Hall and Hausman, 1974).
+            weights = self.integrator.weights
+            deviations = scores - gradient / weights.sum()
+            hessian = -(deviations.T * weights) @ deviations
         defined = value > _UNDEFINED and np.isfinite(gradient).all()
         if hessian is not None and order != Order.GRADIENT:
             hessian = -hessian[np.ix_(self.index, self.index)]

@@ -47,14 +47,14 @@ def whole_hessians(pairs: Array, n_inputs: int) -> Array:
 
 def fixed_hessian(tile: Tile, hessians: Array, n_fixed: int) -> Array:
     """Return X'WX for the units' Hessians, of shape (pairs, groups, units), and their weights."""
-    x, hessians = tile.jacobian[..., :n_fixed], hessians * tile.weights
+    x, hessians = tile.jacobian, hessians * tile.weights
     if tile.n_inputs == 1:
         weighted = x * hessians[0][:, None, :, None]
     else:
         x = x.swapaxes(1, 2)
         weighted = whole_hessians(hessians, tile.n_inputs).transpose(2, 3, 0, 1) @ x
     n_rows = hessians[0].size * tile.n_inputs
-    return x.reshape(n_rows, n_fixed).T @ weighted.reshape(n_rows, n_fixed)
+    return (x.reshape(n_rows, -1).T @ weighted.reshape(n_rows, -1))[:n_fixed, :n_fixed]
 
 
 def pieces(stack: Stack, n_points: int, width: int) -> Iterator[Stack]:
@@ -65,8 +65,8 @@ def pieces(stack: Stack, n_points: int, width: int) -> Iterator[Stack]:
     stack = replace(stack, tiles=stack.tiles.kept())
     by_kernel = block_size(stack.n_inputs) // (stack.n_units * n_points)
     by_memory = _MOST_CELLS // (width * max(n_points, stack.n_units * stack.n_inputs**2))
-    # Where few groups fill a call, the last call is partly empty, and so several calls make a piece.
-    step = max(1, min(by_kernel if by_kernel >= 16 else 8 * by_kernel + 7, by_memory))
+    step = max(1, min(by_kernel, by_memory))
+
     if step >= len(stack.groups):
         yield stack
         return
@@ -117,6 +117,13 @@ class Conditional:
             return value, score, nothing
         self._kept = (tile, found.hessian) if n_units == self.stack.n_units else None
         first, second, _ = _pairs(n_inputs)
+        if n_points == 1 and n_inputs > 1:  # products of the columns would serve only once
+            hessians = whole_hessians(found.hessian[..., 0], n_inputs).transpose(2, 3, 0, 1)
+            moved = (np.ascontiguousarray(hessians) @ loadings.swapaxes(1, 2)).swapaxes(1, 2)
+            cross = weighted.reshape(n_groups, -1, width).mT @ moved.reshape(
+                n_groups, n_inputs * n_units, n_effects
+            )
+            return value, score, cross[..., None]
         if n_inputs == 1:
             products = weighted[..., None] * loadings[..., None, :]
         else:

@@ -61,7 +61,9 @@ class Tile:
 
     def inputs(self, fixed: Array) -> Array:
         """Return what the fixed parameters and the offset give: (inputs, groups, units)."""
-        z = self.jacobian @ np.append(fixed, np.zeros(self.jacobian.shape[3] - len(fixed)))
+        *shape, width = self.jacobian.shape
+        z = self.jacobian.reshape(-1, width) @ np.append(fixed, np.zeros(width - len(fixed)))
+        z = z.reshape(shape)
         return (z if self.offset is None else z + self.offset).swapaxes(0, 1)
 
     def observed(self, n_points: int = 1) -> tuple[Array, dict[str, Array], Array | None]:

@@ -65,7 +65,7 @@ def _robust(solution: Solution, spent: Callable[[Solution], int]) -> CovarianceE
     count, n = solution.training.n_clusters, solution.training.totals.weight
     if not count:
         middle = sandwich.score_squares(optimum, model.sampled)
-    elif model.group and model.weight_kind == "frequency":
+    elif model.group and model.weight_kind == "frequency" and not solution.training.latent_groups:
         # A frequency weight stands for separate groups, so it multiplies the square only once.
         weights = _group_weights(solution, count)
         middle, n = sandwich.cluster_score_squares(optimum, None, count, 1 / weights), weights.sum()

@@ -7,7 +7,8 @@ from scipy.special import ndtri
 
 from jaxlogit.arrays import Array
 from jaxlogit.errors import listing
-from jaxlogit.estimation.random.fit import RandomOptimum, Refinement
+from jaxlogit.estimation.random.fit import RandomOptimum
+from jaxlogit.estimation.random.refinement import Refinement
 from jaxlogit.inference.estimates import Estimates
 from jaxlogit.inference.wald import probability_columns
 from jaxlogit.likelihoods.shortcuts import latent_variance

@@ -1,0 +1,147 @@
+"""Maximises an integrated likelihood, with ever more points until the estimates stand still."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlogit.arrays import Array
+from jaxlogit.estimation.random.climb import Climb, EveryHessian, FirstHessian, climb
+from jaxlogit.estimation.random.problem import IntegratedLikelihood, RandomProblem
+from jaxlogit.estimation.random.quadrature import Quadrature
+from jaxlogit.likelihoods.quadrature import MOST_PRODUCT_DIMENSIONS, adaptive_rule
+from jaxlogit.solvers.result import Iteration, Status
+
+# The points along each dimension, by the number of dimensions. Then all the points of Sobol's rule.
+_LADDERS = {
+    1: (5, 7, 11, 17, 25, 41, 65, 101, 151, 231),
+    2: (3, 5, 7, 11, 15, 21, 31, 45, 65, 91),
+    3: (3, 5, 7, 9, 13, 17, 23, 29),
+}
+_SOBOL_LADDER = (64, 256, 512, 1024, 2048, 4096, 8192, 16384)
+_OUTER_LADDER = (3, 5, 7, 9, 13, 17, 23, 31, 41, 55)
+_POINTS_FOR_A_HESSIAN = 512
+_MOST_POINTS = 25_000
+# How far a finer rule may move the estimates, in standard errors, and the log-likelihood.
+_STILL, _STILL_IN_MANY, _STILL_VALUE = 0.02, 0.1, 0.05
+# Up to this many rows, a pass costs so little that Newton goes on until nothing is left.
+_FEW_ROWS = 5_000
+# A column of the triangular factor that is shorter than this is taken for zero.
+ZERO = 2e-3
+
+
+class Refinement(NamedTuple):
+    """How the likelihood was integrated."""
+
+    points: tuple[int, ...]
+    """For each factor, in all its dimensions together. Empty for Laplace's approximation."""
+    change: float | None = None
+    """The most that the last refinement moved an estimate, in standard errors."""
+    settled: bool = True
+
+
+def _ladder(problem: RandomProblem) -> Iterator[tuple[int, ...]]:
+    """Yield the points of each factor, from the coarsest rule to the finest that is affordable."""
+    sizes = [own.stop - own.start for own in problem.basis.effects.of_factors]
+    ladders = [_LADDERS.get(size, _SOBOL_LADDER) for size in sizes]
+    ladders[:-1] = [_OUTER_LADDER if own is _LADDERS[1] else own for own in ladders[:-1]]
+    for rung, points in enumerate(zip(*ladders, strict=False)):
+        if rung > 1 and math.prod(_totals(sizes, points)) > _MOST_POINTS:
+            return
+        yield points
+
+
+def _totals(sizes: list[int], points: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(rule.size for rule in map(adaptive_rule, sizes, points))
+
+
+class _SobolClimbs:
+    """Climbs with one rule after another. A Hessian costs three gradients, and needs fewer points."""
+
+    def __init__(
+        self, objective: IntegratedLikelihood, problem: RandomProblem, most: int | None
+    ) -> None:
+        self.objective, self.problem, self.most, self.measured_at = objective, problem, most, 0
+
+    def __call__(self, theta: Array, points: int, last: Climb | None) -> Climb:
+        objective, most = self.objective, self.most
+        if points < _POINTS_FOR_A_HESSIAN:
+            few_groups = len(objective.integrator.weights) < 5 * len(theta)
+            found = climb(
+                objective, theta, 0.3 if last else 1.0, most, EveryHessian(exact=few_groups)
+            )
+            if found.status == Status.CONVERGED or last is None:
+                return found
+        elif last is not None and last.status == Status.CONVERGED:
+            given = last.hessian if points < 8 * self.measured_at else None
+            self.measured_at = points if given is None else self.measured_at
+            found = climb(objective, theta, 0.6, most, FirstHessian(given))
+            if found.status == Status.CONVERGED and not self._is_near_zero(found):
+                return found
+        self.measured_at = points if points >= _POINTS_FOR_A_HESSIAN else 0
+        return climb(objective, theta, 0.25, most)
+
+    def _is_near_zero(self, found: Climb) -> bool:
+        """Say whether a variance is so near zero that the Hessian changes fast."""
+        basis = self.problem.basis
+        on_diagonal = np.isin(self.objective.free, basis.own[: len(basis.effects)])
+        sizes = np.abs(found.theta[on_diagonal])
+        moves = np.abs(found.step[on_diagonal]) > 0.1 * sizes
+        return bool((moves & (sizes > ZERO)).any())
+
+
+def _refined(
+    objective: IntegratedLikelihood, problem: RandomProblem, theta: Array, most: int | None
+) -> tuple[Climb, Refinement]:
+    quadrature = objective.integrator
+    assert isinstance(quadrature, Quadrature)
+    sizes = [level.centres.shape[1] for level in quadrature.levels]
+    sobol = _SobolClimbs(objective, problem, most) if max(sizes) > MOST_PRODUCT_DIMENSIONS else None
+    still = _STILL_IN_MANY if sum(sizes) > MOST_PRODUCT_DIMENSIONS else _STILL
+    last, change, trace = None, math.inf, list[Iteration]()
+    for quadrature.points in _ladder(problem):
+        if sobol:
+            found = sobol(theta, max(quadrature.points), last)
+        else:
+            found = climb(objective, theta, 2.5 * still, most)
+        trace += found.trace
+        if found.status == Status.UNDEFINED:
+            break
+        if last and last.status == found.status == Status.CONVERGED:
+            change, of_std_errors = found.changes_from(last)
+            if sobol:
+                steady = sobol.measured_at > 0
+            else:
+                change = max(change, of_std_errors)
+                allowed = _STILL_VALUE * problem.unit + 3e-6 * abs(found.value)
+                steady = abs(found.value - last.value) < allowed
+            if change < still and steady:
+                break
+        if found.status == Status.DIVERGING and last and last.status == Status.DIVERGING:
+            break
+        last, theta = found, theta if found.status == Status.DIVERGING else found.theta
+    refinement = Refinement(_totals(sizes, quadrature.points), change, change < still)
+    return found._replace(trace=trace), refinement
+
+
+def maximum(
+    objective: IntegratedLikelihood, problem: RandomProblem, theta: Array, most: int | None
+) -> tuple[Climb, Refinement]:
+    integrator, precise = objective.integrator, problem.totals.n_rows <= _FEW_ROWS
+    if not isinstance(integrator, Quadrature):
+        near = climb(objective, theta, 0.03, most, hessians=EveryHessian(exact=False))
+        if near.status not in (Status.CONVERGED, Status.STALLED):
+            return near, Refinement(())
+        found = climb(objective, near.theta, 1e-3 if precise else 0.1, most)
+        return found._replace(trace=near.trace + found.trace), Refinement(())
+    if problem.points:
+        sizes = [level.centres.shape[1] for level in integrator.levels]
+        integrator.points = (problem.points,) * len(sizes)
+        return climb(objective, theta, 1e-3, most), Refinement(_totals(sizes, integrator.points))
+    found, refinement = _refined(objective, problem, theta, most)
+    if found.status == Status.CONVERGED and precise and len(problem.basis.effects) <= 2:
+        polished = climb(objective, found.theta, 1e-3, most)
+        if polished.status == Status.CONVERGED:
+            found = polished._replace(trace=found.trace + polished.trace)
+    return found, refinement
