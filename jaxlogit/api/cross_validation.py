@@ -113,7 +113,7 @@ def cross_validate(
     if split["kind"] in ("holdout", "rule"):
         raise InputError("cross-validation takes `kfold` or `time`.", "split.kind")
     if keywords.get("group") is not None and not (
-        keywords.get("likelihood") or keywords.get("wide")
+        keywords.get("likelihood") or keywords.get("wide") or keywords.get("alternative")
     ):
         # Only a likelihood of matched sets takes `model.group`, so this one is the split's.
         keys.setdefault("group", keywords.pop("group"))

@@ -27,6 +27,7 @@ from jaxlogit.reading.read import read_batches, source_files
 from jaxlogit.scoring.group_scorers import MatchedSetScorer
 from jaxlogit.scoring.points import score_frame
 from jaxlogit.scoring.scorer import Prediction, Scorer
+from jaxlogit.scoring.wide import wide_alternatives, wide_predictions
 from jaxlogit.settings import DataSettings, Settings, validated
 from jaxlogit.tables.numerals import FORMATS
 from jaxlogit.tables.table import Needs, Table
@@ -35,6 +36,7 @@ BATCH_BYTES = 2**25
 _FILE_KEYS = DataSettings.model_fields.keys() - {
     "path",
     "derive",
+    "wide",
     "filter",
     "formats",
     "letter_case",
@@ -64,7 +66,7 @@ def predict_file(
         for table, kept in _batches(scorer, request):
             frame, prediction = _predictions(scorer, table)
             write(_with_kept(frame, kept))
-            n_rows += len(table)
+            n_rows += len(frame)
             n_empty += int(np.isnan(prediction.values[:, 0]).sum())
             n_not_estimable += prediction.n_not_estimable
     if n_empty:
@@ -114,7 +116,7 @@ def _request(scorer: Scorer, path: Path, keep: list[str], overrides: Sequence[st
 
 def _batches(scorer: Scorer, request: Request) -> Iterator[tuple[Table, dict[str, Any]]]:
     batches = read_batches(request)
-    if not isinstance(scorer, MatchedSetScorer):
+    if not isinstance(scorer, MatchedSetScorer) or wide_alternatives(scorer):
         yield from batches
         return
     tables, kept = zip(*batches, strict=True)  # a group's rows may lie anywhere in the file
@@ -127,6 +129,8 @@ def _predictions(scorer: Scorer, table: Table) -> tuple[pd.DataFrame, Prediction
         columns = [table[name] for name in scorer.encoder.names[1:]]
         matrix = np.array(columns, np.float64).reshape(len(columns), len(table)).T
         table = replace(table, columns={**table.columns, MATRIX: matrix})
+    if wide_alternatives(scorer):
+        return wide_predictions(scorer, table)
     if not scorer.outcome.classes:
         prediction = scorer.linear_predictors(table)
         return predictor_frame(scorer, prediction.values), prediction

@@ -14,6 +14,8 @@ Metrics = Mapping[str, Part]
 
 # Those of the probabilities come first. The last ones say little where an event is rare.
 METRIC_NAMES = {
+    "log_likelihood": "log-likelihood",
+    "hit_rate": "hit rate",
     "auc": "AUC",
     "gini": "Gini",
     "ks": "KS",
@@ -72,7 +74,8 @@ def headline_figures(metrics: Metrics, tables: Mapping[str, ResultTable]) -> dic
     where = {"train": "in-sample", "cv": "cross-validated"}.get(name, name)
     if len(part["classes"]) != 2 or part.get("within_groups"):
         figures = {
-            METRIC_NAMES[key]: fixed(part.get(key)) for key in ("auc", "log_loss", "accuracy")
+            METRIC_NAMES[key]: fixed(part.get(key))
+            for key in ("auc", "log_loss", "hit_rate" if "hit_rate" in part else "accuracy")
         }
     else:
         keys = ("gini", "ks", "auc", "calibration_slope")

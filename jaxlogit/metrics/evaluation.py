@@ -15,7 +15,7 @@ from jaxlogit.records import ResultTable
 from jaxlogit.scoring.scorer import Scored, Scorer
 from jaxlogit.tables.batches import Batches, merged
 from jaxlogit.tables.evaluate import Scope
-from jaxlogit.tables.table import Table
+from jaxlogit.tables.table import Table, as_labels
 from jaxlogit.training.row_values import outcome_columns, row_weights
 
 Write = Callable[[pd.DataFrame], None]
@@ -155,13 +155,18 @@ def _with_empty_rows(
     elif predictions is None:
         predictions = predictor_frame(scorer, np.zeros((0, scorer.family.n_predictors)))
     if len(scored) < len(rows):
-        predictions = predictions.set_axis(scored.row_numbers()).reindex(numbers)
+        # By their places, since the alternatives in one row of a wide file share its number.
+        places = np.asarray(rows.take(np.arange(len(rows))).selection)
+        predictions = predictions.set_axis(np.asarray(scored.selection)).reindex(places)
         predictions = predictions.reset_index(drop=True)
     if strata := outcome.strata(recipe):
         observed = pd.Categorical.from_codes(strata(rows), outcome.classes)
     else:
         observed = outcome.observed(recipe, rows)
     predictions.insert(0, "outcome", observed)
+    if alternative := recipe.roles.get("alternative"):
+        names = as_labels(Scope(rows).column(alternative))
+        predictions.insert(0, "alternative", names.lookup(np.array(names.levels, object), None))
     predictions.insert(0, "row", numbers)
     return predictions
 

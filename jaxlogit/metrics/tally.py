@@ -19,6 +19,8 @@ SCALAR_METRICS = (
     *("accuracy", "auc", "log_loss", "brier", "precision", "recall", "f1"),
     *("average_precision", "ks", "gini", "calibration_slope", "calibration_intercept"),
 )
+GROUP_METRICS = ("log_likelihood", "hit_rate")
+"""Those that only rows which compete within groups have."""
 # A bounded tally keeps this many log-odds before it turns to histograms.
 MOST_KEPT = 2**20
 _BINS = 2**17
@@ -218,7 +220,12 @@ class Assessment:
         finite_loss, squared_error, wrong, rows_wrong, weight = self._sums.tolist()
         n_wrong = round((wrong if self._counted else rows_wrong) / self._repeats, 9)
         reported_support = self._as_reported(support).tolist()
+        of_groups = {
+            "log_likelihood": -(finite_loss + wrong * CERTAINTY) * self._scale,
+            "hit_rate": float(by_class["recall"][-1]),
+        }
         return {
+            **(of_groups if self._within_groups else {}),
             "accuracy": float(hits.sum() / support.sum()),
             **{name: float(values[averaged].mean()) for name, values in by_class.items()},
             "log_loss": (finite_loss + wrong * CERTAINTY) / weight if weight else np.nan,

@@ -17,6 +17,7 @@ from jaxlogit.settings.choice import WideSettings
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.expressions import Expression, column_expression, parse_expression
 from jaxlogit.tables.table import Needs, Table
+from jaxlogit.training.choices import require_one_choice_among
 
 BY = "by"
 
@@ -165,6 +166,12 @@ class LaterRows:
             needed += [column_expression(name, "", {}) for name in encoder.names[1:]]
         incomplete, by_column = incomplete_rows(table, needed)
         return (table if incomplete is None else table.take(~incomplete)), by_column
+
+    def check_choices(self, table: Table) -> None:
+        """Refuse a situation that has not one choice among the alternatives on offer."""
+        if not self.absent_outcome and "alternative" in self.scorer.recipe.roles:
+            kept = _passing(table, [*self._of_population, *self._of_outcomes])
+            require_one_choice_among(self.scorer.recipe, self.scorer.outcome, table, kept)
 
     def judged(self, complete: Table) -> Table:
         """Return those of the complete rows whose outcome is known."""

@@ -54,6 +54,7 @@ def monitor(
         )
     segments = Segments(later, reference.distributions if reference else [], bounded)
     for table in scorer.evaluable(tables):
+        later.check_choices(table)
         segments.add(table)
     whole, named = segments.whole(), segments.by_name()
     notes = [*_row_notes(result, segments, whole), *later.notes]

@@ -15,7 +15,7 @@ from jaxlogit.errors import InputError, counted
 from jaxlogit.inference.result import FitResult
 from jaxlogit.metrics.evaluation import Curves, Evaluation, Write, curve_tables, threshold_entry
 from jaxlogit.metrics.ranking import DISCRIMINATION
-from jaxlogit.metrics.tally import SCALAR_METRICS
+from jaxlogit.metrics.tally import GROUP_METRICS, SCALAR_METRICS
 from jaxlogit.model.fit import fit_rows
 from jaxlogit.records import Note, ResultTable
 from jaxlogit.scorecard.backtest import ScoreCounts, adding_scores, card_curves, count_scores
@@ -224,15 +224,15 @@ class _Repeat:
 
 def _over_folds(folds: list[dict[str, Any]]) -> dict[str, Any]:
     """Return the folds, and each metric's mean and standard deviation over those that define it."""
-    names = [name for name in SCALAR_METRICS if name in folds[0]]
+    names = [name for name in (*SCALAR_METRICS, *GROUP_METRICS) if all(name in f for f in folds)]
     table = pd.DataFrame(np.array([[fold[name] for name in names] for fold in folds]), None, names)
     with np.errstate(invalid="ignore"):
         return {"mean": table.mean().to_dict(), "std": table.std().to_dict(), "folds": folds}
 
 
 def fold_table(folds: list[dict[str, Any]]) -> ResultTable:
-    names = ("repeat", "fold", "n_train", "n_rows", *SCALAR_METRICS, "threshold")
-    return {name: [fold[name] for fold in folds] for name in names if name in folds[0]}
+    names = ("repeat", "fold", "n_train", "n_rows", *SCALAR_METRICS, *GROUP_METRICS, "threshold")
+    return {name: [fold[name] for fold in folds] for name in names if all(name in f for f in folds)}
 
 
 def _notes(parts: dict[str, dict[str, Any]], classes: list[str]) -> list[Note]:

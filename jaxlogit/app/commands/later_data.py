@@ -12,6 +12,7 @@ from jaxlogit.model.model import Model, load
 from jaxlogit.monitoring.later_rows import LaterRows
 from jaxlogit.reading.frames import named_columns, table_from_frame
 from jaxlogit.reading.read import column_names, read_batches
+from jaxlogit.reading.wide.header import with_long_names
 from jaxlogit.scoring.scorer import Scorer
 from jaxlogit.tables.table import Needs, Table
 from jaxlogit.threads import read_ahead
@@ -52,7 +53,13 @@ def later_data(
             f"the rows are a {type(data).__name__}, which has no named columns. Give a file's path, "
             "a DataFrame, an Arrow table or a dict of columns."
         )
-    later = LaterRows(scorer, list(map(str, columns.header)), by, filtered, clustered)
+    later = LaterRows(
+        scorer,
+        with_long_names(list(map(str, columns.header)), scorer.needs),
+        by,
+        filtered,
+        clustered,
+    )
     return later, table_from_frame(
         columns, later.needs, scorer.recipe.settings.data.missing
     ).slices()
