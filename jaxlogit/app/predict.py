@@ -56,7 +56,7 @@ def predict_file(
     Each override, such as `data.decimal=,`, says how to read this file.
     """
     scorer = result_of(load(model_path, trust_code=trust_code)).scorer
-    request = _request(scorer, data, list(dict.fromkeys(keep)), overrides)
+    request = scoring_request(scorer, data, list(dict.fromkeys(keep)), overrides)
     model_file = model_path / MODEL_FILE if model_path.is_dir() else model_path
     for path in (model_file, *source_files(request.data)):
         if out and out.is_file() and out.samefile(path):
@@ -82,7 +82,9 @@ def _empty_rows_message(n_rows: int, n_empty: int, n_not_estimable: int) -> str:
     return f"Left {n_empty:,} of {counted(n_rows, 'row')} empty: {reasons}."
 
 
-def _request(scorer: Scorer, path: Path, keep: list[str], overrides: Sequence[str]) -> Request:
+def scoring_request(
+    scorer: Scorer, path: Path, keep: list[str], overrides: Sequence[str]
+) -> Request:
     """Return how to read new rows: training's formats only settle what the file leaves open."""
     recipe, trained = scorer.recipe, scorer.recipe.settings.data
     needs = replace(

@@ -56,6 +56,7 @@ def _kernel(family: Family, order: int, z: Any, y: Any, columns: Any, present: A
             (at_z, gradient), along = jax.linearize(jax.value_and_grad(value), z)
             return at_z, gradient, jax.vmap(along)(jnp.eye(len(z)))[1][pairs]
 
+        results: tuple[Any, ...]
         if order == 3:
             results = value(z), jax.jacfwd(lambda z: by @ second_order(z)[2])(z)
         elif order == 2:

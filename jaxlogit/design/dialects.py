@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from jaxlogit.design.absorbed import split_absorbed
 from jaxlogit.design.formula import (
     FORMULA,
     WrittenCall,
@@ -21,6 +20,7 @@ from jaxlogit.design.formula import (
     term_name,
     written_calls,
 )
+from jaxlogit.design.groups.absorbed import split_absorbed
 from jaxlogit.errors import InputError
 from jaxlogit.settings import EncodingSettings, Settings, validated
 from jaxlogit.tables.expressions import hide_backticks

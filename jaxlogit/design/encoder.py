@@ -15,9 +15,9 @@ import numpy as np
 from jaxlogit.arrays import Array
 from jaxlogit.design.choice.coding import code_terms_within_groups
 from jaxlogit.design.encodings import MISSING, Category, Encoding, Supervised
+from jaxlogit.design.groups.random_terms import is_random
 from jaxlogit.design.learning import learn_encodings
 from jaxlogit.design.matrix import Design, Slot
-from jaxlogit.design.random_terms import is_random
 from jaxlogit.design.recipe import FORMULA, Recipe
 from jaxlogit.design.supervised import CrossFitted
 from jaxlogit.errors import InputError, counted, listing

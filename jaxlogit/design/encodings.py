@@ -93,7 +93,7 @@ class Spline(_Encoding):
         return [f"[ns{number}]" for number in range(1, len(self.knots))]
 
     @cached_property
-    def _pieces(self) -> tuple[Array, Array]:
+    def pieces(self) -> tuple[Array, Array]:
         """Where each piece starts, and its polynomial's coefficients: (column, power, piece)."""
         from scipy.interpolate import BSpline
 
@@ -106,7 +106,7 @@ class Spline(_Encoding):
         return starts, np.ascontiguousarray(taylor.transpose(2, 0, 1))
 
     def columns(self, values: Any, xp: Any = np) -> list[Any]:
-        starts, coefficients = map(xp.asarray, self._pieces)
+        starts, coefficients = map(xp.asarray, self.pieces)
         piece = xp.searchsorted(starts[1:], values, side="right")
         t = values - starts[piece]
         return [

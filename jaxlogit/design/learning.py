@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from jaxlogit.design.binning.quantiles import Weighted, quantiles
 from jaxlogit.design.encodings import (
     MISSING,
     OTHER,
@@ -20,7 +21,6 @@ from jaxlogit.design.encodings import (
     find_level,
 )
 from jaxlogit.design.formula import Factor
-from jaxlogit.design.quantiles import Weighted, quantiles
 from jaxlogit.design.recipe import FORMULA, Recipe
 from jaxlogit.design.splits import OfRows
 from jaxlogit.design.supervised import CrossFitted, Supervisor

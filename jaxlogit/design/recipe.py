@@ -1,21 +1,16 @@
 """A recipe: the settings' expressions, parsed, and the rows that they leave for a fit."""
 
 import ast
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import fields, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from jaxlogit.design.absorbed import absorbed_roles, take_absorbed
-from jaxlogit.design.choice import offers
 from jaxlogit.design.choice import roles as choice
 from jaxlogit.design.choice.scenarios import named_scenarios, scenario_expressions
 from jaxlogit.design.dialects import in_our_terms
-from jaxlogit.design.encodings import Category, LevelCounts
+from jaxlogit.design.encodings import Category
 from jaxlogit.design.formula import (
     FORMULA,
     Factor,
@@ -24,24 +19,23 @@ from jaxlogit.design.formula import (
     parse_formula,
     split_sides,
 )
-from jaxlogit.design.missing import Filler, Guarded, incomplete_rows, indicator_of, wholly_filled
-from jaxlogit.design.orders import stated_orders, with_orders
-from jaxlogit.design.random_terms import is_random, split_random_terms
-from jaxlogit.design.sampling_roles import (
+from jaxlogit.design.groups.absorbed import absorbed_roles, take_absorbed
+from jaxlogit.design.groups.random_terms import is_random, split_random_terms
+from jaxlogit.design.groups.sampling_roles import (
     bookkeeping_columns,
     is_sampling_role,
     is_unit_role,
     replicate_patterns,
     sampling_columns,
 )
+from jaxlogit.design.missing import Filler, Guarded, indicator_of, wholly_filled
+from jaxlogit.design.orders import stated_orders, with_orders
 from jaxlogit.errors import InputError, suggest
-from jaxlogit.plain_data import plain_data
 from jaxlogit.settings import EncodingSettings, EvaluationSettings, InferenceSettings, Settings
 from jaxlogit.settings.absorbed import check_absorbed_settings
 from jaxlogit.settings.encodings import for_each_predictor
 from jaxlogit.settings.random_effects import MEMBERSHIP, check_latent_settings
 from jaxlogit.tables.chains import Chain
-from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.expressions import (
     Expression,
     column_expression,
@@ -49,29 +43,9 @@ from jaxlogit.tables.expressions import (
     parse_derived,
     parse_expression,
 )
-from jaxlogit.tables.table import Needs, Table, is_missing
+from jaxlogit.tables.table import Needs, Table
 
 _DEFAULT_ENCODING = EncodingSettings()
-
-
-@plain_data
-@dataclass
-class Dropped:
-    """Why rows of the source were not used."""
-
-    n_read: int = 0
-    filtered: int = 0
-    missing: int = 0
-    zero_weight: int = 0
-    by_column: Counter[str] = field(default_factory=Counter)
-    outcomes: Counter[str] = field(default_factory=Counter)
-    """The classes of the rows that were dropped for a missing value."""
-    not_offered: offers.NotOffered = field(default_factory=list)
-    lost_outcomes: offers.LostOutcomes = field(default_factory=list)
-
-    def merge(self, other: "Dropped") -> None:
-        for name, count in vars(other).items():
-            setattr(self, name, getattr(self, name) + count)
 
 
 class Recipe:
@@ -388,57 +362,6 @@ class Recipe:
             recipe = Recipe(self.settings, [*table.columns, *table.unread], self._orders)
         orders = stated_orders(table, recipe._training_expressions(), self.derived)
         return Recipe(self.settings, recipe.available, orders) if orders else recipe
-
-    def usable_rows(self, table: Table, dropped: Dropped, training: bool = True) -> Table:
-        """Return the rows that pass the filter and have every value, and count the others."""
-        dropped.n_read += len(table)
-        given = table
-        if self.filter:
-            table = self._complete(table, [self.filter], dropped)
-            passing = Scope(table).numbers(self.filter) != 0
-            dropped.filtered += len(table) - int(np.count_nonzero(passing))
-            table = table.take(passing)
-        if "available" in self.roles:
-            offered, others = offers.offered_rows(self.roles, self.outcome, table)
-            dropped.filtered += len(table) - len(offered)
-            table, dropped.not_offered = offered, dropped.not_offered + others
-        table = self._complete(table, self.fitting_expressions(training), dropped)
-        for role in ("weights", "trials"):
-            if role in self.roles:
-                values = Scope(table).numbers(self.roles[role])
-                if (values < 0).any():
-                    raise InputError(
-                        f"{table.locate(int(values.argmin()))}: {self.roles[role].text!r} is "
-                        f"{values.min():g}, and {role} cannot be negative. Correct it.",
-                        self.roles[role].key,
-                    )
-                if role == "trials" and not values.all():
-                    self._refuse_events_without_trials(table.take(values == 0))
-                dropped.zero_weight += len(table) - int(np.count_nonzero(values))
-                table = table.take(values != 0)
-        dropped.lost_outcomes += offers.lost_outcomes(self.roles, self.outcome, given, table)
-        return table
-
-    def _refuse_events_without_trials(self, rows: Table) -> None:
-        events = Scope(rows).numbers(self.outcome)
-        if events.any():
-            row = int((events != 0).argmax())
-            raise InputError(
-                f"{rows.locate(row)}: {events[row]:g} events out of 0 trials. Correct the counts.",
-                "model.trials",
-            )
-
-    def _complete(self, table: Table, expressions: list[Expression], dropped: Dropped) -> Table:
-        incomplete, by_column = incomplete_rows(table, expressions)
-        if incomplete is None:
-            return table
-        dropped.missing += int(np.count_nonzero(incomplete))
-        dropped.by_column.update(by_column)
-        if not self.settings.model.trials:
-            outcomes, counts = Scope(table.take(incomplete)).column(self.outcome), LevelCounts()
-            counts.add(outcomes[~is_missing(outcomes)])
-            dropped.outcomes.update(counts.rows)
-        return table.take(~incomplete)
 
 
 def _may_take_numbers(likelihood: Any) -> bool:

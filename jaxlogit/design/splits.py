@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jaxlogit.arrays import Array
-from jaxlogit.design.quantiles import Weighted, quantiles
+from jaxlogit.design.binning.quantiles import Weighted, quantiles
 from jaxlogit.design.recipe import Recipe
 from jaxlogit.errors import InputError, counted
 from jaxlogit.tables.batches import Batches

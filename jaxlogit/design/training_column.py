@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.design.quantiles import Weighted, quantiles
+from jaxlogit.design.binning.quantiles import Weighted, quantiles
 from jaxlogit.design.recipe import Recipe
 from jaxlogit.errors import InputError
 from jaxlogit.tables.batches import Batches

@@ -9,7 +9,7 @@ from jaxlogit.errors import printable
 from jaxlogit.inference.estimates import Estimates
 from jaxlogit.inference.result import FitResult
 from jaxlogit.likelihoods.builtin import is_built_in
-from jaxlogit.likelihoods.random_effects import Effect
+from jaxlogit.likelihoods.latent.random_effects import Effect
 from jaxlogit.training.outcome import Outcome
 
 Forms = dict[str, list[str]]

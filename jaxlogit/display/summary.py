@@ -22,7 +22,7 @@ from jaxlogit.errors import counted
 from jaxlogit.inference.covariance.estimators import estimator_of
 from jaxlogit.inference.result import FitResult
 from jaxlogit.records import Note, Statistics
-from jaxlogit.scoring.random_scorers import RandomScorer
+from jaxlogit.scoring.latent.random_scorers import RandomScorer
 
 _MOST_NOTES_OF_A_KIND = 8
 FURTHER_TABLES = {

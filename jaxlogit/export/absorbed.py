@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.design.absorbed import AbsorbedFactor
-from jaxlogit.design.absorbed_levels import FactorLevels
+from jaxlogit.design.groups.absorbed import AbsorbedFactor
+from jaxlogit.design.groups.levels import FactorLevels
 from jaxlogit.estimation.separation.margins import ON_THE_BOUNDARY
 from jaxlogit.export.design import Design
 from jaxlogit.export.estimability import aliased_moves

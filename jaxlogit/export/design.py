@@ -93,7 +93,7 @@ class FormulaDesign:
         return [x]
 
     def _spline(self, name: str, spline: Spline, x: Sql) -> list[Sql]:
-        starts, coefficients = spline._pieces
+        starts, coefficients = spline.pieces
         by_piece = partial(by_interval, x, constants(starts[1:]))
         t = self._query.let(by_piece([fill("x - start", x=x, start=s) for s in starts]), name)
         cubic = "((d * t + c) * t + b) * t + a"

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from jaxlogit.arrays import Array
-from jaxlogit.design.recipe import Dropped
+from jaxlogit.design.usable_rows import Dropped
 from jaxlogit.errors import listing
 from jaxlogit.estimation.random.fit import RandomOptimum
 from jaxlogit.inference.absorbed.effects import rows_to_average
@@ -35,7 +35,7 @@ from jaxlogit.inference.statistics import fit_statistics
 from jaxlogit.inference.wald import critical_value
 from jaxlogit.records import Note, ResultTable
 from jaxlogit.scoring.fitted import scorer_of
-from jaxlogit.scoring.random_scorers import RandomScorer
+from jaxlogit.scoring.latent.random_scorers import RandomScorer
 from jaxlogit.scoring.scorer import Scorer
 from jaxlogit.training.separated_levels import separated_rows
 from jaxlogit.training.solution import Solution

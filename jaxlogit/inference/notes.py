@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from jaxlogit.design.recipe import Dropped
+from jaxlogit.design.usable_rows import Dropped
 from jaxlogit.errors import counted, listing
 from jaxlogit.inference.absorbed.notes import absorbed_cause, absorbed_notes
 from jaxlogit.inference.absorbed.short_panels import bias_notes

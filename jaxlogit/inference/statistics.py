@@ -3,8 +3,8 @@
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.design.recipe import Dropped
 from jaxlogit.design.training_column import TrainingColumn
+from jaxlogit.design.usable_rows import Dropped
 from jaxlogit.estimation.constraints import ConstrainedProblem
 from jaxlogit.estimation.null import null_indices, null_log_likelihood
 from jaxlogit.estimation.random.fit import RandomOptimum

@@ -16,8 +16,8 @@ import numpy as np
 from jax import Array
 
 from jaxlogit.errors import InputError
+from jaxlogit.likelihoods.latent.random_effects import RandomEffects
 from jaxlogit.likelihoods.partial_odds import PartialOdds, folded
-from jaxlogit.likelihoods.random_effects import RandomEffects
 from jaxlogit.likelihoods.record import Likelihood, Parameter
 from jaxlogit.likelihoods.responses import TRIALS, Response, response_of
 from jaxlogit.likelihoods.units import Unit, unit_of

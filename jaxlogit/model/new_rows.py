@@ -3,7 +3,7 @@
 from typing import Any
 
 from jaxlogit.design.encoder import MATRIX
-from jaxlogit.design.recipe import Dropped
+from jaxlogit.design.usable_rows import Dropped, usable_rows
 from jaxlogit.errors import InputError
 from jaxlogit.model.arrays import OUTCOME, table_to_score
 from jaxlogit.scoring.scorer import Scorer
@@ -21,7 +21,7 @@ def rows_to_evaluate(scorer: Scorer, rows: Any, y: Any = None, **vectors: Any) -
     settings, needs = scorer.recipe.settings, scorer.evaluation_needs
     table = table_to_score(scorer.encoder, settings, rows, needs, vectors)
     dropped = Dropped()
-    usable = scorer.recipe.usable_rows(table, dropped, training=False)
+    usable = usable_rows(scorer.recipe, table, dropped, training=False)
     require_one_choice(scorer.recipe, scorer.outcome, [usable], dropped)
     if MATRIX in usable.columns:
         usable = usable.take(~usable.missing_in_matrix(MATRIX))

@@ -4,7 +4,7 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
-from jaxlogit.design.recipe import Dropped
+from jaxlogit.design.usable_rows import Dropped
 from jaxlogit.inference.infer import infer
 from jaxlogit.inference.result import FitResult
 from jaxlogit.settings import Settings

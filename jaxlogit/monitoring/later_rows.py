@@ -9,7 +9,8 @@ import numpy as np
 
 from jaxlogit.design.encoder import MATRIX, MatrixEncoder
 from jaxlogit.design.missing import incomplete_rows
-from jaxlogit.design.recipe import Dropped, Recipe
+from jaxlogit.design.recipe import Recipe
+from jaxlogit.design.usable_rows import Dropped, usable_rows
 from jaxlogit.errors import InputError, listing
 from jaxlogit.reading.names import folded
 from jaxlogit.scoring.scorer import Scorer
@@ -176,4 +177,4 @@ class LaterRows:
     def judged(self, complete: Table) -> Table:
         """Return those of the complete rows whose outcome is known."""
         rows = _passing(complete, self._of_outcomes)
-        return self.scorer.recipe.usable_rows(rows, Dropped(), training=False)
+        return usable_rows(self.scorer.recipe, rows, Dropped(), training=False)

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from jaxlogit.arrays import Array
-from jaxlogit.design.absorbed_levels import FactorLevels
 from jaxlogit.design.encoder import Unseen
+from jaxlogit.design.groups.levels import FactorLevels
 from jaxlogit.errors import InputError
 from jaxlogit.estimation.separation.margins import ON_THE_BOUNDARY
 from jaxlogit.scoring.scorer import RowInputs, Scorer, ScoringDesign

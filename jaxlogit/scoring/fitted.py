@@ -15,12 +15,16 @@ from jaxlogit.likelihoods.family import Family
 from jaxlogit.likelihoods.units import Group, MatchedSet, Row, Unit
 from jaxlogit.scoring.absorbed_fit import with_absorbed_effects
 from jaxlogit.scoring.group_scorers import GroupScorer, MatchedSetScorer
-from jaxlogit.scoring.level_effects import LevelEffects
+from jaxlogit.scoring.latent.level_effects import LevelEffects
+from jaxlogit.scoring.latent.random_scorers import RandomGroupScorer, RandomScorer, RandomSetScorer
+from jaxlogit.scoring.latent.segment_scorers import (
+    SegmentGroupScorer,
+    SegmentScorer,
+    SegmentSetScorer,
+)
 from jaxlogit.scoring.partial_odds import PartialOddsScorer
 from jaxlogit.scoring.points import with_card
-from jaxlogit.scoring.random_scorers import RandomGroupScorer, RandomScorer, RandomSetScorer
 from jaxlogit.scoring.scorer import Scorer
-from jaxlogit.scoring.segment_scorers import SegmentGroupScorer, SegmentScorer, SegmentSetScorer
 from jaxlogit.training.separated_levels import SeparatedRows
 from jaxlogit.training.solution import Solution
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.design.absorbed_levels import ColumnLevels, FactorLevels
+from jaxlogit.design.groups.levels import ColumnLevels, FactorLevels
 from jaxlogit.design.matrix import Observations
 from jaxlogit.design.recipe import FORMULA, Recipe
 from jaxlogit.errors import InputError, listing

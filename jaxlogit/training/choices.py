@@ -10,7 +10,8 @@ from jaxlogit.arrays import Array
 from jaxlogit.design.choice.offers import label_at, lost_outcomes
 from jaxlogit.design.choice.scenarios import named_scenarios
 from jaxlogit.design.encodings import LevelCounts
-from jaxlogit.design.recipe import Dropped, Recipe
+from jaxlogit.design.recipe import Recipe
+from jaxlogit.design.usable_rows import Dropped, usable_rows
 from jaxlogit.errors import InputError, counted, listing, suggest
 from jaxlogit.likelihoods.choice import chosen_likelihood
 from jaxlogit.likelihoods.units import MatchedSet, unit_of, varies_within
@@ -62,7 +63,7 @@ def require_one_choice(
 def require_one_choice_among(recipe: Recipe, outcome: Outcome, table: Table, kept: Table) -> None:
     """As `require_one_choice`, for whole situations of which a filter has left the rows `kept`."""
     dropped = Dropped(lost_outcomes=lost_outcomes(recipe.roles, recipe.outcome, table, kept))
-    usable = recipe.usable_rows(kept, dropped, training=False)
+    usable = usable_rows(recipe, kept, dropped, training=False)
     require_one_choice(recipe, outcome, [usable], dropped)
 
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.design.encoder import Encoder
-from jaxlogit.design.grouping_factors import outermost
-from jaxlogit.design.recipe import Dropped, Recipe
+from jaxlogit.design.groups.factors import outermost
+from jaxlogit.design.recipe import Recipe
+from jaxlogit.design.usable_rows import Dropped, usable_rows
 from jaxlogit.errors import InputError, counted, listing
 from jaxlogit.settings.sampling_conflicts import check_imputation
 from jaxlogit.tables.batches import Batches, merged
@@ -93,7 +94,7 @@ def _prepare_one(
 
     def usable(table: Table) -> tuple[Table, Dropped]:
         counts = Dropped()
-        return recipe.usable_rows(table, counts), counts
+        return usable_rows(recipe, table, counts), counts
 
     if matrix_columns is None:  # a matrix stays whole, so that the engine can read it where it lies
         parts = chain.from_iterable(table.slices() for table in parts)

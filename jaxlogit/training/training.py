@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.design.encoder import Encoder, FormulaEncoder, MatrixEncoder, learn_encoder
-from jaxlogit.design.grouping_factors import GroupingFactor
+from jaxlogit.design.groups.factors import GroupingFactor
 from jaxlogit.design.matrix import Observations
 from jaxlogit.design.recipe import Recipe
 from jaxlogit.estimation.problem import Problem, Totals, build_problem
@@ -35,7 +35,6 @@ from jaxlogit.training.prepared import Prepared
 from jaxlogit.training.random.groups import RandomGroups, learn_random_groups
 from jaxlogit.training.random.segments import SegmentUnits, learn_segment_units
 from jaxlogit.training.row_values import outcome_columns, row_columns, row_offsets, row_weights
-from jaxlogit.training.sampling.numbering import Numbering
 
 _conforming: deque[Family] = deque(maxlen=100)
 
@@ -53,7 +52,7 @@ class Training:
     weight_scale: float = 1.0
     """What brings sampling weights to a mean of 1, so that no result depends on their scale."""
     group_counts: GroupCounts | None = None
-    numberings: dict[str, Numbering] = field(default_factory=dict)
+    numberings: dict[str, GroupingFactor] = field(default_factory=dict)
     """For the roles `group` and `cluster`, the same in all batches and processes."""
     random: RandomGroups | None = None
     absorbed: Absorbed | None = None
@@ -111,10 +110,7 @@ class Training:
 
     def observe(self, table: Table) -> Observations:
         recipe, scope = self.recipe, Scope(table)
-        numbered = {
-            role: numbering.numbers(scope.column(recipe.roles[role]))
-            for role, numbering in self.numberings.items()
-        }
+        numbered = {role: numbering.codes(table) for role, numbering in self.numberings.items()}
         groups = numbered.get("group")
         if self.latent_groups and self._clusters_are_latent_groups:
             numbered["cluster"] = self.latent_groups.codes(table)
@@ -217,8 +213,8 @@ def learn_training(prepared: Prepared) -> Training:
     totals = replace(
         totals, weight=totals.weight * scale, class_weights=totals.class_weights * scale
     )
-    numberings = {
-        role: Numbering.of(batches, recipe.roles[role])
+    numberings: dict[str, GroupingFactor] = {
+        role: GroupingFactor.of(role, [recipe.roles[role]], batches)
         for role in ("group", "cluster")
         if role in recipe.roles
     }

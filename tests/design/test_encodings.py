@@ -14,7 +14,7 @@ from scipy.special import expit
 
 import jaxlogit as jl
 from jaxlogit.api.fitting import prepare_frame, settings_from_keywords
-from jaxlogit.design import quantiles
+from jaxlogit.design.binning import quantiles
 from jaxlogit.model.model import Model
 from jaxlogit.tables.batches import Batches
 from jaxlogit.tables.evaluate import Scope

@@ -6,8 +6,8 @@ import pytest
 
 from jaxlogit import InputError
 from jaxlogit.api.fitting import prepare_frame, settings_from_keywords
-from jaxlogit.design import quantiles as module
-from jaxlogit.design.quantiles import quantiles
+from jaxlogit.design.binning import quantiles as module
+from jaxlogit.design.binning.quantiles import quantiles
 from jaxlogit.design.splits import inner_folds_of, outer_folds
 from jaxlogit.tables.batches import Batches
 from jaxlogit.tables.evaluate import Scope

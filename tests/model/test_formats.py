@@ -1,16 +1,19 @@
 """The saved formats are pinned: no change to the live classes or defaults can pass unnoticed."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import jaxlogit as jl
-from jaxlogit.model.saved import format_1, format_2
+from jaxlogit.model.saved import format_2
 from jaxlogit.model.saved.migrations import FORMAT_VERSION, in_current_format
 from tests import simulate
 
+FOLDER = Path(format_2.__file__).parent
+SCHEMAS = sorted([*FOLDER.glob("format_*.py"), *FOLDER.glob("parts/*.py")])
 SAVED = Path(__file__).parent.parent / "saved"
 
 
@@ -22,11 +25,13 @@ def keys_of(value, path=""):
     )
 
 
-@pytest.mark.parametrize("schema", [format_1, format_2])
+@pytest.mark.parametrize("schema", SCHEMAS, ids=lambda path: path.stem)
 def test_a_schema_imports_no_live_class(schema):
-    lines = Path(schema.__file__).read_text("utf-8").splitlines()
+    lines = schema.read_text("utf-8").splitlines()
     ours = [line for line in lines if line.startswith(("from jaxlogit", "import jaxlogit"))]
-    assert all("jaxlogit.model.saved" in line and "format_" in line for line in ours)
+    assert all(
+        re.match(r"from jaxlogit\.model\.saved(\.| import )(format_|parts)", x) for x in ours
+    )
 
 
 @pytest.mark.parametrize("name", ["encoded", "lasso"])

@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from jaxlogit.app.predict import _request
+from jaxlogit.app.predict import scoring_request
 from jaxlogit.errors import InputError
 from jaxlogit.model.model import Model, load
 from jaxlogit.monitoring.later_rows import LaterRows
@@ -38,7 +38,7 @@ def later_data(
 ) -> tuple[LaterRows, Iterator[Table]]:
     """Return what `data` offers the model, and its rows in batches."""
     if is_path(data):
-        request = _request(scorer, Path(data), [], overrides)
+        request = scoring_request(scorer, Path(data), [], overrides)
         # The names of a wide file's columns are not those of the model's variables.
         sought = Needs() if request.needs.wide else request.needs
         later = LaterRows(

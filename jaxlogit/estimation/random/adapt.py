@@ -16,7 +16,7 @@ from jaxlogit.estimation.random.points import (
 )
 from jaxlogit.estimation.random.sums import Conditional, GroupSums, in_pieces
 from jaxlogit.estimation.random.tiles import Stack
-from jaxlogit.likelihoods.quadrature import Rule, adaptive_rule
+from jaxlogit.likelihoods.latent.quadrature import Rule, adaptive_rule
 from jaxlogit.tables.batches import Batches
 
 # Squared steps, in posterior standard deviations. The step itself is taken, and leaves far less.

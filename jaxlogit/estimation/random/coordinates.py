@@ -13,7 +13,7 @@ import numpy as np
 from jaxlogit.arrays import Array
 from jaxlogit.core.basis import Basis
 from jaxlogit.estimation.random.latent import field_values
-from jaxlogit.likelihoods.random_effects import RandomEffects
+from jaxlogit.likelihoods.latent.random_effects import RandomEffects
 
 # Effects start by adding a variance of 1 to the predictor. A logit that ignores so much finds
 # coefficients that are too small by this factor.
@@ -40,10 +40,8 @@ class RandomBasis(Basis):
                 whitening[among] = np.diag(scales)
             else:
                 whitening[among] = np.linalg.inv(np.linalg.cholesky(moments[among])).T
-        values = field_values(fixed, Basis)
-        return cls(
-            **values | {"family": replace(fixed.family, random=effects)}, whitening=whitening
-        )
+        values = field_values(replace(fixed, family=replace(fixed.family, random=effects)), Basis)
+        return cls(**values, whitening=whitening)
 
     @property
     def effects(self) -> RandomEffects:

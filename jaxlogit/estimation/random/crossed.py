@@ -97,7 +97,7 @@ class EffectCurvature:
         self.entries = np.einsum("nab,acn->bcn", self.roots[pattern.levels], blocks[own][:, others])
         self.border = self._border()
         cells = pattern.among_others[:, None] * count + pattern.among_others
-        rest = np.bincount(cells.ravel(), blocks[others][:, others].ravel(), count**2)
+        rest: Array = np.bincount(cells.ravel(), blocks[others][:, others].ravel(), count**2)
         rest = rest.reshape(count, count) - self._border_squared()
         rest.flat[:: count + 1] += 1.0
         self.rest = DenseCurvature(rest)

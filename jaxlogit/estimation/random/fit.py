@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -58,7 +59,7 @@ def _padded(limit: Limit | None, count: int) -> Limit | None:
     if limit is None:
         return None
     vectors = ("infinite", "signs", "direction", "finite_part")
-    changes = {name: np.pad(getattr(limit, name), (0, count)) for name in vectors}
+    changes: dict[str, Any] = {name: np.pad(getattr(limit, name), (0, count)) for name in vectors}
     edges = limit.edges and Edges(np.pad(limit.edges.directions, [(0, count), (0, 0)]))
     return replace(limit, **changes, edges=edges)
 

@@ -14,7 +14,7 @@ from jaxlogit.estimation.random.points import Level
 from jaxlogit.estimation.random.quadrature import Quadrature
 from jaxlogit.estimation.random.tiles import Columns, GroupedRows, Stack, stacks_of
 from jaxlogit.estimation.separation.margins import Closed
-from jaxlogit.likelihoods.random_effects import RandomEffects
+from jaxlogit.likelihoods.latent.random_effects import RandomEffects
 from jaxlogit.tables.batches import Batches
 
 

@@ -244,12 +244,13 @@ class Laplace:
     def _information(self, joint: _Joint, local: list[_Local], curvature: EffectCurvature) -> Array:
         """Return the average information of the working linear model, as AI-REML uses it."""
         basis, n_linear = joint.at.basis, len(joint.at.linear)
-        (rows, sources), weighted, total = basis.entries, [], 0.0
+        (rows, sources), weighted = basis.entries, []
+        total = np.zeros((n_linear + len(rows),) * 2)
         for part, own, u in zip(self.parts, local, joint.of_units(self.u), strict=True):
             directions = basis.whitening[:, rows].T @ part.jacobian[:, n_linear:]
             columns = np.hstack([part.jacobian[:, :n_linear], np.sqrt(2) * directions * u[sources]])
             weighted.append(-_product(own.hessian, columns))
-            total = total + (columns @ weighted[-1].mT).sum(axis=0)
+            total += (columns @ weighted[-1].mT).sum(axis=0)
         cross = np.array(
             [joint.back([w[:, place] for w in weighted]) for place in range(len(total))]
         )

@@ -53,7 +53,8 @@ class LatentProblem(Problem):
     @cached_property
     def regulariser(self) -> Regulariser:
         # Only a likelihood's own parameters have limits, and solvers do not rescale those.
-        return Regulariser(*np.zeros((2, self.layout.size)), *self.limits)
+        lower, upper = self.limits
+        return Regulariser.none(self.layout.size)._replace(lower=lower, upper=upper)
 
     def reweighted(self, multiplicity: Array) -> Self:
         fixed = self.fixed.reweighted(multiplicity)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.likelihoods.quadrature import Rule
+from jaxlogit.likelihoods.latent.quadrature import Rule
 
 
 def transposed_product(left: Array, right: Array) -> Array:

@@ -13,7 +13,7 @@ from jaxlogit.estimation.random.points import Level, Points
 from jaxlogit.estimation.random.quadrature import Quadrature
 from jaxlogit.estimation.random.sums import in_pieces
 from jaxlogit.estimation.random.tiles import Stack
-from jaxlogit.likelihoods.quadrature import MOST_PRODUCT_DIMENSIONS
+from jaxlogit.likelihoods.latent.quadrature import MOST_PRODUCT_DIMENSIONS
 
 # A model keeps up to this many weights of points. Beyond that, it takes posteriors to be normal.
 _MOST_WEIGHTS = 2**22

@@ -17,7 +17,7 @@ from jaxlogit.estimation.random.adapt import Parameters, adapt
 from jaxlogit.estimation.random.points import Level, Points, summed_by
 from jaxlogit.estimation.random.sums import GroupSums, in_pieces
 from jaxlogit.estimation.random.tiles import Stack
-from jaxlogit.likelihoods.quadrature import Rule, adaptive_rule
+from jaxlogit.likelihoods.latent.quadrature import Rule, adaptive_rule
 from jaxlogit.tables.batches import Batches
 
 

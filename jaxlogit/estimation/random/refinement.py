@@ -10,7 +10,7 @@ from jaxlogit.arrays import Array
 from jaxlogit.estimation.random.climb import Climb, EveryHessian, FirstHessian, climb
 from jaxlogit.estimation.random.problem import IntegratedLikelihood, RandomProblem
 from jaxlogit.estimation.random.quadrature import Quadrature
-from jaxlogit.likelihoods.quadrature import MOST_PRODUCT_DIMENSIONS, adaptive_rule
+from jaxlogit.likelihoods.latent.quadrature import MOST_PRODUCT_DIMENSIONS, adaptive_rule
 from jaxlogit.solvers.result import Iteration, Status
 
 # The points along each dimension, by the number of dimensions. Then all the points of Sobol's rule.

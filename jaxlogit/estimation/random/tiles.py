@@ -269,7 +269,7 @@ def stacks_of(batches: Batches[GroupedRows], columns: Columns, n_rows: int) -> B
         return _gathered(job[0], columns, job[1]) if keep else job
 
     for batch in batches:
-        jobs = []
+        jobs: list[tuple[GroupedRows, _Plan]] = []
         for groups, rows in _plans(batch, cells_of):
             step = max(1, _CELLS_IN_A_TILE // cells_of(rows.shape[2]))
             parts = [_Plan(groups, rows[:, at : at + step]) for at in range(0, rows.shape[1], step)]

@@ -61,10 +61,10 @@ class SegmentProblem(LatentProblem):
         layout, x = layout_of(family, used.shape[1]), units.covariates[:, kept]
         indices = layout.coefficients(np.arange(layout.size))[1 - family.segments :]
         whitening = np.linalg.inv(np.linalg.qr(x / np.sqrt(len(x)), mode="r"))
-        own = field_values(fixed.basis, Basis)
+        own = field_values(replace(fixed.basis, family=family), Basis)
         membership = indices[:, units.columns[kept]]
         basis = SegmentBasis(
-            **own | {"family": family},
+            **own,
             plain=fixed.basis,
             membership=membership,
             whitening=whitening,

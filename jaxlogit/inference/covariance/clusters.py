@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import eigh
 
 from jaxlogit.arrays import Array
-from jaxlogit.design.sampling_roles import cluster_roles
+from jaxlogit.design.groups.sampling_roles import cluster_roles
 from jaxlogit.errors import InputError
 from jaxlogit.estimation.optimum import Optimum
 from jaxlogit.inference.covariance import sandwich

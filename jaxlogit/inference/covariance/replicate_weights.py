@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.design.sampling_roles import replicate_columns
+from jaxlogit.design.groups.sampling_roles import replicate_columns
 from jaxlogit.errors import InputError, counted
 from jaxlogit.inference.covariance.estimate import require_whole_groups
 from jaxlogit.records import Note

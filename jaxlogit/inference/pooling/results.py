@@ -17,7 +17,7 @@ from jaxlogit.inference.random.components import level_table
 from jaxlogit.inference.result import FitResult
 from jaxlogit.inference.wald import HypothesisTest
 from jaxlogit.records import Note, ResultTable, Statistics
-from jaxlogit.scoring.random_scorers import RandomScorer
+from jaxlogit.scoring.latent.random_scorers import RandomScorer
 from jaxlogit.scoring.scorer import Scorer
 
 _OF_THE_FIRST_COPY = ("trace", "survey", "replicates")

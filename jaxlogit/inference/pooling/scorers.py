@@ -10,8 +10,8 @@ from jaxlogit.arrays import Array
 from jaxlogit.errors import InputError
 from jaxlogit.estimation.random.posterior import FactorPosterior, Posterior
 from jaxlogit.scoring.absorbed import AbsorbedScorer, FactorEffects
-from jaxlogit.scoring.level_effects import LevelEffects, normal_roots
-from jaxlogit.scoring.random_scorers import RandomScorer
+from jaxlogit.scoring.latent.level_effects import LevelEffects, normal_roots
+from jaxlogit.scoring.latent.random_scorers import RandomScorer
 from jaxlogit.scoring.scorer import Scorer
 from jaxlogit.training.sampling.copies import KEY
 

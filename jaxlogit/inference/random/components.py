@@ -13,7 +13,7 @@ from jaxlogit.inference.estimates import Estimates
 from jaxlogit.inference.wald import probability_columns
 from jaxlogit.likelihoods.shortcuts import latent_variance
 from jaxlogit.records import Note, ResultTable
-from jaxlogit.scoring.random_scorers import RandomScorer
+from jaxlogit.scoring.latent.random_scorers import RandomScorer
 from jaxlogit.training.solution import Solution
 
 _DIFFERENCE = 1e-6

@@ -13,18 +13,31 @@ Content = dict[str, Any]
 
 def _whole_encoding_of_format_1(given: Content) -> Content:
     """Format 1 always smoothed and cross-fitted an encoding that is learned from the outcome."""
-    encoding: Content = format_1.DEFAULT_ENCODING | given | {"cross_fit": None}
+    added = dict.fromkeys(("cross_fit", "max_bins", "min_share", "monotone", "special"))
+    encoding: Content = format_1.DEFAULT_ENCODING | given | added
     if smoothing := {"woe": 1.0, "target": 20.0}.get(encoding["kind"]):
         encoding |= {"cross_fit": True, "smoothing": encoding["smoothing"] or smoothing}
     return encoding
 
 
 def _whole_settings_of_format_1(given: Content) -> Content:
-    settings: Content = {"split": None, "report": True} | given
+    settings: Content = {"split": None, "report": True, "choice": None, "scorecard": None} | given
     for section, defaults in format_1.DEFAULT_SETTINGS.items():
         settings[section] = defaults | given.get(section, {})
     settings["data"]["percentages"] = "points"  # format 1 read `12.5%` as 12.5
-    settings["model"] |= {"start": {}, "without_intercept": []}
+    settings["data"] |= dict.fromkeys(("imputation", "wide"))
+    settings["inference"] |= {"at": {}, "by": [], "survey": None}
+    settings["model"] |= {
+        **dict.fromkeys(("alternative", "available", "characteristics", "nests")),
+        **dict.fromkeys(("event_rate", "segments", "select")),
+        "bias_correction": False,
+        "distributions": {},
+        "integration": "auto",
+        "new_levels": "empty",
+        "non_proportional": [],
+        "start": {},
+        "without_intercept": [],
+    }
     if penalty := settings["model"]["penalty"]:
         settings["model"]["penalty"] = format_1.DEFAULT_PENALTY | penalty
     settings["encodings"] = {

@@ -29,14 +29,14 @@ from jaxlogit.likelihoods.layout import ParameterLayout, layout_of
 from jaxlogit.model.saved import format_1, format_2
 from jaxlogit.model.saved.absorbed import saved_absorbed, with_saved_effects
 from jaxlogit.model.saved.checks import checked
-from jaxlogit.model.saved.likelihood import restore_likelihood, save_likelihood
-from jaxlogit.model.saved.migrations import FORMAT_VERSION, in_current_format
-from jaxlogit.model.saved.parts.imputation_store import saved_copies, with_copies
-from jaxlogit.model.saved.parts.random_effects_store import (
+from jaxlogit.model.saved.imputation import saved_copies, with_copies
+from jaxlogit.model.saved.latent import (
     saved_random_effects,
     saved_segments,
     with_latent_part,
 )
+from jaxlogit.model.saved.likelihood import restore_likelihood, save_likelihood
+from jaxlogit.model.saved.migrations import FORMAT_VERSION, in_current_format
 from jaxlogit.records import Note, ResultTable, Statistics
 from jaxlogit.scoring.card import Card
 from jaxlogit.scoring.fitted import scorer_type

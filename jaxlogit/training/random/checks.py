@@ -11,7 +11,7 @@ from jaxlogit.design.recipe import Recipe
 from jaxlogit.errors import InputError, listing
 from jaxlogit.estimation.random.grouping import Grouping
 from jaxlogit.likelihoods.family import Family
-from jaxlogit.likelihoods.quadrature import MOST_PRODUCT_DIMENSIONS
+from jaxlogit.likelihoods.latent.quadrature import MOST_PRODUCT_DIMENSIONS
 from jaxlogit.likelihoods.units import MatchedSet, varies_within
 from jaxlogit.settings import Settings
 from jaxlogit.tables.batches import Batches

@@ -8,7 +8,7 @@ import numpy as np
 from jaxlogit.arrays import Array
 from jaxlogit.design.encoder import FormulaEncoder
 from jaxlogit.design.formula import FORMULA
-from jaxlogit.design.grouping_factors import GroupingFactor
+from jaxlogit.design.groups.factors import GroupingFactor
 from jaxlogit.design.recipe import Recipe
 from jaxlogit.errors import InputError, suggest
 from jaxlogit.estimation.problem import Problem
@@ -16,8 +16,8 @@ from jaxlogit.estimation.random import fit  # noqa: F401 (it tells `find_optimum
 from jaxlogit.estimation.random.grouping import Grouping
 from jaxlogit.estimation.random.problem import RandomProblem
 from jaxlogit.likelihoods.family import Family
+from jaxlogit.likelihoods.latent.random_effects import Effect, RandomEffects
 from jaxlogit.likelihoods.layout import layout_of
-from jaxlogit.likelihoods.random_effects import Effect, RandomEffects
 from jaxlogit.likelihoods.units import MatchedSet
 from jaxlogit.tables.batches import Batches
 from jaxlogit.tables.table import Table

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.design.encoder import Encoder, FormulaEncoder
-from jaxlogit.design.grouping_factors import GroupingFactor
+from jaxlogit.design.groups.factors import GroupingFactor
 from jaxlogit.design.recipe import Recipe
 from jaxlogit.errors import InputError
 from jaxlogit.estimation.random.grouping import one_for_each_group
@@ -55,7 +55,7 @@ def _covariates(
                 f"{name!r}, which belongs to one segment as a whole. Use terms that describe it.",
                 _FORMULA,
             )
-    left = np.abs(np.linalg.qr(covariates, mode="r").diagonal())
+    left = np.abs(np.diagonal(np.linalg.qr(covariates, mode="r")))
     left = np.pad(left, (0, len(columns) - len(left)))
     if (aliased := left <= _DEPENDENT * np.linalg.norm(covariates, axis=0)).any():
         raise InputError(

@@ -1,62 +1,16 @@
 """Numbers for the clusters, strata or PSUs of the rows, the same in all batches and processes."""
 
-from contextlib import suppress
-from dataclasses import dataclass
-from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from jaxlogit.arrays import Array
+from jaxlogit.design.groups.factors import GroupingFactor
 from jaxlogit.tables.batches import Batches
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.expressions import Expression
-from jaxlogit.tables.table import Column, Labels, Table, as_labels, is_missing
-
-
-@dataclass(frozen=True, eq=False)
-class Numbering:
-    """The distinct values of a column in rising order. Each is numbered by its place."""
-
-    values: pd.Index
-    by_text: bool
-
-    @classmethod
-    def of(cls, batches: Batches[Table], expression: Expression) -> "Numbering":
-        """Work on whole arrays, since there may be nearly as many values as rows."""
-        columns = batches.map(lambda batch: Scope(batch).column(expression))
-        types = set(columns.collect(lambda c: "text" if isinstance(c, Labels) else c.dtype.name))
-        if len(types) == 1 and types != {"text"}:
-            values = columns.reduce(lambda column: pd.unique(column[~is_missing(column)]), _union)
-            return cls(pd.Index(np.sort(values)), by_text=False)
-        texts = np.array(
-            sorted(columns.reduce(_texts, lambda a, b: list(dict.fromkeys(a + b)))), object
-        )
-        with suppress(ValueError):  # numerals rise as the numbers would, had they been read as such
-            texts = texts[np.argsort(texts.astype(np.float64), kind="stable")]
-        return cls(pd.Index(texts, object), by_text=True)
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def numbers(self, column: Column) -> Array:
-        """Return each row's number, and -1 where its value is missing."""
-        if not self.by_text:
-            return self.values.get_indexer(column).astype(np.int32)
-        labels = as_labels(column)
-        places = self.values.get_indexer(pd.Index(labels.levels, object))
-        return labels.lookup(places.astype(np.int32), -1)
-
-
-def _union(first: Array, second: Array) -> Array:
-    return pd.unique(np.concatenate([first, second]))
-
-
-def _texts(column: Column) -> list[str]:
-    labels = as_labels(column)
-    is_present = np.bincount(labels.codes.astype(np.intp) + 1, None, len(labels.levels) + 1)[1:] > 0
-    return list(compress(labels.levels, is_present.tolist()))
+from jaxlogit.tables.table import Table, is_missing
 
 
 class Partition(NamedTuple):
@@ -88,9 +42,9 @@ def partition_of(batches: Batches[Table], values: Array) -> Partition:
 
 def partition_by(batches: Batches[Table], expression: Expression) -> Partition:
     """Divide the rows by the values of a column."""
-    numbering = Numbering.of(batches, expression)
-    numbers = batches.each(lambda batch: numbering.numbers(Scope(batch).column(expression)))
-    return Partition(np.concatenate(list(numbers)), len(numbering))
+    named = batches.map(lambda batch: batch.take(~is_missing(Scope(batch).column(expression))))
+    factor = GroupingFactor.of(expression.text, [expression], named.filter(len))
+    return Partition(np.concatenate(list(batches.each(factor.codes))), len(factor))
 
 
 def intersection(batches: Batches[Table], first: Partition, second: Partition) -> Partition:

@@ -3,13 +3,7 @@
 from pydantic import Field
 
 from jaxlogit.model.saved.format_1 import Numbers, Part
-from jaxlogit.model.saved.parts.absorbed import Column
-
-
-class Levels(Part):
-    columns: list[Column]
-    pairs: list[list[int]]
-    """Of an interaction: for each column after the first, the combinations so far."""
+from jaxlogit.model.saved.parts.levels import Levels
 
 
 class Segments(Part):

@@ -1,10 +1,10 @@
 """The random terms of a formula, in lme4's notation: `(1 + x | clinic)`."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from jaxlogit.design.formula import FORMULA, Formula, masked, parse_factor, parse_formula
+from jaxlogit.design.formula import FORMULA, Formula, parse_factor, parse_formula
+from jaxlogit.design.groups.syntax import outside_brackets, split_at
 from jaxlogit.errors import InputError
 from jaxlogit.tables.expressions import Expression, reveal
 
@@ -28,27 +28,12 @@ def is_random(key: str) -> bool:
     return key.startswith("|")
 
 
-def _outside_brackets(text: str, sign: str) -> Iterator[tuple[int, int]]:
-    """Yield where the pattern `sign` matches with no bracket open."""
-    depth = 0
-    for found in re.finditer(rf"[(\[{{]|[)\]}}]|({sign})", masked(text)):
-        if found[1] is None:
-            depth += 1 if found[0] in "([{" else -1
-        elif not depth:
-            yield found.span()
-
-
-def _split(text: str, sign: str) -> list[str]:
-    edges = [0, *(edge for span in _outside_brackets(text, sign) for edge in span), len(text)]
-    return [text[start:stop].strip() for start, stop in zip(edges[::2], edges[1::2], strict=True)]
-
-
 def _sides(term: str) -> tuple[str, str, str] | None:
     """Return the two sides of a term that is wholly `(... | ...)`, with the bar between them."""
     if not (term.startswith("(") and term.endswith(")")):
         return None
     inside = term[1:-1]
-    bars = list(_outside_brackets(inside, r"\|\|?"))
+    bars = list(outside_brackets(inside, r"\|\|?"))
     if len(bars) != 1:
         return None
     start, stop = bars[0]
@@ -61,7 +46,7 @@ def split_random_terms(
     """Return a right side without its random terms, and those. `a/b` gives one for each level."""
     if "|" not in right:
         return right, []
-    starts = [0, *(start for start, _ in _outside_brackets(right, r"[+\-|]"))]
+    starts = [0, *(start for start, _ in outside_brackets(right, r"[+\-|]"))]
     kept, terms = [], list[RandomTerm]()
     for start, stop in zip(starts, [*starts[1:], len(right)], strict=True):
         piece = right[start:stop]
@@ -69,14 +54,14 @@ def split_random_terms(
             kept.append(piece)
             continue
         effects, bar, grouping = sides
-        nested = [_split(level, ":") for level in _split(grouping, "/")]
+        nested = [split_at(level, ":") for level in split_at(grouping, "/")]
         if not effects or not all(code for level in nested for code in level):
             raise InputError(
                 f"{reveal(piece.strip(' +'))!r} needs the terms that vary before the bar, and the "
                 "column of groups after it, as in `(1 + x | clinic)`.",
                 FORMULA,
             )
-        if len(_split(grouping, r"[+*]")) > 1:
+        if len(split_at(grouping, r"[+*]")) > 1:
             raise InputError(
                 f"{reveal(piece.strip(' +'))!r} names several factors. Write a term for each, as in "
                 "`(1 | person) + (1 | item)`, or nest them, as in `(1 | region/clinic)`.",

@@ -1,10 +1,11 @@
 """The absorbed factors of a formula: `person` and `state:year` in `y ~ x | person + state:year`."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from jaxlogit.design.formula import FORMULA, masked, parse_factor
+from jaxlogit.design.formula import FORMULA, parse_factor
+from jaxlogit.design.groups.syntax import outside_brackets, split_at
 from jaxlogit.errors import InputError
 from jaxlogit.tables.expressions import Expression, reveal
 
@@ -20,25 +21,11 @@ class AbsorbedFactor:
     parts: tuple[Expression, ...]
 
 
-def _places_outside_brackets(text: str, signs: str) -> Iterator[int]:
-    depth = 0
-    for place, sign in enumerate(masked(text)):
-        depth += (sign in "([{") - (sign in ")]}")
-        if not depth and sign in signs:
-            yield place
-
-
-def _split(text: str, signs: str) -> list[str]:
-    cuts = list(_places_outside_brackets(text, signs))
-    bounds = zip([-1, *cuts], [*cuts, len(text)], strict=True)
-    return [text[before + 1 : after].strip() for before, after in bounds]
-
-
 def split_absorbed(formula: str) -> tuple[str, str]:
     """Return the text before a `|` that is outside all brackets, and the text from there on."""
     if "|" not in formula:
         return formula, ""
-    place = next(_places_outside_brackets(formula, "|"), len(formula))
+    place = next((start for start, _ in outside_brackets(formula, r"\|")), len(formula))
     terms = formula[:place].rstrip() if place < len(formula) else formula
     return terms, formula[len(terms) :]
 
@@ -50,7 +37,7 @@ def take_absorbed(
     terms, rest = split_absorbed(right)
     if not rest:
         return right, ()
-    _, listed, *further = _split(rest, "|")
+    _, listed, *further = split_at(rest, r"\|")
     if further or not terms or not listed:
         raise InputError(
             f"{reveal(right)!r} needs the form `x + z | person + year`: the terms, one `|`, and "
@@ -58,14 +45,14 @@ def take_absorbed(
             FORMULA,
         )
     factors: dict[frozenset[str], AbsorbedFactor] = {}
-    for text in _split(listed, "+"):
-        parts = {p.text: p for p in (_part(code, text, derived) for code in _split(text, ":^"))}
+    for text in split_at(listed, r"\+"):
+        parts = {p.text: p for p in (_part(code, text, derived) for code in split_at(text, "[:^]"))}
         factors.setdefault(frozenset(parts), AbsorbedFactor(":".join(parts), (*parts.values(),)))
     return terms, tuple(factors.values())
 
 
 def _part(code: str, factor: str, derived: Mapping[str, Expression]) -> Expression:
-    if code == "." or not _PART.fullmatch(code) or len(_split(code, "*/-")) > 1:
+    if code == "." or not _PART.fullmatch(code) or len(split_at(code, "[*/-]")) > 1:
         raise InputError(
             f"{reveal(factor)!r} cannot be absorbed. After the `|`, join columns with + and write "
             "an interaction as `state:year`. A slope for each level, as `C(state):year`, goes "

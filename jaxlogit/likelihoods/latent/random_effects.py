@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.likelihoods.quadrature import population_rule
+from jaxlogit.likelihoods.latent.quadrature import population_rule
 
 # Keeps the square root of a variance of zero differentiable.
 _LEAST_VARIANCE = 1e-12

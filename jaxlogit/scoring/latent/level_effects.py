@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.design.grouping_factors import MISSING, GroupingFactor
+from jaxlogit.design.groups.factors import MISSING, GroupingFactor
 from jaxlogit.estimation.random.points import Points
 from jaxlogit.estimation.random.posterior import Posterior
-from jaxlogit.likelihoods.quadrature import adaptive_rule
-from jaxlogit.likelihoods.random_effects import RandomEffects
+from jaxlogit.likelihoods.latent.quadrature import adaptive_rule
+from jaxlogit.likelihoods.latent.random_effects import RandomEffects
 from jaxlogit.tables.table import Table
 
 

@@ -8,12 +8,12 @@ import numpy as np
 from scipy.special import log_softmax, logsumexp
 
 from jaxlogit.arrays import Array
-from jaxlogit.design.grouping_factors import GroupingFactor, with_optional
+from jaxlogit.design.groups.factors import GroupingFactor, with_optional
 from jaxlogit.likelihoods.layout import SegmentLayout
 from jaxlogit.scoring import within_groups
 from jaxlogit.scoring.group_scorers import GroupScorer, MatchedSetScorer
+from jaxlogit.scoring.latent.random_scorers import mixed_by_group
 from jaxlogit.scoring.probabilities import class_log_probabilities, outcome_log_probabilities
-from jaxlogit.scoring.random_scorers import mixed_by_group
 from jaxlogit.scoring.scorer import RowInputs, Scorer, ScoringDesign
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.expressions import Expression

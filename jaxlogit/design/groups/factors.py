@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.design.absorbed_levels import ColumnLevels, FactorLevels
+from jaxlogit.design.groups.levels import ColumnLevels, FactorLevels
 from jaxlogit.tables.batches import Batches
 from jaxlogit.tables.evaluate import Scope
 from jaxlogit.tables.expressions import Expression
@@ -25,6 +25,10 @@ class GroupingFactor:
     def of(
         cls, name: str, parts: Sequence[Expression], batches: Batches[Table]
     ) -> "GroupingFactor":
+        """No row may miss a value."""
+        if len(parts) == 1:
+            return cls(name, tuple(parts), FactorLevels((ColumnLevels.of_all(batches, parts[0]),)))
+
         def learned(part: Expression) -> tuple[ColumnLevels, Array]:
             levels = ColumnLevels.of_all(batches, part)
             codes = batches.collect(lambda batch: levels.codes(Scope(batch).column(part)))

@@ -12,14 +12,14 @@ from scipy.special import logsumexp
 
 from jaxlogit.arrays import Array
 from jaxlogit.design.encoder import Unseen
-from jaxlogit.design.grouping_factors import with_optional
+from jaxlogit.design.groups.factors import with_optional
 from jaxlogit.estimation.separation.margins import ON_THE_BOUNDARY
 from jaxlogit.likelihoods.family import Family
-from jaxlogit.likelihoods.quadrature import adaptive_rule, population_rule
-from jaxlogit.likelihoods.random_effects import RandomEffects
+from jaxlogit.likelihoods.latent.quadrature import adaptive_rule, population_rule
+from jaxlogit.likelihoods.latent.random_effects import RandomEffects
 from jaxlogit.scoring import within_groups
 from jaxlogit.scoring.group_scorers import GroupScorer, MatchedSetScorer
-from jaxlogit.scoring.level_effects import LevelEffects, normal_roots
+from jaxlogit.scoring.latent.level_effects import LevelEffects, normal_roots
 from jaxlogit.scoring.probabilities import class_log_probabilities, outcome_log_probabilities
 from jaxlogit.scoring.scorer import Prediction, RowInputs, Scorer, ScoringDesign
 from jaxlogit.tables.expressions import Expression
@@ -223,7 +223,7 @@ class RandomSetScorer(MatchedSetScorer, RandomGroupScorer):
         layout, effects = self.layout, self.effects
         root = normal_roots(effects.covariance(estimates[layout.is_variance])[None])[0]
         points, weights = self._rule(all_known=False)
-        places = ([effect.predictor for effect in effects.effects], effects.columns)
+        places = (np.array([effect.predictor for effect in effects.effects]), effects.columns)
         for weight, added in zip(
             weights, self._coefficients((root @ points).T, estimates), strict=True
         ):

@@ -6,35 +6,25 @@ from typing import Any
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.design.absorbed_levels import FactorLevels
-from jaxlogit.design.grouping_factors import GroupingFactor
+from jaxlogit.design.groups.factors import GroupingFactor
 from jaxlogit.design.recipe import Recipe
 from jaxlogit.estimation.random.points import Level
 from jaxlogit.estimation.random.posterior import FactorPosterior, Posterior
 from jaxlogit.likelihoods.family import Family
-from jaxlogit.likelihoods.random_effects import Effect, RandomEffects
-from jaxlogit.model.saved.absorbed import _live_column, _saved_column
+from jaxlogit.likelihoods.latent.random_effects import Effect, RandomEffects
+from jaxlogit.model.saved.levels import live_levels, saved_levels
 from jaxlogit.model.saved.parts import random_effects as part
-from jaxlogit.scoring.level_effects import LevelEffects
-from jaxlogit.scoring.random_scorers import RandomScorer
+from jaxlogit.scoring.latent.level_effects import LevelEffects
+from jaxlogit.scoring.latent.random_scorers import RandomScorer
+from jaxlogit.scoring.latent.segment_scorers import SegmentScorer
 from jaxlogit.scoring.scorer import Scorer
-from jaxlogit.scoring.segment_scorers import SegmentScorer
-
-
-def _saved_levels(levels: FactorLevels) -> part.Levels:
-    pairs = [own.tolist() for own in levels.pairs]
-    return part.Levels(columns=list(map(_saved_column, levels.columns)), pairs=pairs)
-
-
-def _live_levels(saved: part.Levels) -> FactorLevels:
-    return FactorLevels(tuple(map(_live_column, saved.columns)), tuple(map(np.array, saved.pairs)))
 
 
 def saved_segments(scorer: Scorer) -> part.Segments | None:
     if not isinstance(scorer, SegmentScorer) or not scorer.factor or scorer.posterior is None:
         return None
     return part.Segments(
-        levels=_saved_levels(scorer.factor.levels), posterior=scorer.posterior.ravel()
+        levels=saved_levels(scorer.factor.levels), posterior=scorer.posterior.ravel()
     )
 
 
@@ -50,7 +40,7 @@ def with_latent_part(
         if segments is None:
             return family, {}
         factor = GroupingFactor(
-            chosen.by or "", (recipe.groupings[0],), _live_levels(segments.levels)
+            chosen.by or "", (recipe.groupings[0],), live_levels(segments.levels, 1)
         )
         return family, {
             "factor": factor,
@@ -81,7 +71,7 @@ def saved_random_effects(scorer: Scorer) -> part.RandomEffects | None:
         factors.append(
             part.Factor(
                 name=factor.name,
-                levels=_saved_levels(factor.levels),
+                levels=saved_levels(factor.levels),
                 parents=levels.parents[place].tolist() if levels.parents else None,
                 means=posterior.means.ravel(),
                 covariances=posterior.covariances.ravel(),
@@ -136,7 +126,8 @@ def _level_effects(
     expressions = {term.factor: term.parts for term in recipe.random_terms}
     factors, posteriors, parents = list[GroupingFactor](), [], []
     for factor, own in zip(saved.factors, effects.of_factors, strict=True):
-        live = GroupingFactor(factor.name, expressions[factor.name], _live_levels(factor.levels))
+        parts = expressions[factor.name]
+        live = GroupingFactor(factor.name, parts, live_levels(factor.levels, len(parts)))
         above = None
         if factor.parents is not None:
             above = _indices(factor.parents, len(factors[-1]) if factors else 1, len(live))

@@ -1,0 +1,1 @@
+"""The columns that put rows into groups: random and absorbed factors, clusters and survey units."""

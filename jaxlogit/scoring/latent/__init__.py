@@ -1,0 +1,1 @@
+"""Scoring that averages over random effects or latent classes."""
