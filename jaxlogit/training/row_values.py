@@ -3,12 +3,12 @@
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.design.choice.nests import row_nests
 from jaxlogit.design.recipe import Recipe
 from jaxlogit.likelihoods.family import Family
 from jaxlogit.likelihoods.nested import is_nested
 from jaxlogit.likelihoods.responses import TRIALS
 from jaxlogit.tables.evaluate import Scope
+from jaxlogit.training.nests import row_nests
 
 
 def _numbers(recipe: Recipe, scope: Scope, role: str) -> Array | None:
