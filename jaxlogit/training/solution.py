@@ -135,7 +135,7 @@ def _failure(solution: Solution) -> Exception:
             "schedule, or use `method: auto`.",
             "solver.method",
         )
-    if optimum.status == Status.STALLED and not len(flat) and not concave:
+    if optimum.status == Status.STALLED and not (len(flat) or concave or family.is_latent):
         return ConvergenceError(
             f"no step in {terms} raises the likelihood, though its slope is not zero. It may have a "
             "corner there, or end: smooth it, or add a constraint or `bounds`.",

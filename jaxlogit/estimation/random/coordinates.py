@@ -84,6 +84,23 @@ class RandomBasis(Basis):
     def root(self, theta: Array) -> Array:
         return self.whitening @ self.factor(theta)
 
+    def on_principal_axes(self, theta: Array) -> tuple["RandomBasis", Array]:
+        """Return the same model with a diagonal factor, whose entries fall within each block.
+
+        Where an early column of the factor is short, the later ones are nearly free to rotate, and
+        Newton's method crawls. On these axes the columns that vanish are the last.
+        """
+        whitening, factor, turned = self.whitening.copy(), self.factor(theta), theta.copy()
+        for block in self.effects.blocks:
+            among = np.ix_(block, block)
+            axes, lengths, _ = np.linalg.svd(factor[among])
+            whitening[among], factor[among] = (
+                whitening[among] @ axes,
+                np.diag(np.maximum(lengths, 0.02)),
+            )
+        turned[self.own] = factor[self.entries]
+        return replace(self, whitening=whitening), turned
+
     def variance_parameters(self, theta: Array) -> tuple[Array, Array]:
         """Return the standard deviations and correlations, and their Jacobian in `own`.
 

@@ -12,7 +12,7 @@ from jaxlogit.estimation.optimum import Optimum, find_optimum
 from jaxlogit.estimation.random.climb import Climb, climb
 from jaxlogit.estimation.random.coordinates import ATTENUATION
 from jaxlogit.estimation.random.problem import RandomProblem
-from jaxlogit.estimation.random.refinement import ZERO, Refinement, maximum
+from jaxlogit.estimation.random.refinement import ZERO, Refinement, approach, maximum
 from jaxlogit.estimation.separation.edges import Edges
 from jaxlogit.estimation.separation.limit import Limit
 from jaxlogit.settings import SolverSettings
@@ -100,6 +100,13 @@ def _find_random_optimum(
     problem = replace(problem, integrator=integrator, linear=linear)
     objective = problem.objective(free, theta)
     with one_thread(problem.points != 1):
+        earlier = []
+        if basis.effects.pairs and not len(problem.held):
+            near = approach(objective, problem, theta[free])
+            if near.status != Status.DIVERGING:
+                basis, theta = basis.on_principal_axes(objective.whole(near.theta))
+                problem, earlier = replace(problem, basis=basis), near.trace
+                objective = problem.objective(free, theta)
         found, refinement = maximum(objective, problem, theta[free], solver.max_iterations)
         zeros = _vanishing(problem, found, free) if found.status == Status.CONVERGED else free[:0]
         theta[free] = found.theta
@@ -119,7 +126,7 @@ def _find_random_optimum(
         0.0,
         found.hessian[np.ix_(inside, inside)],
         found.step[inside],
-        found.trace,
+        earlier + found.trace,
         "newton",
         _padded(plain.limit, len(basis.own)),
         at_bound=free[~inside],

@@ -22,6 +22,7 @@ _LADDERS = {
 _SOBOL_LADDER = (64, 256, 512, 1024, 2048, 4096, 8192, 16384)
 _OUTER_LADDER = (3, 5, 7, 9, 13, 17, 23, 31, 41, 55)
 _POINTS_FOR_A_HESSIAN = 512
+_MOST_STEPS_TO_APPROACH = 15
 _MOST_POINTS = 25_000
 # How far a finer rule may move the estimates, in standard errors, and the log-likelihood.
 _STILL, _STILL_IN_MANY, _STILL_VALUE = 0.02, 0.1, 0.05
@@ -100,6 +101,7 @@ def _refined(
     sobol = _SobolClimbs(objective, problem, most) if max(sizes) > MOST_PRODUCT_DIMENSIONS else None
     still = _STILL_IN_MANY if sum(sizes) > MOST_PRODUCT_DIMENSIONS else _STILL
     last, change, trace = None, math.inf, list[Iteration]()
+    n_diverged = 0
     for quadrature.points in _ladder(problem):
         if sobol:
             found = sobol(theta, max(quadrature.points), last)
@@ -118,11 +120,24 @@ def _refined(
                 steady = abs(found.value - last.value) < allowed
             if change < still and steady:
                 break
-        if found.status == Status.DIVERGING and last and last.status == Status.DIVERGING:
+        # Too few points can make estimates run off that would not.
+        n_diverged = n_diverged + 1 if found.status == Status.DIVERGING else 0
+        if n_diverged == 4:
             break
         last, theta = found, theta if found.status == Status.DIVERGING else found.theta
     refinement = Refinement(_totals(sizes, quadrature.points), change, change < still)
     return found._replace(trace=trace), refinement
+
+
+def approach(objective: IntegratedLikelihood, problem: RandomProblem, theta: Array) -> Climb:
+    """Come near the maximum by the cheapest means, in a few steps."""
+    integrator, exact = objective.integrator, False
+    if isinstance(integrator, Quadrature):
+        integrator.points = next(_ladder(problem))
+        exact = max(integrator.points) < _SOBOL_LADDER[0] or len(integrator.weights) < 5 * len(
+            theta
+        )
+    return climb(objective, theta, 1.0, _MOST_STEPS_TO_APPROACH, EveryHessian(exact))
 
 
 def maximum(

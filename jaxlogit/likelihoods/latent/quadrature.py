@@ -11,6 +11,8 @@ from jaxlogit.arrays import Array
 
 MOST_PRODUCT_DIMENSIONS = 3
 """Beyond this a product of one-dimensional rules has too many points, and Sobol's take over."""
+# From this many points along each dimension, a grid's corners have no weight, and are left out.
+_ROUNDED_FROM = 15
 # Groups take turns with this many scrambles, so that their errors cancel in the sum over groups.
 _SCRAMBLES, _MOST_SOBOL_CELLS = 64, 2**21
 # A point that carries this little of the normal's weight is worth no evaluation.
@@ -77,7 +79,11 @@ def adaptive_rule(dimensions: int, points: int) -> Rule:
     if dimensions > MOST_PRODUCT_DIMENSIONS:
         return _sobol(dimensions, points)
     nodes, weights = roots_hermitenorm(points)
-    return _product(nodes, np.log(weights / weights.sum()), dimensions)
+    rule = _product(nodes, np.log(weights / weights.sum()), dimensions)
+    if points < _ROUNDED_FROM:
+        return rule
+    kept = (rule.points[0] ** 2).sum(axis=0) <= 1.001 * nodes[0] ** 2
+    return Rule(rule.points[:, :, kept], rule.log_weights[:, kept])
 
 
 @lru_cache(maxsize=32)

@@ -11,6 +11,7 @@ from jaxlogit.design.recipe import Recipe
 from jaxlogit.estimation.random.points import Level
 from jaxlogit.estimation.random.posterior import FactorPosterior, Posterior
 from jaxlogit.likelihoods.family import Family
+from jaxlogit.likelihoods.latent.quadrature import adaptive_rule
 from jaxlogit.likelihoods.latent.random_effects import Effect, RandomEffects
 from jaxlogit.model.saved.levels import live_levels, saved_levels
 from jaxlogit.model.saved.parts import random_effects as part
@@ -116,7 +117,7 @@ def _posterior(
         _finite(shape.slopes, count, width, own.start),
         _finite(shape.roots, count, width, width),
     )
-    shares = _finite(shape.shares, count, -1, shape.points**width)
+    shares = _finite(shape.shares, count, -1, adaptive_rule(width, shape.points).size)
     return FactorPosterior(*moments, level, shape.points, shares)
 
 

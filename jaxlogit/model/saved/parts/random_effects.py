@@ -14,7 +14,11 @@ class Segments(Part):
 
 
 class Shape(Part):
-    """A posterior as weights on the points of an adaptive Gauss-Hermite rule."""
+    """A posterior as weights on the points of an adaptive Gauss-Hermite rule.
+
+    It is the product of one-dimensional rules. From 15 points on, it lacks those that lie further from
+    the centre than the last point on an axis.
+    """
 
     points: int = Field(ge=3, le=1000)
     centres: Numbers
