@@ -14,23 +14,23 @@ import pyarrow as pa
 
 from jaxlogit.app.config import apply_override
 from jaxlogit.app.output import write_csv
-from jaxlogit.design.encoder import MATRIX, MatrixEncoder
 from jaxlogit.design.trained import as_trained
 from jaxlogit.errors import InputError, counted, listing
 from jaxlogit.files import replacing, spooled_stdout, stopping_cleanly
-from jaxlogit.metrics.evaluation import prediction_frame, predictor_frame
+from jaxlogit.metrics.evaluation import kept_headings, prediction_frame, predictor_frame
 from jaxlogit.model.model import load, result_of
 from jaxlogit.model.saved.store import MODEL_FILE
 from jaxlogit.reading.files.delimited import OPENERS
 from jaxlogit.reading.files.layout import Request
 from jaxlogit.reading.read import read_batches, source_files
 from jaxlogit.scoring.group_scorers import MatchedSetScorer
+from jaxlogit.scoring.named_columns import with_matrix, with_matrix_needs
 from jaxlogit.scoring.points import score_frame
 from jaxlogit.scoring.scorer import Prediction, Scorer
 from jaxlogit.scoring.wide import wide_alternatives, wide_predictions
 from jaxlogit.settings import DataSettings, Settings, validated
 from jaxlogit.tables.numerals import FORMATS
-from jaxlogit.tables.table import Needs, Table
+from jaxlogit.tables.table import Table
 
 BATCH_BYTES = 2**25
 _FILE_KEYS = DataSettings.model_fields.keys() - {
@@ -90,10 +90,7 @@ def scoring_request(
     needs = replace(
         as_trained(scorer.needs, recipe, scorer.encoder), outcome=recipe.outcome.source_column
     )
-    if isinstance(scorer.encoder, MatrixEncoder):
-        columns = scorer.encoder.names[1:]
-        names = {**needs.names, **dict.fromkeys(columns, "")}
-        needs = Needs(names, labels=needs.labels, numbers=frozenset(names.keys() - needs.labels))
+    needs = with_matrix_needs(needs, scorer.encoder)
     usual = {
         name: trained.dates if name in needs.dates else FORMATS.get(trained.decimal_mark or "")
         for name in needs.names
@@ -127,10 +124,7 @@ def _batches(scorer: Scorer, request: Request) -> Iterator[tuple[Table, dict[str
 
 
 def _predictions(scorer: Scorer, table: Table) -> tuple[pd.DataFrame, Prediction]:
-    if isinstance(scorer.encoder, MatrixEncoder):
-        columns = [table[name] for name in scorer.encoder.names[1:]]
-        matrix = np.array(columns, np.float64).reshape(len(columns), len(table)).T
-        table = replace(table, columns={**table.columns, MATRIX: matrix})
+    table = with_matrix(table, scorer.encoder)
     if wide_alternatives(scorer):
         return wide_predictions(scorer, table)
     if not scorer.outcome.classes:
@@ -145,11 +139,8 @@ def _predictions(scorer: Scorer, table: Table) -> tuple[pd.DataFrame, Prediction
 
 
 def _with_kept(predictions: pd.DataFrame, kept: dict[str, Any]) -> pd.DataFrame:
-    for place, (name, cells) in enumerate(kept.items()):
-        heading = name
-        while heading in predictions.columns or (heading != name and heading in kept):
-            heading += "_input"
-        predictions.insert(place, heading, cells.array)
+    for place, (name, heading) in enumerate(kept_headings(kept, predictions.columns).items()):
+        predictions.insert(place, heading, kept[name].array)
     return predictions
 
 

@@ -1,10 +1,13 @@
 """A recipe and an encoder without some of the formula's terms, as selection leaves them."""
 
+import re
 from collections.abc import Collection
 from copy import copy
 from dataclasses import replace
 
 from jaxlogit.design.encoder import FormulaEncoder
+from jaxlogit.design.formula import Factor
+from jaxlogit.design.groups.syntax import split_at
 from jaxlogit.design.recipe import Recipe
 
 
@@ -34,3 +37,23 @@ def encoder_for(smaller: Recipe, encoder: FormulaEncoder) -> FormulaEncoder:
         if name in filled and term in encoder.encodings:
             encodings[term] = encoder.encodings[term]
     return encoder.of_recipe(smaller, encodings)
+
+
+def fitted_formula(recipe: Recipe) -> str:
+    """Return the formula on one line. After selection it has only the terms that remain."""
+    written = " ".join(recipe.settings.model.formula.split())
+    if not recipe.unselected:
+        return written
+    terms = [
+        ":".join(_as_written(recipe.factors[name]) for name in term)
+        for term in recipe.formulas[""].terms
+    ]
+    return f"{split_at(written, '~')[0]} ~ {' + '.join(terms) or '1'}"
+
+
+def _as_written(factor: Factor) -> str:
+    """A column's name is quoted where it could be read as more than one word."""
+    needs_quotes = factor.name == factor.expression.column and not re.fullmatch(
+        r"[\w.]+", factor.name
+    )
+    return f"`{factor.name}`" if needs_quotes else factor.name

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from jaxlogit.design.term_subsets import fitted_formula
 from jaxlogit.display.sampling import imputation_phrase, reference_phrase, sampling_phrase
 from jaxlogit.display.text import (
     Grid,
@@ -103,6 +104,8 @@ def _standard_errors(result: FitResult) -> str:
     if estimates.covariance is None:
         return "not computed"
     source = estimator_of(result.settings).label + sampling_phrase(result)
+    if result.settings.model.select:
+        return f"{source}; they do not allow for the selection of terms"
     intervals = "Wald intervals" if estimates.intervals is None else "profile intervals"
     return f"{source}; {intervals}{reference_phrase(result)}"
 
@@ -144,7 +147,7 @@ def facts(result: FitResult) -> dict[str, str]:
     groups = statistics.groups
     phrases = {
         "Model": f"{statistics.likelihood} of {scorer.outcome.name}",
-        "Formula": " ".join(settings.formula.split())
+        "Formula": fitted_formula(scorer.recipe)
         if scorer.recipe.factors or statistics.absorbed
         else "",
         **_classes(result),

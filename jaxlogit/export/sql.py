@@ -14,6 +14,7 @@ from jaxlogit.export.links import LINKS, Predictors
 from jaxlogit.export.query import Query
 from jaxlogit.export.supported import require_exportable
 from jaxlogit.export.syntax import Sql, all_of, case, fill, greatest, string
+from jaxlogit.metrics.evaluation import kept_headings
 from jaxlogit.scoring.absorbed import AbsorbedScorer
 from jaxlogit.scoring.scorer import Scorer
 
@@ -31,12 +32,8 @@ def select_statement(scorer: Scorer, table: str, dialect: str, keep: Sequence[st
     columns |= {f"p_{name}": probability for name, probability in probabilities.items()}
     if scorer.card and isinstance(design, FormulaDesign):
         columns |= card_columns(query, scorer.card, design.codes, scored)
-    kept = {}
-    for name in dict.fromkeys(keep):
-        heading = name
-        while heading in columns or (heading != name and heading in keep):
-            heading += "_input"
-        kept[heading] = query.source(name)
+    headings = kept_headings(dict.fromkeys(keep), columns)
+    kept = {heading: query.source(name) for name, heading in headings.items()}
     return query.select(kept | columns, table)
 
 

@@ -1,7 +1,7 @@
 """Scores a model on rows whose outcome is known."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,18 @@ def prediction_frame(scorer: Scorer, probabilities: Array, predicted: Array) -> 
 
 def predictor_frame(scorer: Scorer, predictors: Array) -> pd.DataFrame:
     return pd.DataFrame(predictors, columns=scorer.predictor_names)
+
+
+def kept_headings(kept: Collection[str], predictions: Iterable[str]) -> dict[str, str]:
+    """Return the heading of each column that is copied beside the predictions: its name, if free."""
+    headings, taken = {}, set(predictions)
+    for name in kept:
+        heading = name
+        while heading in taken or (heading != name and heading in kept):
+            heading += "_input"
+        headings[name] = heading
+        taken.add(heading)
+    return headings
 
 
 def as_cases(scorer: Scorer, rows: Table, scored: Scored) -> tuple[Scored, Array | slice]:

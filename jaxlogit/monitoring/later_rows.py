@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxlogit.design.encoder import MATRIX, MatrixEncoder
 from jaxlogit.design.missing import incomplete_rows
 from jaxlogit.design.recipe import Recipe
 from jaxlogit.design.usable_rows import Dropped, usable_rows
 from jaxlogit.errors import InputError, listing
 from jaxlogit.reading.names import folded
+from jaxlogit.scoring.named_columns import matrix_columns, with_matrix, with_matrix_needs
 from jaxlogit.scoring.scorer import Scorer
 from jaxlogit.settings.choice import WideSettings
 from jaxlogit.tables.evaluate import Scope
@@ -135,36 +135,22 @@ class LaterRows:
             *self.clusters,
         ]
         further = recipe.needs([*self._of_population, *self._of_outcomes, *filter(None, counting)])
-        names, labels, numbers = (
-            {**further.names, **needs.names},
-            needs.labels | further.labels,
-            needs.numbers,
-        )
-        if isinstance(scorer.encoder, MatrixEncoder):
-            names |= dict.fromkeys(scorer.encoder.names[1:], "")
-            numbers |= frozenset(scorer.encoder.names[1:])
-        dates = needs.dates | further.dates
-        if self.by and self.by.source_column not in (None, *needs.names, *numbers, *dates):
+        needs = with_matrix_needs(needs, scorer.encoder)
+        labels, dates = needs.labels | further.labels, needs.dates | further.dates
+        if self.by and self.by.source_column not in (None, *needs.names, *dates):
             labels |= {str(self.by.source_column)}  # a vintage such as `2024.10` keeps its spelling
-        return replace(needs, names=names, labels=labels, numbers=numbers, dates=dates)
+        return replace(needs, names={**further.names, **needs.names}, labels=labels, dates=dates)
 
     def population(self, table: Table) -> Table:
         """Return the rows that pass the filter, as far as it does not read the outcome."""
-        encoder = self.scorer.encoder
-        if isinstance(encoder, MatrixEncoder):
-            columns = [table[name] for name in encoder.names[1:]]
-            matrix = np.array(columns, np.float64).reshape(len(columns), len(table)).T
-            table = table.compact()
-            table = replace(table, columns={**table.columns, MATRIX: matrix})
-        return _passing(table, self._of_population)
+        return _passing(with_matrix(table, self.scorer.encoder), self._of_population)
 
     def complete(self, table: Table) -> tuple[Table, dict[str, int]]:
         """Return the rows that can be scored and counted, and how many each column costs."""
         recipe, encoder = self.scorer.recipe, self.scorer.encoder
         counting = filter(None, [recipe.roles.get("weights"), recipe.roles.get("trials")])
         needed = [*recipe.scoring_expressions(), *counting]
-        if isinstance(encoder, MatrixEncoder):
-            needed += [column_expression(name, "", {}) for name in encoder.names[1:]]
+        needed += [column_expression(name, "", {}) for name in matrix_columns(encoder)]
         incomplete, by_column = incomplete_rows(table, needed)
         return (table if incomplete is None else table.take(~incomplete)), by_column
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from jaxlogit.arrays import Array
+from jaxlogit.design.binning.codes import category_codes, with_codes
 from jaxlogit.design.encoder import MATRIX, FormulaEncoder, MatrixEncoder
 from jaxlogit.scoring.reference import Distribution
 from jaxlogit.scoring.scorer import Scorer
@@ -35,6 +36,14 @@ def scores_of(scorer: Scorer, table: Table) -> dict[str, Array]:
     if len(classes) > 2:
         return {f"p_{name}": own for name, own in zip(classes, probabilities, strict=True)}
     return {SCORE: probabilities[1]}
+
+
+def coded(scorer: Scorer, table: Table) -> Table:
+    """Return complete rows with their bins, which the scores, the metrics and the counts all read."""
+    encoder = scorer.encoder
+    if isinstance(encoder, MatrixEncoder):
+        return table
+    return with_codes(encoder.categories, encoder.recipe.factors, table)
 
 
 def case_weights(scorer: Scorer, table: Table) -> Array | None:
@@ -74,9 +83,9 @@ class Measures:
         """Return a category's codes, with an unseen level as such whatever its policy."""
         encoder = self._scorer.encoder
         assert isinstance(encoder, FormulaEncoder)
-        encoding, expression = encoder.categories[factor], encoder.recipe.factors[factor].expression
-        read = self._scope.column if encoding.edges is None else self._scope.numbers
-        return encoding.codes(read(expression))
+        return category_codes(
+            encoder.categories[factor], encoder.recipe.factors[factor], self._scope
+        )
 
     def values(self, kind: str, key: str) -> Array:
         return self.levels(key) if kind == "category" else self.numbers(key)

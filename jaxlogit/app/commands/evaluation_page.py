@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from jaxlogit.app.report import REPORT, Gallery, write_template
+from jaxlogit.design.term_subsets import fitted_formula
 from jaxlogit.display.monitoring import (
     all_notes,
     grade_grid,
@@ -81,7 +82,7 @@ def _facts(result: FitResult, findings: Findings, given: dict[str, Any]) -> dict
     facts = {
         "Data": f"{given['data']}, {rows}" if given["data"] else rows,
         "Model": f"{given['model']}: {fitted}" if given["model"] else fitted,
-        "Formula": shortened(" ".join(result.settings.model.formula.split()), _LONGEST_FORMULA),
+        "Formula": shortened(fitted_formula(result.scorer.recipe), _LONGEST_FORMULA),
         "Not selected": shortened(", ".join(result.scorer.recipe.unselected), _LONGEST_FORMULA),
         "Date": given["date"],
     }
