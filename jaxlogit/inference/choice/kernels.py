@@ -1,4 +1,4 @@
-"""Weighted sums over a block's situations under one plain model, with their derivatives in it."""
+"""Weighted sums over a block's situations under a plain model, and kernels that mix such sums."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlogit.core.compiling import jitted
+from jaxlogit.core.compiling import elementwise
 from jaxlogit.inference.choice.blocks import Inputs
 from jaxlogit.likelihoods.builtin import conditional
 from jaxlogit.likelihoods.family import Family
@@ -16,6 +16,9 @@ from jaxlogit.likelihoods.layout import ParameterLayout
 from jaxlogit.likelihoods.matched_sets import IMPOSSIBLE
 from jaxlogit.likelihoods.nested import is_nested, log_chances_and_log_sum
 from jaxlogit.scoring.within_groups import event_chances
+
+Sum = Callable[..., Array]
+"""Takes a layout, a plain model's vector, the situations' weights and inputs of its own."""
 
 
 def _predictors(layout: ParameterLayout, design: Array, vector: Any) -> Array:
@@ -45,61 +48,87 @@ def _of_each_situation(
     return mapped(layout.ancillary(vector), eta, inputs.present, inputs.columns)
 
 
-def _with_derivatives(sums: Callable[[Array], Array], vector: Array) -> Array:
-    """Return `sums(vector)`, and along its last axis after that the derivative in each entry."""
-    derivatives, values = jax.jacfwd(lambda at: (sums(at),) * 2, has_aux=True)(vector)
-    return jnp.concatenate([values[..., None], derivatives], axis=-1)
-
-
-@jitted(0)
-def demand(layout: ParameterLayout, inputs: Inputs, vector: Array, weights: Array) -> Array:
+def demand(layout: ParameterLayout, vector: Array, weights: Array, inputs: Inputs) -> Array:
     """Sum each slot's probability."""
-    chances = partial(_chances, layout.family)
-    return _with_derivatives(
-        lambda at: _of_each_situation(chances, layout, inputs, at) @ weights, vector
-    )
+    return _of_each_situation(partial(_chances, layout.family), layout, inputs, vector) @ weights
 
 
-@jitted(0)
 def responses(
-    layout: ParameterLayout, inputs: Inputs, slopes: Array, vector: Array, weights: Array
+    layout: ParameterLayout, vector: Array, weights: Array, inputs: Inputs, slopes: Array
 ) -> Array:
     """Sum, by variable and by the slot in which it changes, the slope of each slot's probability.
 
     `slopes` are the derivatives of the design in each variable.
     """
     chances = partial(_chances, layout.family)
-
-    def sums(at: Array) -> Array:
-        of_predictors = _predictors(layout, slopes, at) * weights
-        if layout.family.likelihood == conditional:
-            # Its Jacobian is diag(p) - pp', so no situation needs a table of all its pairs.
-            p = _of_each_situation(chances, layout, inputs, at)
-            moved = of_predictors[:, :, 0] * p
-            return moved.sum(axis=2, keepdims=True) * jnp.eye(len(p)) - moved @ p.T
-        of_chances = _of_each_situation(jax.jacfwd(chances, argnums=1), layout, inputs, at)
-        return jnp.einsum("ijkb,vjkb->vji", of_chances, of_predictors)
-
-    return _with_derivatives(sums, vector)
+    of_predictors = _predictors(layout, slopes, vector) * weights
+    if layout.family.likelihood == conditional:
+        # Its Jacobian is diag(p) - pp', so no situation needs a table of all its pairs.
+        p = _of_each_situation(chances, layout, inputs, vector)
+        moved = of_predictors[:, :, 0] * p
+        return moved.sum(axis=2, keepdims=True) * jnp.eye(len(p)) - moved @ p.T
+    of_chances = _of_each_situation(jax.jacfwd(chances, argnums=1), layout, inputs, vector)
+    return jnp.einsum("ijkb,vjkb->vji", of_chances, of_predictors)
 
 
-@jitted(0)
 def surplus(
     layout: ParameterLayout,
+    vector: Any,
+    weights: Array,
     before: Inputs,
     after: Inputs,
     price_slope: Array,
-    vector: Array,
-    weights: Array,
 ) -> Array:
     """Sum the rise in the log-sum over the marginal utility of money.
 
     A second sum is the weight of the situations in which money has no positive utility.
     """
+    old, new = (_of_each_situation(_log_sum, layout, inputs, vector) for inputs in (before, after))
+    of_money = -layout.coefficients(vector)[0] @ price_slope
+    return jnp.stack([(new - old) / of_money, of_money <= 0]) @ weights
 
-    def sums(at: Any) -> Array:
-        old, new = (_of_each_situation(_log_sum, layout, inputs, at) for inputs in (before, after))
-        of_money = -layout.coefficients(at)[0] @ price_slope
-        return jnp.stack([(new - old) / of_money, of_money <= 0]) @ weights
 
-    return _with_derivatives(sums, vector)
+def _over_components(of_component: Callable[..., Array], *components: Array) -> Array:
+    """Add up what each component gives, in memory that does not grow with their number."""
+    one = jax.eval_shape(of_component, *(part[0] for part in components))
+    zeros = jnp.zeros(one.shape, one.dtype)
+    return jax.lax.scan(lambda total, own: (total + of_component(*own), None), zeros, components)[0]
+
+
+@elementwise(0, 1, 2)
+def mixed(
+    family: Family,
+    layout: ParameterLayout,
+    of: Sum,
+    vectors: Array,
+    shares: Array,
+    weights: Array,
+    inputs: Any,
+) -> Array:
+    """Return a sum over plain models that have these vectors and shares."""
+    return _over_components(
+        lambda vector, share: of(layout, vector, weights * share, *inputs), vectors, shares
+    )
+
+
+@elementwise(0, 1, 2)
+def mixed_with_gradients(
+    family: Family,
+    layout: ParameterLayout,
+    of: Sum,
+    vectors: Array,
+    shares: Array,
+    of_vectors: Array,
+    weights: Array,
+    inputs: Any,
+) -> Array:
+    """As `mixed`, and after that along a last axis the gradients, given those of the vectors."""
+
+    def of_component(vector: Array, share: Array, of_vector: Array) -> Array:
+        def twice(at: Array) -> tuple[Array, Array]:
+            return (sums := of(layout, at, weights * share, *inputs)), sums
+
+        derivatives, values = jax.jacfwd(twice, has_aux=True)(vector)
+        return jnp.concatenate([values[..., None], derivatives @ of_vector], axis=-1)
+
+    return _over_components(of_component, vectors, shares, of_vectors)

@@ -9,7 +9,6 @@ from functools import cached_property, partial, reduce
 from itertools import product
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxlogit.arrays import Array
@@ -92,10 +91,9 @@ class Market:
             self._shared_mixture = mixture
         return mixture
 
-    def _sum(self, block: Block, kernel: Callable[..., Any], *inputs: Any) -> Array:
-        """Return a kernel's sum over the population. Its inputs are put in place only once."""
-        fixed = partial(kernel, self.scorer.layout.plain, *jax.device_put(inputs))
-        return self._mixture(block).sum(fixed, block.weights)
+    def _sum(self, block: Block, of: kernels.Sum, *inputs: Any) -> Array:
+        n_situations = self._batches.n_rows // len(self.alternatives)
+        return self._mixture(block).sum(of, block, inputs, n_situations)
 
     def _require_estimable(self, block: Block) -> None:
         if len(self.scorer.estimable(block.table, "error")) < len(block.table):

@@ -223,10 +223,7 @@ class RandomSetScorer(MatchedSetScorer, RandomGroupScorer):
         layout, effects = self.layout, self.effects
         root = normal_roots(effects.covariance(estimates[layout.is_variance])[None])[0]
         points, weights = self._rule(all_known=False)
-        places = (np.array([effect.predictor for effect in effects.effects]), effects.columns)
-        for weight, added in zip(
-            weights, self._coefficients((root @ points).T, estimates), strict=True
-        ):
-            vector = estimates[~layout.is_variance]
-            np.add.at(layout.coefficients(vector), places, added)
-            yield float(weight), vector
+        positions = layout.plain.coefficients(np.arange(layout.plain.size))
+        places = positions[[effect.predictor for effect in effects.effects], effects.columns]
+        added = self._coefficients((root @ points).T, estimates) @ np.eye(layout.plain.size)[places]
+        yield from zip(weights, estimates[~layout.is_variance] + added, strict=True)
