@@ -132,9 +132,8 @@ def climb(
             return Status.DIVERGING
         if proposal.decrement > tolerance**2 * objective.unit:
             return None
-        if (
-            stepper.singular
-        ):  # near a saddle, such as a variance of zero, steps start short and grow
+        # Near a saddle, such as a variance of zero, steps start short and grow.
+        if stepper.singular:
             return Status.DIVERGING if proposal.decrement < 1e-12 else None
         # Estimates that run off take long steps that gain next to nothing.
         if proposal.size > 0.1 * (1 + np.abs(proposal.theta).max()):

@@ -9,10 +9,10 @@ import numpy as np
 from jaxlogit.arrays import Array
 from jaxlogit.blas import one_thread
 from jaxlogit.estimation.optimum import Optimum, find_optimum
-from jaxlogit.estimation.random.climb import Climb, climb
+from jaxlogit.estimation.random.climb import Climb
 from jaxlogit.estimation.random.coordinates import ATTENUATION
 from jaxlogit.estimation.random.problem import RandomProblem
-from jaxlogit.estimation.random.refinement import ZERO, Refinement, approach, maximum
+from jaxlogit.estimation.random.refinement import Refinement, accuracy, approach, maximum
 from jaxlogit.estimation.separation.edges import Edges
 from jaxlogit.estimation.separation.limit import Limit
 from jaxlogit.settings import SolverSettings
@@ -46,12 +46,10 @@ class RandomOptimum(Optimum):
 
 
 def _vanishing(problem: RandomProblem, found: Climb, free: Array) -> Array:
-    """Return the entries of the triangular factor's columns that are on their way to zero."""
-    basis, theta, ahead = problem.basis, np.zeros(problem.basis.size), np.zeros(problem.basis.size)
-    theta[free], ahead[free] = found.theta, found.theta - found.step
-    now, before = (np.linalg.norm(basis.factor(vector), axis=0) for vector in (theta, ahead))
-    # Near zero the likelihood is a parabola, and a Newton step goes nearly all the way.
-    vanishing = (now < ZERO) | (now < 0.2 * before)
+    """Return the entries of the factor's columns that are zero, as far as the integral can tell."""
+    basis, ratios = problem.basis, np.zeros(problem.basis.size)
+    ratios[free] = np.abs(found.theta) / np.minimum(found.std_errors(), 1.0)
+    vanishing = basis.factor(ratios).max(axis=0) < accuracy(problem)
     return np.intersect1d(basis.own[vanishing[basis.entries[1]]], free)
 
 
@@ -110,12 +108,10 @@ def _find_random_optimum(
         found, refinement = maximum(objective, problem, theta[free], solver.max_iterations)
         zeros = _vanishing(problem, found, free) if found.status == Status.CONVERGED else free[:0]
         theta[free] = found.theta
-        if len(zeros):
-            theta[zeros], free = 0.0, np.setdiff1d(free, zeros)
-            objective = replace(objective, free=free, held=theta)
-            rest = climb(objective, theta[free], 1e-3, solver.max_iterations)
-            theta[free], found = rest.theta, rest._replace(trace=found.trace + rest.trace)
+        # The likelihood is even in these, so the other estimates stay as they are.
+        theta[zeros] = 0.0
     inside = problem.inside_limits(free, theta)
+    at_bound, inside = free[~inside], inside & ~np.isin(free, zeros)
     fitted = replace(problem, basis=replace(basis, around=theta), integrator=objective.integrator)
     return RandomOptimum(
         fitted,
@@ -129,7 +125,7 @@ def _find_random_optimum(
         earlier + found.trace,
         "newton",
         _padded(plain.limit, len(basis.own)),
-        at_bound=free[~inside],
+        at_bound=at_bound,
         zero_entries=zeros,
         refinement=refinement,
         without_effects=plain,

@@ -17,8 +17,11 @@ from jaxlogit.estimation.random.adapt import Parameters, adapt
 from jaxlogit.estimation.random.points import Level, Points, summed_by
 from jaxlogit.estimation.random.sums import GroupSums, in_pieces
 from jaxlogit.estimation.random.tiles import Stack
-from jaxlogit.likelihoods.latent.quadrature import Rule, adaptive_rule
+from jaxlogit.likelihoods.latent.quadrature import MOST_PRODUCT_DIMENSIONS, Rule, adaptive_rule
 from jaxlogit.tables.batches import Batches
+
+# These many of Sobol's points give standard errors to a few percent, and each costs three gradients'.
+_MOST_FOR_A_HESSIAN = 1024
 
 
 class Integral(NamedTuple):
@@ -154,6 +157,13 @@ class Quadrature:
     def __call__(self, at: Parameters, order: int) -> Integral:
         """Integrate, with the Hessian if `order` is 2."""
         adapt(at, self.stacks, self.levels, self.rules[-1])
+        fewer = tuple(min(points, _MOST_FOR_A_HESSIAN) for points in self.points)
+        if order < 2 or fewer == self.points or len(at.root) <= MOST_PRODUCT_DIMENSIONS:
+            return self._integral(at, order)
+        hessian = replace(self, points=fewer)._integral(at, 2).hessian
+        return self._integral(at, 1)._replace(hessian=hessian)
+
+    def _integral(self, at: Parameters, order: int) -> Integral:
         outer, chain, nested = self.outer_points(), _Chain(at), len(self.levels) > 1
         values, posteriors = (
             self.outer_posteriors(at, outer) if nested else (np.empty(len(self.weights)), [])

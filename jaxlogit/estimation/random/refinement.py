@@ -23,13 +23,13 @@ _SOBOL_LADDER = (64, 256, 512, 1024, 2048, 4096, 8192, 16384)
 _OUTER_LADDER = (3, 5, 7, 9, 13, 17, 23, 31, 41, 55)
 _POINTS_FOR_A_HESSIAN = 512
 _MOST_STEPS_TO_APPROACH = 15
+# With so many groups for each parameter, the covariance of their scores can stand in for a Hessian.
+_GROUPS_FOR_SCORES = 2
 _MOST_POINTS = 25_000
 # How far a finer rule may move the estimates, in standard errors, and the log-likelihood.
 _STILL, _STILL_IN_MANY, _STILL_VALUE = 0.02, 0.1, 0.05
 # Up to this many rows, a pass costs so little that Newton goes on until nothing is left.
 _FEW_ROWS = 5_000
-# A column of the triangular factor that is shorter than this is taken for zero.
-ZERO = 2e-3
 
 
 class Refinement(NamedTuple):
@@ -40,6 +40,11 @@ class Refinement(NamedTuple):
     change: float | None = None
     """The most that the last refinement moved an estimate, in standard errors."""
     settled: bool = True
+
+
+def accuracy(problem: RandomProblem) -> float:
+    """Return how far a finer rule may move an estimate, in standard errors."""
+    return _STILL_IN_MANY if len(problem.basis.effects) > MOST_PRODUCT_DIMENSIONS else _STILL
 
 
 def _ladder(problem: RandomProblem) -> Iterator[tuple[int, ...]]:
@@ -68,7 +73,7 @@ class _SobolClimbs:
     def __call__(self, theta: Array, points: int, last: Climb | None) -> Climb:
         objective, most = self.objective, self.most
         if points < _POINTS_FOR_A_HESSIAN:
-            few_groups = len(objective.integrator.weights) < 5 * len(theta)
+            few_groups = len(objective.integrator.weights) < _GROUPS_FOR_SCORES * len(theta)
             found = climb(
                 objective, theta, 0.3 if last else 1.0, most, EveryHessian(exact=few_groups)
             )
@@ -89,7 +94,7 @@ class _SobolClimbs:
         on_diagonal = np.isin(self.objective.free, basis.own[: len(basis.effects)])
         sizes = np.abs(found.theta[on_diagonal])
         moves = np.abs(found.step[on_diagonal]) > 0.1 * sizes
-        return bool((moves & (sizes > ZERO)).any())
+        return bool((moves & (sizes > 2 * _STILL_IN_MANY * found.std_errors()[on_diagonal])).any())
 
 
 def _refined(
@@ -99,7 +104,7 @@ def _refined(
     assert isinstance(quadrature, Quadrature)
     sizes = [level.centres.shape[1] for level in quadrature.levels]
     sobol = _SobolClimbs(objective, problem, most) if max(sizes) > MOST_PRODUCT_DIMENSIONS else None
-    still = _STILL_IN_MANY if sum(sizes) > MOST_PRODUCT_DIMENSIONS else _STILL
+    still = accuracy(problem)
     last, change, trace = None, math.inf, list[Iteration]()
     n_diverged = 0
     for quadrature.points in _ladder(problem):
