@@ -3,11 +3,11 @@
 One step with the known Hessian comes so close that one exact pass usually finishes the fit.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from jaxlogit.arrays import Array
 from jaxlogit.core.job import Order
-from jaxlogit.core.objective import Objective, Point
+from jaxlogit.core.objective import NegativeLogLikelihood
 from jaxlogit.design.matrix import Observations
 from jaxlogit.estimation.loading import load_rows
 from jaxlogit.estimation.optimum import Optimum
@@ -25,23 +25,10 @@ _CHEAP_HESSIAN = 3
 _FOR_ESTIMATES, _FOR_STD_ERRORS = 1e-3, 4e-4
 
 
-@dataclass(frozen=True, eq=False)
-class _WithEveryHessian:
+class _WithEveryHessian(NegativeLogLikelihood):
     """An objective that Newton's method asks for the exact Hessian at each step."""
 
-    inner: Objective
     hessian_cost = 0.0
-
-    @property
-    def unit(self) -> float:
-        return self.inner.unit
-
-    @property
-    def true_hessian(self) -> bool:
-        return self.inner.true_hessian
-
-    def __call__(self, theta: Array, order: Order) -> Point:
-        return self.inner(theta, order)
 
 
 def _from_optimum(
@@ -50,12 +37,15 @@ def _from_optimum(
     """Return the fit of `problem`, or None if it may have an aliased or separated parameter."""
     if not can_refit_from(optimum):
         return None
-    objective: Objective = problem.objective(optimum.free, optimum.theta)
+    objective = problem.objective(optimum.free, optimum.theta)
     theta, hessian, cost = optimum.theta[optimum.free], optimum.hessian, objective.hessian_cost
     if 0 < cost <= _CHEAP_HESSIAN and problem.is_convex:
         gradient = objective(theta, Order.GRADIENT).gradient
         theta = theta - optimum.curvature.solve(gradient) / mean_weight
-        objective, hessian = _WithEveryHessian(objective), None
+        objective = _WithEveryHessian(
+            problem.rows, problem.basis, optimum.free, optimum.theta, problem.unit
+        )
+        hessian = None
     result = newton(
         objective,
         theta,
