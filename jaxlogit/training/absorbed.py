@@ -164,7 +164,15 @@ def learn_absorbed(
 def _chosen_rows(batches: Batches[Table], chosen: Array) -> Batches[Table]:
     masks = np.split(chosen, batches.first_rows[1:])
     pairs = zip(batches, masks, strict=True)
-    return batches.storing(batch.take(mask) for batch, mask in pairs if mask.any())
+    return batches.storing(_narrowed(batch.take(mask)) for batch, mask in pairs if mask.any())
+
+
+def _narrowed(rows: Table) -> Table:
+    """Return the same rows, with their positions in half the memory."""
+    positions = rows.selection
+    if not isinstance(positions, np.ndarray) or positions.max() >= 2**31:
+        return rows
+    return replace(rows, selection=positions.astype(np.int32))
 
 
 def _totals(recipe: Recipe, batches: Batches[Table], outcome: Outcome, family: Family) -> Totals:

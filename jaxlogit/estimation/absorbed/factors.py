@@ -1,8 +1,9 @@
 """The absorbed factors of the fitted rows, as the matrix D of their dummies, which is never formed."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -20,11 +21,19 @@ def scipy_sparse() -> Any:
     return sparse
 
 
+@lru_cache(64)
+def _blank(kind: str, shape: tuple[int, int]) -> Any:
+    """Return a matrix that lacks its arrays. Making one takes longer than a small product does."""
+    matrix = getattr(scipy_sparse(), f"{kind}_array")(shape)
+    matrix.indptr = None
+    return matrix
+
+
 def compressed(
     kind: str, shape: tuple[int, int], data: Array, indices: Array, starts: Array
 ) -> Any:
     """Return a `csr` or `csc` matrix on these very arrays. Its constructor would copy a slice."""
-    matrix = getattr(scipy_sparse(), f"{kind}_array")(shape)
+    matrix = copy(_blank(kind, shape))
     matrix.data, matrix.indices, matrix.indptr = data, indices, starts
     return matrix
 
@@ -113,21 +122,17 @@ class Factors:
         pairs = zip(self.codes, self.sizes, strict=True)
         return np.concatenate([sums_by_code(codes, size, values) for codes, size in pairs])
 
-    @cached_property
-    def _cells(self) -> dict[tuple[int, int], Array]:
-        return {}
-
     def table(self, first: int, second: int, weights: Array) -> Array:
         """Return the weight in each pair of levels of two factors, as a dense matrix."""
         shape = self.sizes[first], self.sizes[second]
-        if (first, second) not in self._cells:
-            self._cells[first, second] = self.codes[first] * np.int32(shape[1]) + self.codes[second]
-        ends, cells = np.array([0, len(weights)], np.int32), self._cells[first, second]
-        return (
-            compressed("csr", (1, shape[0] * shape[1]), weights, cells, ends)
-            .toarray()
-            .reshape(shape)
-        )
+        n_cells = shape[0] * shape[1]
+        table, at_once = np.zeros(n_cells), max(4 * MOST_BLOCK_ROWS, n_cells)
+        for start in range(0, len(weights), at_once):
+            rows = slice(start, start + at_once)
+            cells = self.codes[first][rows] * np.int32(shape[1]) + self.codes[second][rows]
+            ends = np.array([0, len(cells)], np.int32)
+            table += compressed("csr", (1, n_cells), weights[rows], cells, ends).toarray()[0]
+        return table.reshape(shape)
 
     @cached_property
     def _block_dummies(self) -> dict[tuple[int, int], list[tuple[slice, Any]]]:

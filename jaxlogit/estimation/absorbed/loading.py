@@ -94,6 +94,8 @@ def load_panel(
     list(batches.numbers().each(copy))
     y, weights, offset, clusters, *rest = vectors
     assert y is not None
+    if clusters is not None:  # they are most often a factor's levels, which need no second copy
+        clusters = next((own for own in factors.codes if np.array_equal(own, clusters)), clusters)
     columns = dict(zip(first.columns, rest, strict=False))
     of_slots = rest[len(columns) :]
     scale, squares = np.ones(width), np.zeros(width)
