@@ -8,7 +8,6 @@ import pandas as pd
 from jaxlogit.errors import InputError
 from jaxlogit.inference.effects.interaction import additive_interaction
 from jaxlogit.inference.effects.subgroups import Subgroups
-from jaxlogit.inference.effects.tables import Effects
 from jaxlogit.inference.pooling.quantities import effects_of, table_from_rows
 from jaxlogit.inference.result import FitResult
 from jaxlogit.records import ResultTable
@@ -51,14 +50,23 @@ def _of_all_variables(result: FitResult, name: str, by: By, at: At) -> pd.DataFr
     )
 
 
-def _common_values(result: FitResult, variable: str, values: Any) -> Any:
-    """Return `values`, or a number's grid over all rows, so that subgroups can be compared."""
-    if values is not None:
-        return values
-    result.scorer.family.require_row_probabilities("effects")
-    first = result.copies[0] if result.copies else result
-    training = first.training_rows()
-    return Effects(training, training.batches, first.scorer, first.estimates).usual_values(variable)
+def _at_common_values(
+    result: FitResult,
+    by: By,
+    at: At,
+    make: Callable[[Subgroups, str, Any], ResultTable],
+    variable: str,
+    values: Any,
+) -> pd.DataFrame:
+    """Without `values`, all subgroups and copies take the grid of the first copy's rows."""
+
+    def of_copy(own: Subgroups) -> ResultTable:
+        nonlocal values
+        if values is None:
+            values = own.whole.usual_values(variable)
+        return make(own, variable, values)
+
+    return _of_subgroups(result, by, at, of_copy)
 
 
 class EffectMethods:
@@ -95,8 +103,7 @@ class EffectMethods:
         result = self._result
         if not (_columns(by) or _held(at)):
             return pd.DataFrame(effects_of(result).curve(variable, values))
-        values = _common_values(result, variable, values)
-        return _of_subgroups(result, by, at, lambda own: own.curve(variable, values))
+        return _at_common_values(result, by, at, Subgroups.curve, variable, values)
 
     def risks(
         self, variable: str | None = None, values: Any = None, *, by: By = None, at: At = None
@@ -115,8 +122,7 @@ class EffectMethods:
             return _of_all_variables(result, "risks", by, at)
         if not (_columns(by) or _held(at)):
             return pd.DataFrame(effects_of(result).risks(variable, values))
-        values = _common_values(result, variable, values)
-        return _of_subgroups(result, by, at, lambda own: own.risks(variable, values))
+        return _at_common_values(result, by, at, Subgroups.risks, variable, values)
 
     def subgroup_differences(self, *, by: By = None, at: At = None) -> pd.DataFrame:
         """Return each subgroup's effects less the first one's, and the ratios of their risk ratios.
