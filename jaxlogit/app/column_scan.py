@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -19,13 +19,17 @@ from jaxlogit.tables.table import (
     Column,
     Labels,
     Needs,
+    Table,
+    as_labels,
     count_codes,
     is_boolean,
     is_missing,
     is_text,
 )
+from jaxlogit.tables.values import is_date
 
 BATCH_BYTES = 2**26
+_BYTES_FOR_SPELLING = 2**18
 _LEAST_LEVEL_ROWS = 10
 _MOST_LEVELS = 60
 _TOO_FEW_TO_TELL = 20
@@ -34,6 +38,7 @@ _IDENTIFYING = re.compile(
     r"\b(id|uid|uuid|guid|identifier)\b|\bkey$|^(index|idx|rownames|unnamed)$"
 )
 _NUMBERING = re.compile(r"\b(no|nr|number|row|code|serial|account)$")
+_PADDED = re.compile(r"0\d{2,}")
 _NO_VALUE = re.compile(r"[?.*_-]+|unknown|missing|none|#n/a", re.IGNORECASE)
 
 
@@ -50,6 +55,12 @@ class Survey:
     """Marks that stand for no value among numbers."""
     codes: dict[str, list[str]] = field(default_factory=dict)
     """By column, the numbers such as -9999 that seem to stand for no amount."""
+    padded: list[str] = field(default_factory=list)
+    """Columns of numerals with leading zeros, such as postcodes. They are levels, and not amounts."""
+
+    @property
+    def codes_read_as_missing(self) -> bool:
+        return any(code in self.missing for codes in self.codes.values() for code in codes)
 
 
 def _identifies(name: str, column: Column, values: Array) -> bool:
@@ -152,14 +163,27 @@ class _Surveyor:
     def __init__(self, data: DataSettings, target: str) -> None:
         self.data, self.target, self.survey = data, target, Survey()
 
+    def _first_batch(self, names: list[str], as_text: Collection[str], n_bytes: int) -> Table:
+        data = self.data.model_copy(update={"missing": [*self.data.missing, *self.survey.missing]})
+        labels = frozenset([self.target, *as_text])
+        needs = Needs(dict.fromkeys([self.target, *names], ""), labels=labels)
+        return next(read_tables(data, needs, n_bytes))
+
     def read(self, names: list[str], as_text: bool = False) -> dict[str, Column]:
         """Return the first batch of some columns."""
-        data = self.data.model_copy(update={"missing": [*self.data.missing, *self.survey.missing]})
-        labels = frozenset([self.target, *(names if as_text else ())])
-        needs = Needs(dict.fromkeys([self.target, *names], ""), labels=labels)
-        table = next(read_tables(data, needs, BATCH_BYTES))
+        padded = [name for name in names if name in self.survey.padded]
+        table = self._first_batch(names, names if as_text else padded, BATCH_BYTES)
         self.survey.n_rows = len(table)
-        return {name: table[name] for name in names}
+        levels = {name: replace(as_labels(table[name]), categorical=True) for name in padded}
+        return {name: table[name] for name in names} | levels
+
+    def zero_padded(self, columns: dict[str, Column]) -> list[str]:
+        """Return the columns of numbers whose first rows have a numeral such as 01234."""
+        names = [n for n, column in columns.items() if not is_text(column) and not is_date(column)]
+        if not names:
+            return []
+        table = self._first_batch(names, names, _BYTES_FOR_SPELLING)
+        return [n for n in names if any(map(_PADDED.fullmatch, as_labels(table[n]).levels))]
 
     def readable(self, names: list[str]) -> dict[str, Column]:
         """Return those of the columns that can be read, halving the list to find any that cannot."""
@@ -188,6 +212,9 @@ def survey_columns(data: DataSettings, target: str, classes: Collection[str]) ->
     survey = surveyor.survey
     names = [name for name in column_names(data, Needs({target: "--target"})) if name != target]
     columns = surveyor.readable(names) if names else {}
+    survey.padded = surveyor.zero_padded(columns)
+    if survey.padded:
+        columns |= surveyor.read(survey.padded)
     survey.codes = {name: codes for name, column in columns.items() if (codes := _codes(column))}
     survey.missing += _codes_of_no_amount(survey.codes, columns, classes)
     if survey.missing and columns:  # the marks now hold for the columns that were read before, too

@@ -40,6 +40,15 @@ class _Run:
     def scored_part(self) -> dict[str, Any]:
         return self.metrics[main_part(self.metrics)]
 
+    def formula(self) -> str:
+        """Return the config's formula, and the terms of it that selection left out."""
+        written = " ".join(self.model["formula"].split())
+        notes = self.summary.get("diagnostics", [])
+        unselected = [
+            term for note in notes if note["kind"] == "selected" for term in note["terms"]
+        ]
+        return f"{written} (not selected: {', '.join(unselected)})" if unselected else written
+
     def counting(self) -> tuple[Any, ...]:
         """Return what decides how much each row counts."""
         return tuple(self.model.get(key) for key in ("weights", "trials", "group"))
@@ -96,7 +105,7 @@ def _opened(folder: Path, name: str) -> _Run:
         run = _Run(
             name, summary, metrics, model, estimates, _digests(folder / "predictions.parquet")
         )
-        _ = run.fitted_rows(), run.scored_part["n_rows"], model["formula"]
+        _ = run.fitted_rows(), run.scored_part["n_rows"], run.formula()
     except (OSError, ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError) as error:
         reason = (
             f"{type(error).__name__}: {error}" if folder.is_dir() else "there is no such folder"
@@ -199,7 +208,7 @@ def compare_runs(folders: Sequence[Path]) -> str:
     return paragraphs(
         [
             note_lines(_notes(runs)),
-            labelled({run.name: " ".join(run.model["formula"].split()) for run in runs}),
+            labelled({run.name: run.formula() for run in runs}),
             Grid(["Metrics", *names], scores).lines(),
             Grid(["Fit", *names], _fit_rows(runs)).lines(),
             _coefficient_grid(runs).lines(),

@@ -1,5 +1,6 @@
 """The commented config that `jaxlogit init` prints."""
 
+import json
 import keyword
 import math
 import textwrap
@@ -87,8 +88,12 @@ def _class_rows(data: DataSettings, target: str) -> Counter[str]:
 
 
 def _model_lines(target: str, classes: Counter[str], survey: Survey) -> list[str]:
-    parts = [f"{_in_formula(target)} ~ {_in_formula(survey.terms[0]) if survey.terms else 1}"]
-    for term in map(_in_formula, survey.terms[1:]):
+    terms = [
+        f"C({_in_formula(name)})" if name in survey.padded else _in_formula(name)
+        for name in survey.terms
+    ]
+    parts = [f"{_in_formula(target)} ~ {terms[0] if terms else 1}"]
+    for term in terms[1:]:
         if len(parts[-1]) + len(term) > 90:
             parts.append(f"+ {term}")
         else:
@@ -122,7 +127,24 @@ def _encoding_lines(survey: Survey) -> list[str]:
     return [
         *lines,
         *_comment("COLUMN: {kind: spline}, or bins, woe, target, standardize, onehot, dummy"),
-        *_comment('"*": {kind: woe, bins: optimal} bins every other column, as a scorecard needs'),
+    ]
+
+
+def _scorecard_lines(survey: Survey) -> list[str]:
+    """Return, as comments, what turns the config into that of a scorecard."""
+    optimal = {"kind": "woe", "bins": "optimal"}
+    encodings: dict[str, dict[str, Any]] = {"*": optimal}
+    for name, codes in survey.codes.items():
+        encodings[name] = optimal | {"special": list(map(json.loads, codes))}
+
+    taken_out = (
+        " Take the special codes out of `data.missing`." if survey.codes_read_as_missing else ""
+    )
+    return [
+        *_comment(f"For a scorecard, use these lines in place of `encodings`.{taken_out}", ""),
+        "# scorecard: {points: 600, odds: 50, pdo: 20}",
+        "# encodings:",
+        *(f"#   {_yaml(name)}: {_yaml(settings)}" for name, settings in encodings.items()),
     ]
 
 
@@ -131,7 +153,7 @@ def _code_notes(survey: Survey) -> list[str]:
     for name, codes in survey.codes.items():
         what = "a code" if len(codes) == 1 else "codes"
         notes.append(f"Took {', '.join(codes)} in {name!r} for {what}, far from its amounts.")
-    if any(code in survey.missing for codes in survey.codes.values() for code in codes):
+    if survey.codes_read_as_missing:
         notes.append("To give a code a bin of its own, move it from `missing` to `special`.")
     return notes
 
@@ -168,6 +190,7 @@ def starter_config(path: Path, target: str, overrides: Sequence[str]) -> tuple[s
     lines += [
         *_model_lines(target, classes, survey),
         *_encoding_lines(survey),
+        *(_scorecard_lines(survey) if len(classes) == 2 else []),
         *_split_lines(classes),
     ]
     notes = [f"Left out {name!r}: {reason}." for name, reason in survey.left_out.items()]

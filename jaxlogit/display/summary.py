@@ -105,7 +105,7 @@ def _standard_errors(result: FitResult) -> str:
         return "not computed"
     source = estimator_of(result.settings).label + sampling_phrase(result)
     if result.settings.model.select:
-        return f"{source}; they do not allow for the selection of terms"
+        return source  # a selected model has no intervals
     intervals = "Wald intervals" if estimates.intervals is None else "profile intervals"
     return f"{source}; {intervals}{reference_phrase(result)}"
 
@@ -148,7 +148,7 @@ def facts(result: FitResult) -> dict[str, str]:
     phrases = {
         "Model": f"{statistics.likelihood} of {scorer.outcome.name}",
         "Formula": fitted_formula(scorer.recipe)
-        if scorer.recipe.factors or statistics.absorbed
+        if scorer.recipe.factors or scorer.recipe.unselected or statistics.absorbed
         else "",
         **_classes(result),
         "Reference levels": "; ".join(references),

@@ -105,9 +105,17 @@ def _outcome_notes(later: LaterRows, whole: Segment) -> list[str]:
     n_judged = whole.evaluation.n_rows + whole.evaluation.n_not_estimable
     if not n_judged:
         return ["No row has an outcome to judge by, so there are no metrics yet."]
+    notes = []
     if n_judged < whole.n_scored:
-        return [f"The metrics are of the {counted(n_judged, 'row')} with an outcome to judge by."]
-    return []
+        notes.append(
+            f"The metrics are of the {counted(n_judged, 'row')} with an outcome to judge by."
+        )
+    if (rate := later.scorer.recipe.settings.model.event_rate) is not None:
+        notes.append(
+            f"The model was set to an event rate of {100 * rate:.3g}%, and these rows are taken as its "
+            "portfolio. If they were sampled by outcome, the calibration and the rates do not hold."
+        )
+    return notes
 
 
 def _stability_tables(

@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from jaxlogit.arrays import Array
+from jaxlogit.design.binning.codes import category_codes
 from jaxlogit.design.encodings import MISSING, Supervised
 from jaxlogit.design.formula import Factor
 from jaxlogit.design.learning import Learner
 from jaxlogit.design.recipe import FORMULA, Recipe
 from jaxlogit.errors import InputError
+from jaxlogit.reading.sentinels import likely_codes
 from jaxlogit.scorecard.tables import bin_columns
 from jaxlogit.settings import EncodingSettings, Settings, label_of
 from jaxlogit.settings.encodings import EVERY_PREDICTOR
@@ -25,6 +27,7 @@ from jaxlogit.training.row_values import row_weights
 COLUMNS = ("variable", "iv", "gini", "bins", "missing_share", "twin", "correlation", "remark")
 _SUSPICIOUS_IV = 2.0
 _CELLS_AT_ONCE = 2**21
+_ROWS_FOR_CODES = 20_000
 
 
 def _as_evidence(chosen: EncodingSettings) -> EncodingSettings:
@@ -55,7 +58,7 @@ def _gini(non_events: Array, events: Array, evidence: Array) -> float:
     return float(2 * bad @ (good.cumsum() - good / 2) - 1)
 
 
-def _figures(encoding: Supervised, special: list[float]) -> dict[str, Any]:
+def _figures(encoding: Supervised, special: list[float], undeclared: list[float]) -> dict[str, Any]:
     counts = np.array(encoding.counts)
     bins = bin_columns(encoding, counts, 1.0)
     lacking = np.isin(encoding.levels, [MISSING, *map(label_of, special)])
@@ -64,6 +67,11 @@ def _figures(encoding: Supervised, special: list[float]) -> dict[str, Any]:
         remark = "No division into bins meets `min_share` and `monotone`."
     elif value > _SUSPICIOUS_IV:
         remark = "It is so strong that it may be known only after the outcome."
+    elif undeclared:
+        remark = (
+            f"It has {', '.join(map(label_of, undeclared))}, far from its amounts. List a code under "
+            "`special`, and it gets a bin of its own."
+        )
     return {
         "iv": value,
         "gini": _gini(bins["non_events"], bins["events"], bins["woe"]),
@@ -71,6 +79,14 @@ def _figures(encoding: Supervised, special: list[float]) -> dict[str, Any]:
         "missing_share": counts[lacking].sum() / counts.sum(),
         "remark": remark,
     }
+
+
+def _undeclared_codes(scope: Scope, factor: Factor, encoding: Supervised) -> list[float]:
+    """Return the numbers such as -9999 that were put in a bin with amounts."""
+    if encoding.edges is None:
+        return []
+    values = scope.numbers(factor.expression)
+    return [c for c in likely_codes(values[np.isfinite(values)]) if c not in encoding.special]
 
 
 def _correlations(prepared: Prepared, encodings: dict[str, Supervised]) -> Array:
@@ -81,11 +97,9 @@ def _correlations(prepared: Prepared, encodings: dict[str, Supervised]) -> Array
     def of_rows(rows: Table) -> Array:
         scope, values = Scope(rows), np.empty((len(encodings), len(rows)))
         for place, (name, encoding) in enumerate(encodings.items()):
-            expression = recipe.filled(recipe.factors[name], encoding.fills).expression
-            column = (
-                scope.column(expression) if encoding.edges is None else scope.numbers(expression)
-            )
-            values[place] = encoding.columns(encoding.codes(column))[0] - means[place]
+            factor = recipe.filled(recipe.factors[name], encoding.fills)
+            codes = category_codes(encoding, factor, scope)
+            values[place] = encoding.columns(codes)[0] - means[place]
         if (weights := row_weights(recipe, scope)) is not None:
             values *= np.sqrt(weights)
         return values @ values.T
@@ -120,9 +134,12 @@ def screen_rows(prepared: Prepared, given: Settings) -> pd.DataFrame:
             return error
 
     found, rows = learner.each(learned), {}
+    first_rows = Scope(next(prepared.batches[0].slices(_ROWS_FOR_CODES)))
     for name, each in found.items():
         if isinstance(each, Supervised):
-            rows[name] = _figures(each, recipe.encoding_of(recipe.factors[name]).special or [])
+            factor = recipe.factors[name]
+            special = recipe.encoding_of(factor).special or []
+            rows[name] = _figures(each, special, _undeclared_codes(first_rows, factor, each))
         else:
             rows[name] = {"remark": each.message}
     varying = {

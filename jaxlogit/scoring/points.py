@@ -60,6 +60,20 @@ def variable_name(encoder: FormulaEncoder, factor: str) -> str:
     return column if column and column not in encoder.recipe.factors else factor
 
 
+def _unbinned_message(encoder: FormulaEncoder, unbinned: list[str]) -> str:
+    recipe = encoder.recipe
+    names = [name for name in unbinned if name not in recipe.indicators()] or unbinned
+    advice = (
+        'Set `encodings: {"*": {kind: woe, bins: optimal}}`, or give each `kind: bins` or `woe`.'
+    )
+    if with_entries := [name for name in names if name in recipe.settings.encodings]:
+        advice = (
+            "Give each `{kind: woe, bins: optimal}` under `encodings`, which also puts missing values "
+            f'in a bin. `"*"` does not reach a column with an entry of its own, as {with_entries[0]!r} has.'
+        )
+    return f"a card gives points to bins, and there are none of {listing(names)}. {advice}"
+
+
 def check_card(training: Training) -> None:
     """Refuse a model whose log-odds are not a sum of one value for each variable's bin."""
     encoder = training.encoder
@@ -80,11 +94,7 @@ def check_card(training: Training) -> None:
             KEY,
         )
     if unbinned := [term.name for term in encoder.terms if term.name not in encoder.categories]:
-        raise InputError(
-            f"a card gives points to bins, and there are none of {listing(unbinned)}. Set "
-            '`encodings: {"*": {kind: woe, bins: optimal}}`, or give each `kind: bins` or `woe`.',
-            KEY,
-        )
+        raise InputError(_unbinned_message(encoder, unbinned), KEY)
     if not encoder.terms:
         cause = "selection left no term" if training.selection else "the formula has no term"
         raise InputError(

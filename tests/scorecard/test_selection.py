@@ -165,3 +165,18 @@ def test_the_command_screens_the_training_rows_alone_and_spares_its_inputs(tmp_p
     )
     assert f"{expected['iv'][0]:.3f}" in done.stdout
     assert "would be lost" in command("screen", config, "--out", tmp_path / "rows.csv").stderr
+
+
+def test_the_summary_has_the_formula_that_selection_left(tmp_path):
+    rows = ROWS.rename(columns={"debt": "all debt"})
+    formula = "bad ~ bureau + noise + `all debt` + C(region)"
+    model = jl.fit(formula, rows, encodings=ENCODINGS, select="bic")
+    model.save(tmp_path / "model.json")
+    for summary in (model.summary(), jl.load(tmp_path / "model.json").summary()):
+        assert "  bad ~ bureau + `all debt` + C(region)\n" in summary
+        assert "Wald intervals" not in summary
+
+
+def test_screening_points_out_a_code_that_is_binned_as_an_amount():
+    assert "-9999" in jl.screen("bad ~ bureau", ROWS)["remark"][0]
+    assert jl.screen("bad ~ bureau", ROWS, encodings=ENCODINGS)["remark"][0] == ""

@@ -4,7 +4,6 @@ A kernel gives a sum's derivatives in one plain model. The chain rule carries th
 estimates, through finite differences of `components`, which are exact for a plain model.
 """
 
-from jaxlogit.inference.choice import kernels
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -13,6 +12,7 @@ import jax
 import numpy as np
 
 from jaxlogit.arrays import Array
+from jaxlogit.inference.choice import kernels
 from jaxlogit.inference.choice.blocks import Block
 from jaxlogit.inference.covariance.matrix import Covariance
 
@@ -76,7 +76,9 @@ class Mixture:
         layout, weights = block.scorer.layout.plain, block.weights
         static = (layout.family, layout, of)
         components = (self._vectors, self._shares, self._of_vectors)
-        turns = _turns(len(self._vectors), n_situations, len(weights)) if self.suits_any_block else 1
+        turns = (
+            _turns(len(self._vectors), n_situations, len(weights)) if self.suits_any_block else 1
+        )
 
         def values(shares: Array) -> Array:
             return np.asarray(kernels.mixed(*static, self._vectors, shares, weights, inputs))
