@@ -31,6 +31,7 @@ REPORT = "report.html"
 _WIDE, _HALF = 900, 440
 _MOST_TERMS = 60
 _MOST_LINES = 12
+_MOST_CATERPILLARS = 12
 _LONGEST_PHRASE = 1200
 _LONGEST_CONFIG = 50_000
 
@@ -102,7 +103,9 @@ def _figures(study: Study, gallery: Gallery) -> dict[str, Any]:
             partial(make, tables, main_part(study.metrics))
             for make in (metric_charts.grade_chart, metric_charts.cutoff_chart)
         ),
-        "level_figures": gallery.draw(caterpillar_charts(result)),
+        "level_figures": gallery.draw(
+            list(caterpillar_charts(result).values())[:_MOST_CATERPILLARS]
+        ),
         "effect_figures": gallery.draw(effect_makers),
         "effect_remark": effect_remark,
         "solver_figures": gallery.draw(partial(make, result) for make in solver),

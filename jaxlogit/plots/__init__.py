@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxlogit.errors import InputError
+from jaxlogit.errors import InputError, listing
 from jaxlogit.metrics.evaluation import NONE_ESTIMABLE, curves, evaluate_batches
 from jaxlogit.model.model import Model, result_of
 from jaxlogit.model.new_rows import rows_to_evaluate
-from jaxlogit.plots import effect_charts, fit_charts, metric_charts, row_charts
+from jaxlogit.plots import effect_charts, fit_charts, level_charts, metric_charts, row_charts
 from jaxlogit.plots.chart import Chart
 from jaxlogit.tables.table import Table
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "calibration",
+    "caterpillar",
     "coefficient_path",
     "confusion",
     "convergence",
@@ -73,6 +74,24 @@ def forest(model: Model, *, most: int = 40, ax: "Axes | None" = None) -> "Axes":
         ax,
         "the model has no finite slope to draw.",
     )
+
+
+def caterpillar(model: Model, effect: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
+    """Draw each level's predicted random effect and its interval, in rising order.
+
+    `effect` is a term and its factor, and by default the first that varies.
+    `ax` is the matplotlib axes to draw on; without it a new figure is made. Returns the axes.
+
+    >>> plots.caterpillar(model, "Intercept | clinic")
+    """
+    makers = level_charts.caterpillar_charts(result_of(model))
+    if not makers:
+        raise InputError("this model has no random effect that varies. Plot its `forest`.")
+    if effect is not None and effect not in makers:
+        raise InputError(
+            f"no random effect {effect!r} varies. Give {listing(list(makers))}.", "effect"
+        )
+    return _drawn(makers[effect or next(iter(makers))](), ax)
 
 
 def logistic_curve(

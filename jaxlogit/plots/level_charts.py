@@ -10,7 +10,7 @@ from jaxlogit.inference.result import FitResult
 from jaxlogit.inference.wald import critical_value
 from jaxlogit.plots.chart import Axis, Chart, Series, guide
 
-_MOST_NAMED, _MOST_LEVELS, _MOST_CHARTS = 30, 150, 12
+_MOST_NAMED, _MOST_LEVELS = 30, 150
 
 
 def caterpillar_chart(title: str, table: pd.DataFrame, level: float) -> Chart:
@@ -37,15 +37,16 @@ def caterpillar_chart(title: str, table: pd.DataFrame, level: float) -> Chart:
     return Chart(title, Axis("Rank of the level", whole=True), effect, series, caption)
 
 
-def caterpillar_charts(result: FitResult) -> list[Callable[[], Chart]]:
-    """Return a maker for each random effect that varies."""
+def caterpillar_charts(result: FitResult) -> dict[str, Callable[[], Chart]]:
+    """Return a maker for each random effect that varies, by names such as `Intercept | clinic`."""
     if "random_effects" not in result.tables:
-        return []
-    table, makers = pd.DataFrame(result.tables["random_effects"]), list[Callable[[], Chart]]()
+        return {}
+    table, level = pd.DataFrame(result.tables["random_effects"]), result.settings.inference.level
     titles = table["term"] + " | " + table["group"]
     if "class" in table:
         titles += " (" + table["class"] + ")"
-    for title, rows in table.groupby(titles, sort=False):
-        if rows["std_error"].any():
-            makers.append(partial(caterpillar_chart, title, rows, result.settings.inference.level))
-    return makers[:_MOST_CHARTS]
+    return {
+        title: partial(caterpillar_chart, title, rows, level)
+        for title, rows in table.groupby(titles, sort=False)
+        if rows["std_error"].any()
+    }

@@ -68,8 +68,9 @@ def _unbinned_message(encoder: FormulaEncoder, unbinned: list[str]) -> str:
     )
     if with_entries := [name for name in names if name in recipe.settings.encodings]:
         advice = (
-            "Give each `{kind: woe, bins: optimal}` under `encodings`, which also puts missing values "
-            f'in a bin. `"*"` does not reach a column with an entry of its own, as {with_entries[0]!r} has.'
+            "Give each `{kind: woe, bins: optimal}` under `encodings`, which also puts missing "
+            'values in a bin. `"*"` does not reach a column with an entry of its own, as '
+            f"{with_entries[0]!r} has."
         )
     return f"a card gives points to bins, and there are none of {listing(names)}. {advice}"
 

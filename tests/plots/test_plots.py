@@ -141,3 +141,18 @@ def test_what_cannot_be_drawn_says_why(model, tmp_path, ax):
         plots.roc(jl.load(tmp_path / "model.json"), ax=ax)
     with pytest.raises(jl.InputError, match="no penalty path"):
         plots.penalty_path(model, ax=ax)
+
+
+def test_the_caterpillar_ranks_the_levels_effects(model, ax):
+    with pytest.raises(jl.InputError, match="no random effect that varies"):
+        plots.caterpillar(model)
+    random = np.random.default_rng(0)
+    clinic = np.arange(600) % 12
+    rows = {"clinic": clinic, "y": random.normal(size=12)[clinic] > random.logistic(size=600)}
+    grouped = jl.fit("y ~ 1 + (1 | clinic)", rows)
+    ranked = grouped.random_effects.sort_values("estimate")
+    plots.caterpillar(grouped, "Intercept | clinic", ax=ax)
+    assert [label.get_text() for label in ax.get_yticklabels()] == list(ranked["level"])
+    np.testing.assert_allclose(ax.lines[-1].get_xdata(), ranked["estimate"])
+    with pytest.raises(jl.InputError, match=r"Give 'Intercept \| clinic'"):
+        plots.caterpillar(grouped, "clinic")

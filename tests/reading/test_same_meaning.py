@@ -108,3 +108,18 @@ def test_one_fit_and_one_set_of_scores(seed, tmp_path):
         model.save(tmp_path / "model.json")
         predict_file(tmp_path / "model.json", path, tmp_path / "scores.parquet", [], False)
         assert_allclose(pd.read_parquet(tmp_path / "scores.parquet").iloc[:, -1], scores, rtol=1e-6)
+
+
+def test_counts_with_a_top_class_are_a_category_but_ages_are_not(tmp_path):
+    random = np.random.default_rng(0)
+    children = random.choice(["0", "1", "2", "3+"], N_ROWS)
+    age = random.choice([*map(str, range(60, 90)), "90+"], N_ROWS)
+    frame = pd.DataFrame({"children": children, "age": age, "y": random.integers(2, size=N_ROWS)})
+    frame.to_csv(tmp_path / "rows.csv", index=False)
+    config = tmp_path / "config.yaml"
+    config.write_text("{data: {path: rows.csv}, model: {formula: y ~ children}, report: false}")
+    table = jl.run(config, out=tmp_path / "run").model.coefficients
+    expected = smf.logit("y ~ C(children)", frame).fit(disp=False).params
+    assert_allclose(table["estimate"], expected, atol=1e-8)
+    with pytest.raises(jl.InputError, match=r"90\+"):
+        jl.run(config, "model.formula=y ~ age", out=tmp_path / "ages")
