@@ -145,7 +145,8 @@ class Recipe:
         self._settings = with_orders(in_our_terms(choice.with_wide_roles(settings)), self._orders)
         if self._keys is not None and settings.encodings:
             encodings = for_each_predictor(self._settings.encodings, self._keys)
-            self._settings = self._settings.model_copy(update={"encodings": encodings})
+            if encodings != self._settings.encodings:
+                self._settings = self._settings.model_copy(update={"encodings": encodings})
 
     def _parsed(self, text: str | None, key: str) -> Expression | None:
         return None if text is None else parse_expression(text, key, self.derived)

@@ -61,18 +61,16 @@ def variable_name(encoder: FormulaEncoder, factor: str) -> str:
 
 
 def _unbinned_message(encoder: FormulaEncoder, unbinned: list[str]) -> str:
-    recipe = encoder.recipe
-    names = [name for name in unbinned if name not in recipe.indicators()] or unbinned
     advice = (
         'Set `encodings: {"*": {kind: woe, bins: optimal}}`, or give each `kind: bins` or `woe`.'
     )
-    if with_entries := [name for name in names if name in recipe.settings.encodings]:
+    if with_entries := [name for name in unbinned if name in encoder.recipe.settings.encodings]:
         advice = (
             "Give each `{kind: woe, bins: optimal}` under `encodings`, which also puts missing "
             'values in a bin. `"*"` does not reach a column with an entry of its own, as '
             f"{with_entries[0]!r} has."
         )
-    return f"a card gives points to bins, and there are none of {listing(names)}. {advice}"
+    return f"a card gives points to bins, and there are none of {listing(unbinned)}. {advice}"
 
 
 def check_card(training: Training) -> None:

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -126,6 +126,7 @@ class Needs:
 
     names: Mapping[str, str] = field(default_factory=dict)
     """Each required column, with the key of the setting that asks for it."""
+    _: KW_ONLY
     optional: frozenset[str] = frozenset()
     """Columns that are read if the source has them."""
     patterns: Mapping[str, str] = field(default_factory=dict)

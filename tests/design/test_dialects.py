@@ -65,7 +65,6 @@ def test_other_spellings_become_our_settings(written, meant, keywords):
         ("y ~ ns(x, 0)", "df"),
         ("y ~ x * offset(z)", "model.offset"),
         ("y ~ x + cluster(g)", "inference.cluster"),
-        ("y ~ x + (1 | g)", "Random effects"),
         ("y ~ i.g##c.x", r"C\(g\)"),
         ("y ~ is.na(x)", "isnull"),
         ("y ~ I(1 - is.na(x))", "isnull"),

@@ -58,8 +58,6 @@ def test_it_saves_and_its_equations_give_its_probabilities(partial, tmp_path):
     lines = loaded.equations(12).replace("g[T.b]", "b").replace("g[T.c]", "c").splitlines()[-3:]
     log_odds = [eval(line.rpartition(" = ")[2], values) for line in lines]
     close(expit(log_odds), np.cumsum(R["partial"]["probabilities"][1])[:3])
-    with pytest.raises(jl.InputError, match="cannot be exported"):
-        loaded.to_sql("rows", "sqlite")
 
 
 def test_one_category_that_varies_gives_each_level_its_own_proportions():

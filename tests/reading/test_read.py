@@ -30,7 +30,9 @@ def cells(column):
 
 
 def read(path, names="xgy", batch_bytes=None, needs=None, **keys):
-    needs = Needs(dict.fromkeys(names, "model.formula"), frozenset("y"), outcome="y", **needs or {})
+    needs = Needs(
+        dict.fromkeys(names, "model.formula"), labels=frozenset("y"), outcome="y", **needs or {}
+    )
     data = DataSettings(path=str(path), **keys)
     found = {}
     for table in read_tables(data, needs, batch_bytes):

@@ -29,5 +29,5 @@ def test_the_commented_lines_give_a_card_with_codes_apart_and_branches_as_levels
 
 def test_a_column_with_its_own_entry_is_named_as_beyond_the_star():
     encodings = {"*": OPTIMAL, "debt": {"missing": "indicator"}}
-    with pytest.raises(jl.InputError, match=r"none of 'debt'\. .* entry of its own, as 'debt' has"):
+    with pytest.raises(jl.InputError, match=r"none of 'debt'.* entry of its own, as 'debt' has"):
         jl.fit("bad ~ bureau + debt", ROWS, encodings=encodings, scorecard={})

@@ -170,7 +170,7 @@ def test_the_command_screens_the_training_rows_alone_and_spares_its_inputs(tmp_p
 def test_the_summary_has_the_formula_that_selection_left(tmp_path):
     rows = ROWS.rename(columns={"debt": "all debt"})
     formula = "bad ~ bureau + noise + `all debt` + C(region)"
-    model = jl.fit(formula, rows, encodings=ENCODINGS, select="bic")
+    model = jl.fit(formula, rows, encodings=ENCODINGS, select={"by": "bic", "keep": ["C(region)"]})
     model.save(tmp_path / "model.json")
     for summary in (model.summary(), jl.load(tmp_path / "model.json").summary()):
         assert "  bad ~ bureau + `all debt` + C(region)\n" in summary

@@ -33,7 +33,7 @@ COLUMNS = {
 def value(text, columns=COLUMNS, **derived):
     expression = parse_expression(text, "data.filter", parse_derived(derived))
     labels, dates = frozenset(expression.text_sources), frozenset(expression.date_sources)
-    table = table_from_frame(columns, Needs(expression.sources, labels, dates=dates))
+    table = table_from_frame(columns, Needs(expression.sources, labels=labels, dates=dates))
     Scope(table).missing(expression)
     return cells(Scope(table).column(expression))
 

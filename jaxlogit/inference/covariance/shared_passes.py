@@ -19,7 +19,7 @@ AT_ONCE, _BLOCK_ROWS = 8, 4096
 _FEWEST_ROWS_FOR_A_PARAMETER, _MOST_PARAMETERS, _MOST_CELLS = 500, 100, 2**25
 _MOST_STEPS, _SLOWEST_SHRINKAGE = 7, 0.25
 # What may be left of a replicate's way to its optimum, as a share of that way.
-_TOLERANCE = 1e-4
+_TOLERANCE = 2e-5
 
 
 def can_share_passes(optimum: Optimum) -> bool:
