@@ -35,7 +35,17 @@ def starting_values(training: Training, problem: Problem, in_fold: bool = False)
                 f"{lower[place]:g} and {upper[place]:g}. Start between them.",
                 f"model.start.{name}",
             )
-    return values
+    return _without_effects(training, values)
+
+
+def _without_effects(training: Training, values: Array) -> Array:
+    """Return the values for the model without its random effects, which is fitted first."""
+    layout, effects = training.layout, training.family.random
+    if effects is None:
+        return values
+    means = layout.lognormal_means
+    values[means] = effects.signs[effects.signs != 0] * np.exp(values[means])
+    return values[~layout.is_variance]
 
 
 def _indices(
@@ -47,6 +57,12 @@ def _indices(
             f"the model has no term or parameter {name!r}. {suggest(name, list(named))}", key
         )
     indices = np.array(named[name])
+    if layout.is_variance[indices].any():
+        raise InputError(
+            "standard deviations and correlations take no starting values, since the solver moves "
+            "a root of their covariance. Remove this one.",
+            key,
+        )
     predictors, first = np.unique(layout.predictor[indices], return_index=True)
     if len(predictors) > 1:
         choices = [f"{training.labels[0][index]}[{name}]" for index in indices[first]]

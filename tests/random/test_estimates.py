@@ -13,6 +13,7 @@ from scipy.stats import chi2
 import jaxlogit as jl
 from jaxlogit.estimation.random import sums, tiles
 from jaxlogit.likelihoods import Likelihood, Parameter
+from jaxlogit.likelihoods.latent.quadrature import adaptive_rule
 from tests.random.brute_force import (
     FITS,
     ROWS,
@@ -176,7 +177,8 @@ def test_correlated_coefficients_of_choices(law):
     truth = [0.0, 1.0, 0.7, 1.0, 0.4]
     frame = choices(70, 8, lambda random, n: coefficients(truth, random.normal(size=(2, n))).T)
     points, log_weights = grid(2, 29)
-    model = jl.fit("y ~ x0 + x1 + (0 + x0 + x1 | person)", frame, distributions={"x0": law}, **SETS)
+    keys = {"distributions": {"x0": law}, "start": {"x0": 0.5}, **SETS}
+    model = jl.fit("y ~ x0 + x1 + (0 + x0 + x1 | person)", frame, **keys)
     check_maximum(
         model,
         lambda p: logsumexp(of_choices(frame, coefficients(p, points)) + log_weights, 1).sum(),
@@ -190,7 +192,7 @@ def test_correlated_coefficients_of_choices(law):
     )
 
 
-def test_four_coefficients_by_sobol_points():
+def test_four_coefficients_by_points_on_spheres():
     frame = choices(30, 6, lambda random, n: random.normal(0.5, 1.0, (n, 4)))
     points, log_weights = grid(4, 15)
     points, log_weights = points[:, log_weights > -14], log_weights[log_weights > -14]
@@ -263,3 +265,15 @@ def test_groups_that_are_too_long_for_one_tile_and_rows_that_are_not_kept(term, 
     np.testing.assert_allclose(
         found[["estimate", "std_error"]], expected[["estimate", "std_error"]], rtol=1e-3
     )
+
+
+@pytest.mark.parametrize(("dimensions", "points"), [(4, 64), (6, 500), (15, 64)])
+def test_the_spherical_rule_has_the_normals_moments(dimensions, points):
+    u, log_weights = adaptive_rule(dimensions, points)
+    weights = np.exp(log_weights)
+    np.testing.assert_allclose(weights.sum(axis=1), 1)
+    np.testing.assert_allclose((u * weights[:, None]) @ u.mT - np.eye(dimensions), 0, atol=1e-12)
+    squares = (u**2).sum(axis=1)
+    np.testing.assert_allclose((weights * squares**2).sum(axis=1), dimensions * (dimensions + 2))
+    # In one direction, a fourth moment is right only on average over the variants.
+    assert (weights[:, None] * u**4).sum(axis=2).mean() == pytest.approx(3, abs=0.05)

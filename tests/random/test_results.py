@@ -261,6 +261,7 @@ def test_separation_and_aliasing_in_the_fixed_part_are_named(outcome, keys):
         ("(1 | clinic)", {"integration": {"points": 2}}, "3 or more"),
         ("(1 | clinic)", {"integration": "exact"}, "`auto`, `laplace`"),
         ("(x | clinic)", {"distributions": {"x": "lognormal"}}, "models of choices"),
+        ("(1 | clinic)", {"start": {"sd(Intercept | clinic)": 1}}, "take no starting values"),
         ("g", {"integration": "laplace"}, "no term such as"),
     ],
 )
@@ -285,3 +286,9 @@ def test_outcomes_that_are_certain_within_each_group_have_no_maximum():
     frame = ROWS.assign(y=ROWS.x > (ROWS.clinic - 20) / 15)
     with pytest.raises(jl.ConvergenceError, match="Within nearly every group"):
         jl.fit(ONE, frame)
+
+
+@pytest.mark.parametrize("formula", [ONE, SLOPES, CROSSED])
+def test_starting_values_lead_to_the_same_maximum(formula):
+    started = jl.fit(formula, ROWS, start={"x": -1.0, "Intercept": 2.0}).coefficients
+    np.testing.assert_allclose(started[FIGURES], fit(formula).coefficients[FIGURES], atol=2e-3)

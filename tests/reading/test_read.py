@@ -30,9 +30,8 @@ def cells(column):
 
 
 def read(path, names="xgy", batch_bytes=None, needs=None, **keys):
-    needs = Needs(
-        dict.fromkeys(names, "model.formula"), labels=frozenset("y"), outcome="y", **needs or {}
-    )
+    wanted = dict.fromkeys(names, "model.formula")
+    needs = Needs(wanted, labels=frozenset("y"), outcome="y", **needs or {})
     data = DataSettings(path=str(path), **keys)
     found = {}
     for table in read_tables(data, needs, batch_bytes):
@@ -325,10 +324,10 @@ def test_a_partly_labelled_stata_column_is_no_category(tmp_path):
 
 
 def test_classes_that_are_mostly_numbers(saved):
-    path = saved("y\n0\n1\n2+\n")
+    path = saved("y\n0\n1\n2a\n")
     with pytest.raises(InputError, match=r"data\.formats: {y: text}"):
         read(path, "y")
-    assert read(path, "y", formats={"y": "text"})["y"] == ["0", "1", "2+"]
+    assert read(path, "y", formats={"y": "text"})["y"] == ["0", "1", "2a"]
 
 
 def test_sheets(tmp_path):

@@ -60,7 +60,9 @@ class Grouping:
         count = 1 if self.parents is None else self.counts[0]
         weights = np.ones(count) if self.weights is None else self.weights
         return (
-            weights if multiplicity is None else weights * self.of_clusters(multiplicity, "weights")
+            weights
+            if multiplicity is None
+            else weights * self.of_clusters(multiplicity, "resampling weights")
         )
 
     def stacks(self, fixed: Problem, linear: Array, closed: Closed | None) -> Batches[Stack]:

@@ -61,6 +61,9 @@ class IntegratedLikelihood:
             weights = self.integrator.weights
             deviations = scores - gradient / weights.sum()
             hessian = -(deviations.T * weights) @ deviations
+            # Scores vanish with a variance, but its curvature keeps about this size.
+            own = len(self.linear) + np.arange(len(self.basis.own))
+            hessian[own, own] -= np.sqrt(weights.sum() * self.unit)
         defined = value > _UNDEFINED and np.isfinite(gradient).all()
         if hessian is not None and order != Order.GRADIENT:
             hessian = -hessian[np.ix_(self.index, self.index)]

@@ -20,7 +20,7 @@ from jaxlogit.estimation.random.tiles import Stack
 from jaxlogit.likelihoods.latent.quadrature import MOST_PRODUCT_DIMENSIONS, Rule, adaptive_rule
 from jaxlogit.tables.batches import Batches
 
-# These many of Sobol's points give standard errors to a few percent, and each costs three gradients'.
+# So many points on spheres give standard errors to a percent or two, at several gradients' cost.
 _MOST_FOR_A_HESSIAN = 1024
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -10,18 +11,25 @@ from jaxlogit.arrays import Array
 from jaxlogit.estimation.random.climb import Climb, EveryHessian, FirstHessian, climb
 from jaxlogit.estimation.random.problem import IntegratedLikelihood, RandomProblem
 from jaxlogit.estimation.random.quadrature import Quadrature
-from jaxlogit.likelihoods.latent.quadrature import MOST_PRODUCT_DIMENSIONS, adaptive_rule
+from jaxlogit.likelihoods.latent.quadrature import (
+    MOST_PRODUCT_DIMENSIONS,
+    adaptive_rule,
+    spherical_size,
+)
 from jaxlogit.solvers.result import Iteration, Status
 
-# The points along each dimension, by the number of dimensions. Then all the points of Sobol's rule.
+# The points along each dimension, by the number of dimensions.
 _LADDERS = {
     1: (5, 7, 11, 17, 25, 41, 65, 101, 151, 231),
     2: (3, 5, 7, 11, 15, 21, 31, 45, 65, 91),
     3: (3, 5, 7, 9, 13, 17, 23, 29),
 }
-_SOBOL_LADDER = (64, 256, 512, 1024, 2048, 4096, 8192, 16384)
 _OUTER_LADDER = (3, 5, 7, 9, 13, 17, 23, 31, 41, 55)
-_POINTS_FOR_A_HESSIAN = 512
+_FEWEST_ON_SPHERES, _DOUBLINGS = 64, 8
+# The errors of groups' Hessians cancel, so many groups need fewer points each for theirs.
+_POINTS_FOR_A_HESSIAN, _IN_ALL_GROUPS = 400, 80_000
+# A Hessian serves for up to so many times its points, and so many standard errors from its place.
+_HESSIAN_SERVES, _HESSIAN_REACHES = 8, 0.3
 _MOST_STEPS_TO_APPROACH = 15
 # With so many groups for each parameter, the covariance of their scores can stand in for a Hessian.
 _GROUPS_FOR_SCORES = 2
@@ -47,10 +55,17 @@ def accuracy(problem: RandomProblem) -> float:
     return _STILL_IN_MANY if len(problem.basis.effects) > MOST_PRODUCT_DIMENSIONS else _STILL
 
 
+def _rungs(dimensions: int) -> tuple[int, ...]:
+    if dimensions in _LADDERS:
+        return _LADDERS[dimensions]
+    fewest = spherical_size(dimensions, _FEWEST_ON_SPHERES)
+    return tuple(fewest << doublings for doublings in range(_DOUBLINGS + 1))
+
+
 def _ladder(problem: RandomProblem) -> Iterator[tuple[int, ...]]:
     """Yield the points of each factor, from the coarsest rule to the finest that is affordable."""
     sizes = [own.stop - own.start for own in problem.basis.effects.of_factors]
-    ladders = [_LADDERS.get(size, _SOBOL_LADDER) for size in sizes]
+    ladders = list(map(_rungs, sizes))
     ladders[:-1] = [_OUTER_LADDER if own is _LADDERS[1] else own for own in ladders[:-1]]
     for rung, points in enumerate(zip(*ladders, strict=False)):
         if rung > 1 and math.prod(_totals(sizes, points)) > _MOST_POINTS:
@@ -62,31 +77,55 @@ def _totals(sizes: list[int], points: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(rule.size for rule in map(adaptive_rule, sizes, points))
 
 
-class _SobolClimbs:
-    """Climbs with one rule after another. A Hessian costs three gradients, and needs fewer points."""
+def _is_spherical(quadrature: Quadrature) -> bool:
+    return max(level.centres.shape[1] for level in quadrature.levels) > MOST_PRODUCT_DIMENSIONS
 
-    def __init__(
-        self, objective: IntegratedLikelihood, problem: RandomProblem, most: int | None
-    ) -> None:
-        self.objective, self.problem, self.most, self.measured_at = objective, problem, most, 0
+
+def _cheapest_hessians(objective: IntegratedLikelihood) -> EveryHessian:
+    integrator = objective.integrator
+    if not isinstance(integrator, Quadrature):
+        return EveryHessian(exact=False)
+    few_groups = len(integrator.weights) < _GROUPS_FOR_SCORES * len(objective.free)
+    return EveryHessian(exact=few_groups or not _is_spherical(integrator))
+
+
+@dataclass(eq=False)
+class _ManyEffectClimbs:
+    """Climbs with one spherical rule after another, and with as few costly Hessians as it can."""
+
+    objective: IntegratedLikelihood
+    problem: RandomProblem
+    most: int | None
+    measured_with: int = 0
+    """The points of the last exact Hessian, or 0 if none still holds."""
+    measured_at: Array = field(init=False)
 
     def __call__(self, theta: Array, points: int, last: Climb | None) -> Climb:
         objective, most = self.objective, self.most
-        if points < _POINTS_FOR_A_HESSIAN:
-            few_groups = len(objective.integrator.weights) < _GROUPS_FOR_SCORES * len(theta)
-            found = climb(
-                objective, theta, 0.3 if last else 1.0, most, EveryHessian(exact=few_groups)
-            )
+        needed = min(_POINTS_FOR_A_HESSIAN, _IN_ALL_GROUPS / len(objective.integrator.weights))
+        can_measure = last is not None and points >= needed
+        if not can_measure:
+            found = climb(objective, theta, 0.5, most, _cheapest_hessians(objective))
             if found.status == Status.CONVERGED or last is None:
                 return found
         elif last is not None and last.status == Status.CONVERGED:
-            given = last.hessian if points < 8 * self.measured_at else None
-            self.measured_at = points if given is None else self.measured_at
-            found = climb(objective, theta, 0.6, most, FirstHessian(given))
+            found = self._with_one_hessian(last, points)
             if found.status == Status.CONVERGED and not self._is_near_zero(found):
                 return found
-        self.measured_at = points if points >= _POINTS_FOR_A_HESSIAN else 0
-        return climb(objective, theta, 0.25, most)
+        found = climb(objective, theta, 0.25, most)
+        self.measured_with, self.measured_at = points if can_measure else 0, found.theta
+        return found
+
+    def _with_one_hessian(self, last: Climb, points: int) -> Climb:
+        holds = points <= _HESSIAN_SERVES * self.measured_with
+        if not holds:
+            self.measured_with, self.measured_at = points, last.theta
+        hessians = FirstHessian(last.hessian if holds else None)
+        found = climb(self.objective, last.theta, 0.6, self.most, hessians)
+        if found.status == Status.CONVERGED:
+            moves = np.abs(found.theta - self.measured_at) / found.std_errors()
+            self.measured_with = self.measured_with if moves.max() < _HESSIAN_REACHES else 0
+        return found
 
     def _is_near_zero(self, found: Climb) -> bool:
         """Say whether a variance is so near zero that the Hessian changes fast."""
@@ -103,13 +142,13 @@ def _refined(
     quadrature = objective.integrator
     assert isinstance(quadrature, Quadrature)
     sizes = [level.centres.shape[1] for level in quadrature.levels]
-    sobol = _SobolClimbs(objective, problem, most) if max(sizes) > MOST_PRODUCT_DIMENSIONS else None
+    many = _ManyEffectClimbs(objective, problem, most) if _is_spherical(quadrature) else None
     still = accuracy(problem)
     last, change, trace = None, math.inf, list[Iteration]()
     n_diverged = 0
     for quadrature.points in _ladder(problem):
-        if sobol:
-            found = sobol(theta, max(quadrature.points), last)
+        if many:
+            found = many(theta, max(quadrature.points), last)
         else:
             found = climb(objective, theta, 2.5 * still, most)
         trace += found.trace
@@ -117,8 +156,8 @@ def _refined(
             break
         if last and last.status == found.status == Status.CONVERGED:
             change, of_std_errors = found.changes_from(last)
-            if sobol:
-                steady = sobol.measured_at > 0
+            if many:
+                steady = many.measured_with > 0
             else:
                 change = max(change, of_std_errors)
                 allowed = _STILL_VALUE * problem.unit + 3e-6 * abs(found.value)
@@ -136,13 +175,9 @@ def _refined(
 
 def approach(objective: IntegratedLikelihood, problem: RandomProblem, theta: Array) -> Climb:
     """Come near the maximum by the cheapest means, in a few steps."""
-    integrator, exact = objective.integrator, False
-    if isinstance(integrator, Quadrature):
-        integrator.points = next(_ladder(problem))
-        exact = max(integrator.points) < _SOBOL_LADDER[0] or len(integrator.weights) < 5 * len(
-            theta
-        )
-    return climb(objective, theta, 1.0, _MOST_STEPS_TO_APPROACH, EveryHessian(exact))
+    if isinstance(objective.integrator, Quadrature):
+        objective.integrator.points = next(_ladder(problem))
+    return climb(objective, theta, 1.0, _MOST_STEPS_TO_APPROACH, _cheapest_hessians(objective))
 
 
 def maximum(
@@ -160,8 +195,9 @@ def maximum(
         integrator.points = (problem.points,) * len(sizes)
         return climb(objective, theta, 1e-3, most), Refinement(_totals(sizes, integrator.points))
     found, refinement = _refined(objective, problem, theta, most)
-    if found.status == Status.CONVERGED and precise and len(problem.basis.effects) <= 2:
-        polished = climb(objective, found.theta, 1e-3, most)
+    if found.status == Status.CONVERGED and precise:
+        tolerance = 1e-3 if len(problem.basis.effects) <= 2 else accuracy(problem)
+        polished = climb(objective, found.theta, tolerance, most)
         if polished.status == Status.CONVERGED:
             found = polished._replace(trace=found.trace + polished.trace)
     return found, refinement

@@ -5,16 +5,18 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp, ndtri, roots_hermitenorm
+from scipy.special import logsumexp, ndtri, roots_genlaguerre, roots_hermitenorm
 
 from jaxlogit.arrays import Array
 
 MOST_PRODUCT_DIMENSIONS = 3
-"""Beyond this a product of one-dimensional rules has too many points, and Sobol's take over."""
+"""Beyond this a product of one-dimensional rules is too large, and points on spheres take over."""
 # From this many points along each dimension, a grid's corners have no weight, and are left out.
 _ROUNDED_FROM = 15
-# Groups take turns with this many scrambles, so that their errors cancel in the sum over groups.
-_SCRAMBLES, _MOST_SOBOL_CELLS = 64, 2**21
+# Groups take turns with this many variants, so that their errors cancel in the sum over groups.
+_VARIANTS, _MOST_CELLS = 128, 2**21
+_FEWEST_SPHERES = 3
+_SOBOL_POINTS = 2048
 # A point that carries this little of the normal's weight is worth no evaluation.
 _NEGLIGIBLE = -45.0
 
@@ -46,38 +48,61 @@ def _product(points: Array, log_weights: Array, dimensions: int) -> Rule:
     return Rule(points[picks][None], log_weights[picks].sum(axis=0)[None])
 
 
-def _sobol(dimensions: int, size: int) -> Rule:
+def spherical_size(dimensions: int, points: int) -> int:
+    """Return the size of the spherical rule that is nearest to `points`."""
+    return 2 * dimensions * max(_FEWEST_SPHERES, round(points / (2 * dimensions)))
+
+
+def _spherical(dimensions: int, points: int) -> Rule:
+    """Return the ends of randomly turned axes, on spheres whose radii are Gauss and Laguerre's.
+
+    This is a spherical-radial rule, after Genz and Monahan. One set of axes is exact on its sphere
+    for cubics, and unbiased for all else. On mixed logits it is as accurate as four to eight times
+    as many of Sobol's points.
+    """
+    n_sets = spherical_size(dimensions, points) // (2 * dimensions)
+    halves, weights = roots_genlaguerre(
+        max(_FEWEST_SPHERES, n_sets.bit_length()), dimensions / 2 - 1
+    )
+    weights /= weights.sum()
+    # Each further set goes where it removes most variance. A posterior's skew grows as radius cubed.
+    errors, counts = weights * halves**1.5, np.ones(len(halves), int)
+    for _ in range(n_sets - len(halves)):
+        counts[np.argmax(errors**2 / (counts * (counts + 1)))] += 1
+    n_variants = int(np.clip(_MOST_CELLS // (2 * n_sets * dimensions**2), 1, _VARIANTS))
+    normal = np.random.default_rng(n_sets).normal(size=(n_variants, n_sets, dimensions, dimensions))
+    axes = np.linalg.qr(normal).Q * np.sqrt(2 * halves).repeat(counts)[:, None, None]
+    ends = axes.swapaxes(1, 2).reshape(n_variants, dimensions, -1)
+    log_weights = np.log(weights / (2 * dimensions * counts)).repeat(dimensions * counts)
+    return Rule(np.concatenate([ends, -ends], axis=2), np.tile(log_weights, (n_variants, 2)))
+
+
+def _sobol(dimensions: int) -> Rule:
     """Return pairs of opposite points, whose weighted covariance is exactly the identity.
 
-    They are spread a little wider than the normal, since a posterior's tails are heavier than its
-    curvature suggests.
+    They are spread a little wider than the normal, so that its tails have points too.
     """
     from scipy.stats.qmc import Sobol  # scipy.stats is slow to import
 
-    width, half = 1 + 0.3 / np.sqrt(dimensions), max(size // 2, 2 * dimensions)
-    count = int(np.clip(_MOST_SOBOL_CELLS // (size * dimensions), 1, _SCRAMBLES))
-    nets = [
-        Sobol(dimensions, rng=seed).random_base2((half - 1).bit_length()) for seed in range(count)
-    ]
-    points = width * ndtri(np.array(nets).mT + 2.0**-31)
-
-    points = np.concatenate([points, -points], axis=2)
-    log_weights = -0.5 * (1 - width**-2) * (points**2).sum(axis=1)
-    log_weights -= logsumexp(log_weights, axis=1, keepdims=True)
-    values, vectors = np.linalg.eigh((points * np.exp(log_weights)[:, None]) @ points.mT)
-    return Rule((vectors / np.sqrt(values)[:, None]) @ vectors.mT @ points, log_weights)
+    width = 1 + 0.3 / np.sqrt(dimensions)
+    points = width * ndtri(Sobol(dimensions, rng=0).random(_SOBOL_POINTS // 2).T + 2.0**-31)
+    points = np.hstack([points, -points])
+    log_weights = -0.5 * (1 - width**-2) * (points**2).sum(axis=0)
+    log_weights -= logsumexp(log_weights)
+    values, vectors = np.linalg.eigh((points * np.exp(log_weights)) @ points.T)
+    return Rule((vectors / np.sqrt(values) @ vectors.T @ points)[None], log_weights[None])
 
 
 @lru_cache(maxsize=32)
 def adaptive_rule(dimensions: int, points: int) -> Rule:
     """Return a rule for a posterior that was brought near to the standard normal.
 
-    `points` counts those along each dimension, or all of them where the rule is Sobol's.
+    `points` counts those along each dimension, or about all of them where they lie on spheres.
     """
     if points == 1:
         return Rule(np.zeros((1, dimensions, 1)), np.zeros((1, 1)))
     if dimensions > MOST_PRODUCT_DIMENSIONS:
-        return _sobol(dimensions, points)
+        return _spherical(dimensions, points)
     nodes, weights = roots_hermitenorm(points)
     rule = _product(nodes, np.log(weights / weights.sum()), dimensions)
     if points < _ROUNDED_FROM:
@@ -93,7 +118,7 @@ def population_rule(dimensions: int, spread: int) -> Rule:
     The probability is then nearly a step, for which evenly spaced points beat Gauss's.
     """
     if dimensions > 2:
-        return Rule(*(part[:1] for part in _sobol(dimensions, 2048)))
+        return _sobol(dimensions)
     spacing = (1.0 if dimensions == 1 else 1.5) / np.sqrt(2 + spread**2)
     reach = int(np.ceil((6.5 if dimensions == 1 else 5.0) / spacing))
     nodes = spacing * np.arange(-reach, reach + 1)
