@@ -21,6 +21,7 @@ from jaxlogit.design.formula import (
     written_calls,
 )
 from jaxlogit.design.groups.absorbed import split_absorbed
+from jaxlogit.design.groups.random_terms import split_random_terms
 from jaxlogit.errors import InputError
 from jaxlogit.settings import EncodingSettings, Settings, validated
 from jaxlogit.tables.expressions import hide_backticks
@@ -64,7 +65,7 @@ def _is_ours(formula: str) -> bool:
         left, right = split_sides(formula, FORMULA)
         if left:
             parse_factor(left, FORMULA, {})
-        parse_formula(right, FORMULA, {}, [])
+        parse_formula(split_random_terms(right, {})[0], FORMULA, {}, [])
     except InputError:
         return False
     return True

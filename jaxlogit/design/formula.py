@@ -179,6 +179,8 @@ def parse_formula(
     right, hidden_code = _with_stand_ins(right)
     # Most formulas are a dot or a sum of names. They need not wait for formulaic to be imported.
     summed = tuple(name.strip() for name in right.split("+"))
+    constant = () if summed[0] == "0" else ((),)
+    summed = summed[1:] if summed[0] in ("0", "1") and len(summed) > 1 else summed
     is_plain = summed == (".",) or all(name.isascii() and name.isidentifier() for name in summed)
     is_plain &= len(summed) + len(dot) <= MAX_TERMS
     if is_plain:
@@ -191,7 +193,7 @@ def parse_formula(
     factors: dict[str, Factor] = {}
     terms: dict[frozenset[str], tuple[str, ...]] = {}
     if is_plain:
-        expanded = ((), *((name,) for name in (available if has_dot else names)))
+        expanded = (*constant, *((name,) for name in (available if has_dot else names)))
     else:
         expanded = _expand(right, key, available)
     for codes in expanded:

@@ -92,10 +92,8 @@ class DenseCurvature(Curvature):
             inverse = self.solve(np.eye(len(self.lower)))
             return (inverse + inverse.T) / 2
         with one_thread(len(self.lower) in FASTER_ON_ONE_THREAD):
-            lower = np.tril(lapack.dpotri(self.lower, lower=True)[0])
-        inverse = lower + lower.T
-        inverse.flat[:: len(lower) + 1] /= 2
-        return inverse
+            lower = lapack.dpotri(self.lower, lower=True)[0]
+        return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)
 
     def covariance(self, indices: Array) -> Array:
         columns = np.zeros((len(self.lower), len(indices)))

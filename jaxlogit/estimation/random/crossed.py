@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.linalg import cho_solve
+from scipy.linalg.blas import dtrsv
 
 from jaxlogit.arrays import Array
 from jaxlogit.estimation.random.points import inverse_roots, transposed_product
@@ -97,10 +97,10 @@ class EffectCurvature:
         self.entries = np.einsum("nab,acn->bcn", self.roots[pattern.levels], blocks[own][:, others])
         self.border = self._border()
         cells = pattern.among_others[:, None] * count + pattern.among_others
-        rest: Array = np.bincount(cells.ravel(), blocks[others][:, others].ravel(), count**2)
-        rest = rest.reshape(count, count) - self._border_squared()
-        rest.flat[:: count + 1] += 1.0
-        self.rest = DenseCurvature(rest)
+        rest = -self._border_squared().ravel()
+        np.add.at(rest, cells.ravel(), blocks[others][:, others].ravel())
+        rest[:: count + 1] += 1.0
+        self.rest = DenseCurvature(rest.reshape(count, count))
         self.log_pivots = np.append(self.log_pivots, np.log(self.rest.lower.diagonal()))
 
     def _border(self) -> Any:
@@ -131,7 +131,8 @@ class EffectCurvature:
         own = transposed_product(self.roots, own)
         if self.n_others:
             remainder = right[pattern.n_eliminated :] - self.border.T @ own.ravel()
-            rest = cho_solve((self.rest.lower, True), remainder, check_finite=False)
+            lower = self.rest.lower  # for one vector, this takes half the time of `rest.solve`
+            rest = dtrsv(lower, dtrsv(lower, remainder, lower=True), lower=True, trans=True)
             own = own - (self.border @ rest).reshape(own.shape)
         return np.append(transposed_product(self.roots.mT, own), rest)
 

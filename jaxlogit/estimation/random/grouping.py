@@ -59,11 +59,9 @@ class Grouping:
     def cluster_weights(self, multiplicity: Array | None) -> Array:
         count = 1 if self.parents is None else self.counts[0]
         weights = np.ones(count) if self.weights is None else self.weights
-        return (
-            weights
-            if multiplicity is None
-            else weights * self.of_clusters(multiplicity, "resampling weights")
-        )
+        if multiplicity is None:
+            return weights
+        return weights * self.of_clusters(multiplicity, "resampling weights")
 
     def stacks(self, fixed: Problem, linear: Array, closed: Closed | None) -> Batches[Stack]:
         batches, family = fixed.batches, fixed.family

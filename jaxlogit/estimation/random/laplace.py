@@ -22,7 +22,8 @@ from jaxlogit.estimation.random.tiles import Tile
 from jaxlogit.likelihoods.family import Family
 from jaxlogit.threads import parallel_map
 
-_MODE_TOLERANCE = 1e-9
+# The last step to the mode. A gradient that is to be differenced needs the smaller one.
+_MODE_TOLERANCE, _ROUGH_MODE_TOLERANCE = 1e-9, 1e-5
 _MOST_STEPS = 100
 _DIFFERENCE = 1e-4
 
@@ -124,16 +125,18 @@ class _Joint:
         blocks = [_product(a.swapaxes(0, 1), _product(own.hessian, a)) for a, own in pairs]
         return EffectCurvature(self.pattern, -np.concatenate(blocks, axis=2))
 
-    def mode(self, u: Array, curvature: EffectCurvature | None) -> tuple[Array, list[_Local]]:
+    def mode(
+        self, u: Array, curvature: EffectCurvature | None, tolerance: float
+    ) -> tuple[Array, list[_Local]]:
         """Take Newton steps, keeping a curvature for as long as they shrink fast with it."""
         local, last_size = self.local(u), np.inf
         for _ in range(_MOST_STEPS):
             gradient = self.back([own.gradient for own in local]) - u
             step = curvature.solve(gradient) if curvature else gradient
-            if curvature is None or np.abs(step).max() > max(0.5 * last_size, _MODE_TOLERANCE):
+            if curvature is None or np.abs(step).max() > max(0.5 * last_size, tolerance):
                 curvature = self.curvature(local)
                 step = curvature.solve(gradient)
-            if (last_size := np.abs(step).max()) < _MODE_TOLERANCE:
+            if (last_size := np.abs(step).max()) < tolerance:
                 break
             value = _joint_value(local, u)
             for _ in range(_MOST_STEPS):
@@ -188,15 +191,17 @@ class Laplace:
     def for_own_use(self, weights: Array) -> "Laplace":
         return replace(self, weights=weights)
 
-    def find_mode(self, at: Parameters) -> tuple[_Joint, list[_Local], EffectCurvature]:
+    def find_mode(
+        self, at: Parameters, rough: bool = False
+    ) -> tuple[_Joint, list[_Local], EffectCurvature]:
         joint = _Joint(at.basis.family.plain, self.parts, self.pattern, at)
-        self.u, local = joint.mode(self.u, self.curvature)
+        tolerance = _ROUGH_MODE_TOLERANCE if rough else _MODE_TOLERANCE
+        self.u, local = joint.mode(self.u, self.curvature, tolerance)
         self.curvature = joint.curvature(local)
         return joint, local, self.curvature
 
     def _first_order(self, at: Parameters, with_information: bool = False) -> Integral:
-        joint, local, curvature = self.find_mode(at)
-
+        joint, local, curvature = self.find_mode(at, rough=with_information)
         clusters, count = self.outermost[self.pattern.places[0]], len(self.weights)
         values = np.bincount(clusters, np.concatenate([own.value for own in local]), count)
         values -= np.bincount(self.outermost, 0.5 * self.u**2 + curvature.log_pivots, count)

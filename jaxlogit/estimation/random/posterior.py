@@ -76,7 +76,8 @@ def _by_quadrature(quadrature: Quadrature, at: Parameters) -> list[FactorPosteri
 
 
 def _by_laplace(laplace: Laplace, at: Parameters) -> list[FactorPosterior]:
-    pattern, of_units, factors = laplace.pattern, laplace.find_mode(at)[2].unit_covariances(), []
+    pattern, factors = laplace.pattern, []
+    of_units = laplace.find_mode(at, rough=True)[2].unit_covariances()
     for own, places in zip(at.basis.effects.of_factors, pattern.of_factors, strict=True):
         covariances = np.tile(np.eye(places.shape[1]), (len(places), 1, 1))
         levels = (pattern.places[own.start] - places[0, 0]) // places.shape[1]
