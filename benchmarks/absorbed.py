@@ -1,6 +1,5 @@
 """Absorbed fixed effects with standard errors by cluster, against R's fixest."""
 
-import resource
 import shutil
 import subprocess
 import tempfile
@@ -10,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from timing import Row, in_new_process, timed, warm_times
+from timing import Row, in_new_process, timed_with_memory, warm_times
 
 from jaxlogit.threads import n_cores
 
@@ -101,9 +100,7 @@ def ours(panel, folder, warm):
     for name in ("y", "person", "firm", "year"):
         columns[name] = columns[name].astype(np.int64)
     work = partial(fit, panel, pd.DataFrame(columns, copy=False))
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    seconds, model = timed(work)
-    added = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1e3
+    seconds, model, added = timed_with_memory(work)
     return warm_times(work, seconds=0.5)[0] if warm else seconds, model.coefficients, added
 
 

@@ -6,18 +6,16 @@ process each, with the data made beforehand.
 
 import importlib
 import os
-import re
 import statistics
 import tempfile
 import timeit
 import warnings
 from functools import partial
-from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 from peers import IMPORTS, LONGEST, peers_for, tuned_peers
-from timing import Row, in_new_process, in_turns, timed, warm_times
+from timing import Row, in_new_process, in_turns, timed, timed_with_memory, warm_times
 from workloads import MAIN, OTHER, dense, with_factors
 
 OURS = "jaxlogit"
@@ -39,10 +37,6 @@ def ours(work):
     return model.log_likelihood
 
 
-def megabytes(key):
-    return int(re.search(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e3
-
-
 def first_call(workload, scale, name=OURS, tolerance=None):
     """Return the seconds of the import and a first fit, and the megabytes that the fit adds."""
     warnings.simplefilter("ignore")
@@ -52,9 +46,8 @@ def first_call(workload, scale, name=OURS, tolerance=None):
     else:
         importing = timed(partial(importlib.import_module, IMPORTS[name.split()[0]]))[0]
     fit = partial(ours, work) if name == OURS else partial(peers_for(work)[name], work, tolerance)
-    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak of making the data
-    before = megabytes("VmRSS")
-    return importing + timed(fit)[0], megabytes("VmHWM") - before
+    seconds, _, added = timed_with_memory(fit)
+    return importing + seconds, added
 
 
 def first_calls(*arguments):

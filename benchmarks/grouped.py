@@ -1,6 +1,5 @@
 """Times random effects and mixed logit, each as a first fit in a second process, beside their peers."""
 
-import resource
 import shutil
 import subprocess
 import tempfile
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from timing import Row, in_new_process
+from timing import Row, in_new_process, timed_with_memory
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
@@ -64,24 +63,16 @@ def formula_of(frame, fixed, random):
     return f"{'choice' if 'chid' in frame else 'y'} ~ {' + '.join(terms)}"
 
 
-def peak_megabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
 def ours(make, *arguments):
     from jaxlogit import fit
 
     frame, fixed, random = make(*arguments)
     keywords = {"likelihood": "conditional", "group": "chid"} if "chid" in frame else {}
-    before, started = peak_megabytes(), time.perf_counter()
-    model = fit(formula_of(frame, fixed, random), frame, **keywords)
-    assert model.coefficients.std_error.notna().all()
-    seconds, added = time.perf_counter() - started, peak_megabytes() - before
-    return (
-        seconds,
-        model.log_likelihood,
-        f"adds {added:.0f} MB to {frame.memory_usage().sum() / 2**20:.0f}",
-    )
+    formula = formula_of(frame, fixed, random)
+    seconds, model, added = timed_with_memory(lambda: fit(formula, frame, **keywords))
+    assert model.coefficients.query("status == 'ok'").std_error.notna().all()
+    memory = f"Adds {added:,.0f} MB to data of {frame.memory_usage().sum() / 1e6:,.0f}"
+    return seconds, model.log_likelihood, memory
 
 
 def gpboost(make, *arguments):
@@ -120,15 +111,18 @@ def xlogit(make, *arguments):
     return time.perf_counter() - started, model.loglikelihood
 
 
+NAMES = {gpboost: "GPBoost", glmmtmb: "glmmTMB", xlogit: "xlogit, 1,000 draws"}
+
+
 def row(work, peer, make, *arguments):
     in_new_process(ours, make, *arguments)  # fills the cache of kernels
     seconds, value, _ = sorted(in_new_process(ours, make, *arguments) for _ in range(3))[1]
     if not (shutil.which("Rscript") if peer is glmmtmb else find_spec(peer.__name__)):
-        return Row(work, seconds, notes=f"log-likelihood {value:.1f}")
-    theirs, their_value = in_new_process(peer, make, *arguments)
-    return Row(
-        work, seconds, peer.__name__, theirs, f"log-likelihood {value:.1f} and {their_value:.1f}"
-    )
+        return Row(work, seconds, notes=f"Log-likelihood {value:,.1f}")
+    runs = [in_new_process(peer, make, *arguments) for _ in range(3 if peer is gpboost else 1)]
+    theirs, their_value = sorted(runs)[len(runs) // 2]
+    notes = f"Log-likelihood {value:,.1f} against {their_value:,.1f}"
+    return Row(work, seconds, NAMES[peer], theirs, notes)
 
 
 def random_rows(scale):

@@ -1,12 +1,14 @@
 """How the benchmarks take and show their times."""
 
 import gc
+import re
 import signal
 import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from multiprocessing import get_context
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -36,6 +38,18 @@ def timed(function):
     started = time.perf_counter()
     result = function()
     return time.perf_counter() - started, result
+
+
+def _megabytes(key):
+    return int(re.search(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e3
+
+
+def timed_with_memory(function):
+    """Return what `timed` does, and the megabytes that the call adds to the process at its peak."""
+    gc.collect()
+    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak of making the data
+    before = _megabytes("VmRSS")
+    return *timed(function), _megabytes("VmHWM") - before
 
 
 def in_turns(*functions, rounds=3, seconds=0.0):

@@ -28,8 +28,9 @@ _OUTER_LADDER = (3, 5, 7, 9, 13, 17, 23, 31, 41, 55)
 _FEWEST_ON_SPHERES, _DOUBLINGS = 64, 8
 # The errors of groups' Hessians cancel, so many groups need fewer points each for theirs.
 _POINTS_FOR_A_HESSIAN, _IN_ALL_GROUPS = 400, 80_000
-# A Hessian serves for up to so many times its points, and so many standard errors from its place.
-_HESSIAN_SERVES, _HESSIAN_REACHES = 8, 0.3
+# A Hessian serves for up to so many times its points. It holds within so many standard errors of its
+# place, and where those are tiny, within so much on the scale of the predictor.
+_HESSIAN_SERVES, _REACH_IN_STD_ERRORS, _LEAST_REACH = 8, 0.3, 0.01
 _MOST_STEPS_TO_APPROACH = 15
 # With so many groups for each parameter, the covariance of their scores can stand in for a Hessian.
 _GROUPS_FOR_SCORES = 2
@@ -123,8 +124,9 @@ class _ManyEffectClimbs:
         hessians = FirstHessian(last.hessian if holds else None)
         found = climb(self.objective, last.theta, 0.6, self.most, hessians)
         if found.status == Status.CONVERGED:
-            moves = np.abs(found.theta - self.measured_at) / found.std_errors()
-            self.measured_with = self.measured_with if moves.max() < _HESSIAN_REACHES else 0
+            reach = np.maximum(_REACH_IN_STD_ERRORS * found.std_errors(), _LEAST_REACH)
+            if (np.abs(found.theta - self.measured_at) > reach).any():
+                self.measured_with = 0
         return found
 
     def _is_near_zero(self, found: Climb) -> bool:
