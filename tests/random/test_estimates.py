@@ -277,3 +277,21 @@ def test_the_spherical_rule_has_the_normals_moments(dimensions, points):
     np.testing.assert_allclose((weights * squares**2).sum(axis=1), dimensions * (dimensions + 2))
     # In one direction, a fourth moment is right only on average over the variants.
     assert (weights[:, None] * u**4).sum(axis=2).mean() == pytest.approx(3, abs=0.05)
+
+
+@pytest.mark.parametrize(("n_effects", "deviation"), [(5, 4.0), (8, 1.0)])
+def test_many_effects_whose_integral_is_a_product(n_effects, deviation):
+    """Each row has one of the effects, so each can be fitted alone, with a rule of one dimension."""
+    random, n_groups, size = np.random.default_rng(0), 80, 8
+    group, task = np.divmod(np.arange(n_groups * n_effects * size) // size, n_effects)
+    effects = random.normal(0.5, deviation, (n_groups, n_effects))[group, task]
+    frame = pd.DataFrame(np.eye(n_effects)[task]).add_prefix("x")
+    terms = " + ".join(frame)
+    frame = frame.assign(g=group, y=random.logistic(size=len(group)) < effects)
+    model = jl.fit(f"y ~ 0 + {terms} + (0 + {terms} || g)", frame)
+    alone = [jl.fit("y ~ 1 + (1 | g)", frame[task == each]) for each in range(n_effects)]
+    expected = pd.concat([fit.coefficients for fit in alone]).sort_index(kind="stable")
+    found, std_errors = model.coefficients, expected.std_error.to_numpy()
+    assert np.abs((found.estimate - expected.estimate.to_numpy()) / std_errors).max() < 0.1
+    np.testing.assert_allclose(found.std_error, std_errors, rtol=0.06)
+    assert model.log_likelihood == pytest.approx(sum(fit.log_likelihood for fit in alone), abs=0.5)

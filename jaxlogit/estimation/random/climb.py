@@ -48,12 +48,11 @@ class Climb(NamedTuple):
     def std_errors(self) -> Array:
         return np.sqrt(DenseCurvature(self.hessian).inverse().diagonal())
 
-    def changes_from(self, other: "Climb") -> tuple[float, float]:
-        """Return the largest change of an estimate, and of a standard error, in standard errors."""
+    def change_from(self, other: "Climb") -> float:
+        """Return the largest change of an estimate or of a standard error, in standard errors."""
         own = self.std_errors()
         changes = [np.abs(self.theta) - np.abs(other.theta), own - other.std_errors()]
-        of_estimates, of_std_errors = np.abs(changes / own).max(axis=1, initial=0.0).tolist()
-        return of_estimates, of_std_errors
+        return float(np.abs(changes / own).max(initial=0.0))
 
 
 class EveryHessian(HessianPolicy):

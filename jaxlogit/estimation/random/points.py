@@ -1,6 +1,6 @@
 """Where each group's points lie: around the mode of its posterior, and as wide as that is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +26,10 @@ def inverse_roots(curvatures: Array) -> Array:
         return np.linalg.inv(np.linalg.cholesky(repaired)).mT
 
 
+def _log_volumes(roots: Array) -> Array:
+    return np.log(np.abs(roots.diagonal(axis1=1, axis2=2))).sum(axis=1, keepdims=True)
+
+
 @dataclass(eq=False)
 class Level:
     """A normal approximation to the posterior of one factor's effects, given those above it."""
@@ -38,6 +42,8 @@ class Level:
     """How the centre moves with the effects above: (groups, effects, effects above)."""
     roots: Array
     """Triangular roots of the covariance."""
+    skews: tuple[Array, Array] | None = None
+    """Each posterior's measured mean and a root of its covariance, in the units that those give."""
 
     @classmethod
     def at_prior(cls, parents: Array, n_effects: int, n_above: int) -> "Level":
@@ -54,7 +60,9 @@ class Level:
         )
 
     def copy(self) -> "Level":
-        return Level(self.parents, self.centres.copy(), self.slopes.copy(), self.roots.copy())
+        return replace(
+            self, centres=self.centres.copy(), slopes=self.slopes.copy(), roots=self.roots.copy()
+        )
 
 
 class Points(NamedTuple):
@@ -73,9 +81,12 @@ class Points(NamedTuple):
     def below(self, level: Level, rule: Rule, groups: Array) -> "Points":
         """Return the points of some groups of the next level."""
         (points, log_weights), roots = rule.for_groups(groups), level.roots[groups]
+        log_weights = log_weights + 0.5 * (points**2).sum(axis=1) + _log_volumes(roots)
+        if level.skews:
+            means, stretches = (part[groups] for part in level.skews)
+            points, log_weights = means + stretches @ points, log_weights + _log_volumes(stretches)
         own = transposed_product(roots.mT, points) + level.centres[groups][..., None]
-        volumes = np.log(np.abs(roots.diagonal(axis1=1, axis2=2))).sum(axis=1)
-        log_weights = (log_weights + 0.5 * (points**2).sum(axis=1) + volumes[:, None])[:, None]
+        log_weights = log_weights[:, None]
         if not self.u.shape[1]:
             return Points(own, level.centres[groups], log_weights - 0.5 * (own**2).sum(1)[:, None])
         above, centres = (part[level.parents[groups]] for part in (self.u, self.centres))

@@ -89,10 +89,7 @@ def _by_laplace(laplace: Laplace, at: Parameters) -> list[FactorPosterior]:
 def posterior_of(optimum: RandomOptimum) -> Posterior:
     problem = optimum.problem
     objective = problem.objective(optimum.free, optimum.theta)
-    at, integrator = (
-        Parameters(problem.basis, optimum.theta, objective.linear),
-        objective.integrator,
-    )
+    at, integrator = objective.parameters(optimum.theta[optimum.free]), objective.integrator
     with np.errstate(all="ignore"):
         if isinstance(integrator, Laplace):
             return Posterior(at.root, _by_laplace(integrator, at))

@@ -49,9 +49,12 @@ class IntegratedLikelihood:
         whole[self.free] = theta
         return whole
 
+    def parameters(self, theta: Array) -> Parameters:
+        return Parameters(self.basis, self.whole(theta), self.linear)
+
     def integral(self, theta: Array, order: int) -> Integral:
         with np.errstate(all="ignore"):  # a trial may land where the likelihood overflows
-            return self.integrator(Parameters(self.basis, self.whole(theta), self.linear), order)
+            return self.integrator(self.parameters(theta), order)
 
     def __call__(self, theta: Array, order: Order) -> Point:
         """A rough Hessian is definite, and costs little more than the gradient."""

@@ -7,21 +7,26 @@ score, and the Hessian is Louis's: the posterior mean of the Hessian, plus the s
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxlogit.arrays import Array
 from jaxlogit.estimation.random.adapt import Parameters, adapt
+from jaxlogit.estimation.random.chain import Chain
+from jaxlogit.estimation.random.control_variates import balanced, hessian_correction
 from jaxlogit.estimation.random.points import Level, Points, summed_by
 from jaxlogit.estimation.random.sums import GroupSums, in_pieces
 from jaxlogit.estimation.random.tiles import Stack
 from jaxlogit.likelihoods.latent.quadrature import MOST_PRODUCT_DIMENSIONS, Rule, adaptive_rule
 from jaxlogit.tables.batches import Batches
 
-# So many points on spheres give standard errors to a percent or two, at several gradients' cost.
+CHEAP_HESSIAN = 300_000
+"""Up to so many points on spheres, over all groups, each rule gets a Hessian of its own."""
+# Beyond that the groups' errors cancel, and a Hessian takes at most so many points of each.
 _MOST_FOR_A_HESSIAN = 1024
+# In units of the variance that the curvature suggests. It guards against one point with all the weight.
+_LEAST_VARIANCE = 0.02
 
 
 class Integral(NamedTuple):
@@ -32,55 +37,6 @@ class Integral(NamedTuple):
     hessian: Array | None
     scores: Array | None = None
     """Of each outermost group, unweighted."""
-
-
-@dataclass(frozen=True, eq=False)
-class _Chain:
-    """Carries derivatives from the effects to the factor's entries and the lognormal means.
-
-    Each of those moves the effects along a direction, times one standardised effect or times 1.
-    """
-
-    at: Parameters
-
-    @cached_property
-    def directions(self) -> Array:
-        basis = self.at.basis
-        means = np.eye(len(basis.effects))[:, self.at.lognormal]
-        return np.hstack([basis.whitening[:, basis.entries[0]], means])
-
-    @cached_property
-    def sources(self) -> Array:
-        ones = np.full(len(self.at.lognormal), len(self.at.root))
-        return np.concatenate([self.at.basis.entries[1], ones])
-
-    def multipliers(self, u: Array) -> Array:
-        return np.concatenate([u, np.ones_like(u[:, :1])], axis=1) if len(self.at.lognormal) else u
-
-    def scores(self, score: Array, multipliers: Array) -> Array:
-        """Return the score in all parameters, of shape (groups, parameters, points)."""
-        n_linear = len(self.at.linear)
-        of_effects = score[:, n_linear:]
-        along = (
-            of_effects * self.directions.T
-            if len(self.directions) == 1
-            else self.directions.T @ of_effects
-        )
-        return np.concatenate([score[:, :n_linear], along * multipliers[:, self.sources]], axis=1)
-
-    def hessian(self, fixed: Array, cross: Array, multipliers: Array, weights: Array) -> Array:
-        """Return the Hessian given the effects, summed over groups and points with `weights`."""
-        n_linear, (n_groups, _, n_effects, n_points) = len(fixed), cross.shape
-        count, weighted = multipliers.shape[1], multipliers * weights[:, None]
-        border = np.tensordot(cross[:, :n_linear], weighted, ([0, 3], [0, 2]))[:, :, self.sources]
-        border = (border * self.directions).sum(axis=1)
-        products = (weighted[:, :, None] * multipliers[:, None]).reshape(n_groups, -1, n_points)
-        own = np.tensordot(cross[:, n_linear:], products, ([0, 3], [0, 2]))
-        own = own.reshape(n_effects, n_effects, count, count)[
-            :, :, self.sources[:, None], self.sources
-        ]
-        own = np.einsum("ea,efab,fb->ab", self.directions, own, self.directions)
-        return np.block([[fixed, border], [border.T, own]])
 
 
 def _mean_and_covariance(scores: Array, shares: Array, above: Array | None) -> tuple[Array, Array]:
@@ -135,6 +91,27 @@ class Quadrature:
             value = at.conditional(stack).sums(at.effects(points.u), 0).value
             yield stack.groups, points, *points.posterior(value)
 
+    def follow_skews(self, at: Parameters) -> None:
+        """From now on, put a single factor's points around its posteriors' means and covariances.
+
+        Where a group never has some outcome, its posterior is as wide as the prior on one side. The
+        curvature at the mode then puts too few points there.
+        """
+        (level,), size = self.levels, len(at.root)
+        adapt(at, self.stacks, self.levels, self.rules[-1])
+        means, stretches = np.empty((len(level.roots), size, 1)), np.empty_like(level.roots)
+
+        def measure(some: Iterator[Stack]) -> None:
+            for groups, points, _, shares in self.leaves(at, Points.above_all(), some):
+                z = np.linalg.inv(level.roots[groups]) @ (points.u - points.centres[..., None])
+                means[groups] = z @ shares.mT
+                z -= means[groups]
+                covariances = (z * shares) @ z.mT + _LEAST_VARIANCE * np.eye(size)
+                stretches[groups] = np.linalg.cholesky(covariances)
+
+        in_pieces(self.stacks, self.n_points, size).collect(measure)
+        level.skews = means, stretches
+
     def outer_posteriors(self, at: Parameters, outer: list[Points]) -> tuple[Array, list[Array]]:
         """Return the outermost groups' log-likelihoods, and the posterior of each outer level."""
         leaves = self.levels[-1]
@@ -157,14 +134,15 @@ class Quadrature:
     def __call__(self, at: Parameters, order: int) -> Integral:
         """Integrate, with the Hessian if `order` is 2."""
         adapt(at, self.stacks, self.levels, self.rules[-1])
-        fewer = tuple(min(points, _MOST_FOR_A_HESSIAN) for points in self.points)
+        most = max(_MOST_FOR_A_HESSIAN, CHEAP_HESSIAN // len(self.weights))
+        fewer = tuple(min(points, most) for points in self.points)
         if order < 2 or fewer == self.points or len(at.root) <= MOST_PRODUCT_DIMENSIONS:
             return self._integral(at, order)
         hessian = replace(self, points=fewer)._integral(at, 2).hessian
         return self._integral(at, 1)._replace(hessian=hessian)
 
     def _integral(self, at: Parameters, order: int) -> Integral:
-        outer, chain, nested = self.outer_points(), _Chain(at), len(self.levels) > 1
+        outer, chain, nested = self.outer_points(), Chain(at), len(self.levels) > 1
         values, posteriors = (
             self.outer_posteriors(at, outer) if nested else (np.empty(len(self.weights)), [])
         )
@@ -175,6 +153,7 @@ class Quadrature:
                 (weights[-1][..., None] * shares).reshape(len(shares), -1)[level.parents]
             )
         leaves, size = self.levels[-1], len(at.linear) + len(chain.sources)
+        noisy = not nested and len(at.root) > MOST_PRODUCT_DIMENSIONS
 
         def of_stack(stack: Stack) -> tuple[Array, Array, Array]:
             points, above = (
@@ -186,6 +165,9 @@ class Quadrature:
             value, shares = points.posterior(sums.value)
             if not nested:
                 values[stack.groups] = value[:, 0]
+            if noisy:
+                slopes = at.root.T @ sums.score[:, len(at.linear) :] - points.u
+                shares = balanced(shares, points.u, slopes) if leaves.skews else shares
             multipliers = chain.multipliers(points.u)
             scores = chain.scores(sums.score, multipliers)
             mean, hessian = _mean_and_covariance(scores, shares, above if order == 2 else None)
@@ -193,6 +175,9 @@ class Quadrature:
                 joint = (shares * above[..., None]).reshape(len(shares), -1)
                 fixed = conditional.expected_hessian(effects, joint)
                 hessian = hessian + chain.hessian(fixed, sums.cross, multipliers, joint)
+            if order == 2 and noisy:
+                means = chain.mean_slopes(sums, multipliers, shares)
+                hessian += hessian_correction(scores, slopes, shares, means, above[:, 0])
             return stack.groups, mean, hessian
 
         width = size + (order - 1) * (len(at.linear) + len(at.root)) * len(at.root)

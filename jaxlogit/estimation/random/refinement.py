@@ -10,7 +10,7 @@ import numpy as np
 from jaxlogit.arrays import Array
 from jaxlogit.estimation.random.climb import Climb, EveryHessian, FirstHessian, climb
 from jaxlogit.estimation.random.problem import IntegratedLikelihood, RandomProblem
-from jaxlogit.estimation.random.quadrature import Quadrature
+from jaxlogit.estimation.random.quadrature import CHEAP_HESSIAN, Quadrature
 from jaxlogit.likelihoods.latent.quadrature import (
     MOST_PRODUCT_DIMENSIONS,
     adaptive_rule,
@@ -26,6 +26,8 @@ _LADDERS = {
 }
 _OUTER_LADDER = (3, 5, 7, 9, 13, 17, 23, 31, 41, 55)
 _FEWEST_ON_SPHERES, _DOUBLINGS = 64, 8
+# If so many spherical rules have not settled a fit, its posteriors are too skewed for their modes.
+_PLAIN_RUNGS = 3
 # The errors of groups' Hessians cancel, so many groups need fewer points each for theirs.
 _POINTS_FOR_A_HESSIAN, _IN_ALL_GROUPS = 400, 80_000
 # A Hessian serves for up to so many times its points. It holds within so many standard errors of its
@@ -47,7 +49,7 @@ class Refinement(NamedTuple):
     points: tuple[int, ...]
     """For each factor, in all its dimensions together. Empty for Laplace's approximation."""
     change: float | None = None
-    """The most that the last refinement moved an estimate, in standard errors."""
+    """The most that the last refinement moved an estimate or a standard error, in standard errors."""
     settled: bool = True
 
 
@@ -118,7 +120,8 @@ class _ManyEffectClimbs:
         return found
 
     def _with_one_hessian(self, last: Climb, points: int) -> Climb:
-        holds = points <= _HESSIAN_SERVES * self.measured_with
+        is_cheap = points * len(self.objective.integrator.weights) <= CHEAP_HESSIAN
+        holds = points <= _HESSIAN_SERVES * self.measured_with and not is_cheap
         if not holds:
             self.measured_with, self.measured_at = points, last.theta
         hessians = FirstHessian(last.hessian if holds else None)
@@ -146,24 +149,22 @@ def _refined(
     sizes = [level.centres.shape[1] for level in quadrature.levels]
     many = _ManyEffectClimbs(objective, problem, most) if _is_spherical(quadrature) else None
     still = accuracy(problem)
+    tolerance = 2.5 * still  # of the last step, which is taken and leaves far less
     last, change, trace = None, math.inf, list[Iteration]()
     n_diverged = 0
-    for quadrature.points in _ladder(problem):
-        if many:
-            found = many(theta, max(quadrature.points), last)
-        else:
-            found = climb(objective, theta, 2.5 * still, most)
+    for rung, points in enumerate(_ladder(problem)):
+        is_skewed = many and len(sizes) == 1 and rung >= _PLAIN_RUNGS
+        if is_skewed and last and last.status == Status.CONVERGED:
+            quadrature.follow_skews(objective.parameters(theta))
+        quadrature.points = points
+        found = many(theta, max(points), last) if many else climb(objective, theta, tolerance, most)
         trace += found.trace
         if found.status == Status.UNDEFINED:
             break
         if last and last.status == found.status == Status.CONVERGED:
-            change, of_std_errors = found.changes_from(last)
-            if many:
-                steady = many.measured_with > 0
-            else:
-                change = max(change, of_std_errors)
-                allowed = _STILL_VALUE * problem.unit + 3e-6 * abs(found.value)
-                steady = abs(found.value - last.value) < allowed
+            change = found.change_from(last)
+            allowed = _STILL_VALUE * problem.unit + 3e-6 * abs(found.value)
+            steady = many.measured_with > 0 if many else abs(found.value - last.value) < allowed
             if change < still and steady:
                 break
         # Too few points can make estimates run off that would not.
