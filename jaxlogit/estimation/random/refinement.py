@@ -21,7 +21,7 @@ from jaxlogit.solvers.result import Iteration, Status
 # The points along each dimension, by the number of dimensions.
 _LADDERS = {
     1: (5, 7, 11, 17, 25, 41, 65, 101, 151, 231),
-    2: (3, 5, 7, 11, 15, 21, 31, 45, 65, 91),
+    2: (3, 5, 7, 11, 15, 21, 31, 45, 65, 91, 127, 171),
     3: (3, 5, 7, 9, 13, 17, 23, 29),
 }
 _OUTER_LADDER = (3, 5, 7, 9, 13, 17, 23, 31, 41, 55)
