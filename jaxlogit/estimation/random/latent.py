@@ -1,6 +1,6 @@
 """What the problems of random effects and of latent classes share."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -17,6 +17,34 @@ from jaxlogit.solvers.proximal import Regulariser
 def field_values(instance: Any, kind: Any) -> dict[str, Any]:
     """Return what `instance` has as a dataclass of `kind`, for making one of a subclass."""
     return {item.name: getattr(instance, item.name) for item in fields(kind)}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LatentLikelihood(ABC):
+    """A negative log-likelihood, as a function of the entries `free` of the vector `held`."""
+
+    free: Array
+    held: Array
+    regulariser: Regulariser
+    """The limits of the whole vector."""
+    unit: float
+    true_hessian = True
+
+    @abstractmethod
+    def differentiated(self) -> Array:
+        """Return the whole vector's entries in the order in which their derivatives are computed."""
+
+    @cached_property
+    def index(self) -> Array:
+        """Where each free entry lies among those."""
+        listed, places = self.differentiated(), np.zeros(len(self.held), int)
+        places[listed] = np.arange(len(listed))
+        return places[self.free]
+
+    def whole(self, theta: Array) -> Array:
+        whole = self.held.copy()
+        whole[self.free] = theta
+        return whole
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,41 +13,22 @@ from jaxlogit.estimation.random.adapt import Parameters
 from jaxlogit.estimation.random.coordinates import RandomBasis
 from jaxlogit.estimation.random.grouping import Grouping
 from jaxlogit.estimation.random.laplace import Laplace
-from jaxlogit.estimation.random.latent import LatentProblem, field_values
+from jaxlogit.estimation.random.latent import LatentLikelihood, LatentProblem, field_values
 from jaxlogit.estimation.random.quadrature import Integral, Quadrature
-from jaxlogit.solvers.proximal import Regulariser
 
 Integrator = Quadrature | Laplace
 _UNDEFINED = -1e90
 
 
 @dataclass(frozen=True, eq=False)
-class IntegratedLikelihood:
-    """The negative log-likelihood, as a function of the entries `free` of the vector `held`."""
-
+class IntegratedLikelihood(LatentLikelihood):
     integrator: Integrator
     basis: RandomBasis
     linear: Array
-    free: Array
-    held: Array
-    regulariser: Regulariser
-    """The limits of the whole vector."""
-    unit: float = 1.0
     hessian_cost = 1.0
-    true_hessian = True
 
-    @cached_property
-    def index(self) -> Array:
-        """Where each free entry lies in an integral's derivatives."""
-        listed = np.concatenate([self.linear, self.basis.own, self.basis.means])
-        places = np.zeros(self.basis.size, int)
-        places[listed] = np.arange(len(listed))
-        return places[self.free]
-
-    def whole(self, theta: Array) -> Array:
-        whole = self.held.copy()
-        whole[self.free] = theta
-        return whole
+    def differentiated(self) -> Array:
+        return np.concatenate([self.linear, self.basis.own, self.basis.means])
 
     def parameters(self, theta: Array) -> Parameters:
         return Parameters(self.basis, self.whole(theta), self.linear)
@@ -110,7 +91,13 @@ class RandomProblem(LatentProblem):
         assert self.integrator is not None and self.linear is not None
         own = self.integrator.for_own_use(self.grouping.cluster_weights(self.multiplicity))
         return IntegratedLikelihood(
-            own, self.basis, self.linear, free, held, self.regulariser, self.unit
+            own,
+            self.basis,
+            self.linear,
+            free=free,
+            held=held,
+            regulariser=self.regulariser,
+            unit=self.unit,
         )
 
     def restricted(self, used: Array) -> "RandomProblem":

@@ -108,10 +108,10 @@ class SegmentProblem(LatentProblem):
             self.fixed.free,
             self.covariates,
             weights,
-            free,
-            held,
-            self.regulariser,
-            self.unit,
+            free=free,
+            held=held,
+            regulariser=self.regulariser,
+            unit=self.unit,
         )
 
     def restricted(self, used: Array) -> "SegmentProblem":

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property, reduce
+from functools import reduce
 
 import numpy as np
 from scipy.special import log_softmax, logsumexp
@@ -11,10 +11,10 @@ from jaxlogit.arrays import Array
 from jaxlogit.core.basis import Basis
 from jaxlogit.core.job import Order
 from jaxlogit.core.objective import Point
+from jaxlogit.estimation.random.latent import LatentLikelihood
 from jaxlogit.estimation.random.sums import Conditional, in_pieces
 from jaxlogit.estimation.random.tiles import Stack
 from jaxlogit.likelihoods.layout import SegmentLayout
-from jaxlogit.solvers.proximal import Regulariser
 from jaxlogit.tables.batches import Batches, added
 
 _UNDEFINED = -1e90
@@ -51,9 +51,7 @@ class SegmentBasis(Basis):
 
 
 @dataclass(frozen=True, eq=False)
-class MixtureLikelihood:
-    """The negative log-likelihood, as a function of the entries `free` of the vector `held`."""
-
+class MixtureLikelihood(LatentLikelihood):
     stacks: Batches[Stack]
     basis: SegmentBasis
     linear: Array
@@ -61,26 +59,10 @@ class MixtureLikelihood:
     covariates: Array
     """Each unit's columns for membership, in the basis."""
     weights: Array
-    free: Array
-    held: Array
-    regulariser: Regulariser
-    """The limits of the whole vector."""
-    unit: float = 1.0
     hessian_cost = 0.0
-    true_hessian = True
 
-    @cached_property
-    def _index(self) -> Array:
-        """Where each free entry lies in the derivatives, which go by segment and then membership."""
-        listed = np.append(self.basis.of_segments[:, self.linear], self.basis.membership)
-        places = np.zeros(self.basis.size, int)
-        places[listed] = np.arange(len(listed))
-        return places[self.free]
-
-    def whole(self, theta: Array) -> Array:
-        whole = self.held.copy()
-        whole[self.free] = theta
-        return whole
+    def differentiated(self) -> Array:
+        return np.append(self.basis.of_segments[:, self.linear], self.basis.membership)
 
     def log_priors(self, whole: Array, units: Array | slice = slice(None)) -> Array:
         scores = self.covariates[units] @ whole[self.basis.membership].T
@@ -137,14 +119,14 @@ class MixtureLikelihood:
             with np.errstate(all="ignore"):  # a trial may land where the likelihood overflows
                 value, shares, score, hessian = self._of_stack(whole, stack, order)
             units = stack.groups
-            values[units], posterior[units], scores[units] = value, shares, score[:, self._index]
+            values[units], posterior[units], scores[units] = value, shares, score[:, self.index]
             return hessian
 
         def of_bundle(some: Iterator[Stack]) -> Array:
             return reduce(added, map(of_stack, some))
 
         hessian = in_pieces(self.stacks, 1, len(self.free) + 1).sum(of_bundle)
-        return values, posterior, scores, hessian[np.ix_(self._index, self._index)]
+        return values, posterior, scores, hessian[np.ix_(self.index, self.index)]
 
     def __call__(self, theta: Array, order: Order) -> Point:
         values, _, scores, hessian = self.of_units(theta, 1 if order == Order.GRADIENT else 2)
