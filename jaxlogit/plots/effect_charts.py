@@ -81,7 +81,7 @@ def main_effects(result: FitResult) -> tuple[list[Callable[[], Chart | None]], s
         f"Each curve is the average probability over {rows}, with one variable set to each value."
     )
     if result.estimates.covariance is not None and few:
-        remark += f" Bands and lines are {100 * result.settings.inference.level:g}% intervals."
+        remark += f" Any bands and lines are {100 * result.settings.inference.level:g}% intervals."
     if len(names) > _MOST_VARIABLES:
         remark += f" Of {len(names):,} variables, these {_MOST_VARIABLES} move the prediction most."
     return [partial(chart, name) for name in names[:_MOST_VARIABLES]], remark

@@ -1,5 +1,7 @@
 """The report's table of coefficients: the lines of a publication table, with standard errors."""
 
+import math
+
 import pandas as pd
 
 from jaxlogit.display.publication.cells import Counts, estimate_text
@@ -32,6 +34,7 @@ def coefficient_lines(result: FitResult) -> tuple[pd.DataFrame, list[str]]:
                 "events": counts.class_text(place, event_class(result, line)) if place else "",
                 "estimate": figures.estimate,
                 "std_error": figures.std_error,
+                "has_interval": not (math.isnan(figures.low) and math.isnan(figures.high)),
                 "p_value": figures.p_value,
                 "interval": ""
                 if figures.is_log_ratio or (has_ratios and line.role == "intercept")
@@ -46,7 +49,7 @@ def coefficient_line_grid(rows: pd.DataFrame, level: float) -> Grid:
     """Return some rows of `coefficient_lines`, without the columns that are empty."""
     names = rows[["class", "variable"]]
     repeated = (names == names.shift()).all(axis=1)
-    interval = f" ({100 * level:.6g}% CI)" if rows["std_error"].notna().any() else ""
+    interval = f" ({100 * level:.6g}% CI)" if rows["has_interval"].any() else ""
     labels = [
         ["class", *rows["class"]],
         ["variable", *rows["variable"].mask(repeated, "")],
