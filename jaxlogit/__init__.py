@@ -4,6 +4,7 @@ Names load on first use, so that importing the package starts neither JAX nor pa
 """
 
 import gc
+import sys
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -60,13 +61,17 @@ _HOMES = {
 
 def _imported(module: str) -> ModuleType:
     # Searching the objects of JAX and pandas for cycles, as they are made, takes a tenth of the time.
-    collecting = gc.isenabled()
+    name = f"jaxlogit.{module}"
+    if name in sys.modules or not gc.isenabled():
+        return import_module(name)
     gc.disable()
     try:
-        return import_module(f"jaxlogit.{module}")
+        return import_module(name)
     finally:
-        if collecting:
-            gc.enable()
+        if not gc.get_freeze_count():  # this makes them old, or the first fit would search them
+            gc.freeze()
+            gc.unfreeze()
+        gc.enable()
 
 
 def __getattr__(name: str) -> Any:

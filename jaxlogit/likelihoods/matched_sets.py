@@ -27,11 +27,12 @@ def log_probability_of_events(
     scores = jnp.where(present, scores, IMPOSSIBLE)
     if most_events > 1 and len(scores) > _LARGEST_RECURSION:
         return _by_fourier_sum(scores, events, present, most_events)
-    if most_events == 1:
-        log_sums = jnp.stack([0.0, jax.nn.logsumexp(scores)])
+    if most_events == 1:  # with none of the guards of `logsumexp`, which cost a quarter of the time
+        top = jax.lax.stop_gradient(scores.max())
+        log_sum = jnp.where(events.any(), top + jnp.log(jnp.exp(scores - top).sum()), 0.0)
     else:
-        log_sums = _log_sums_by_recursion(scores, most_events)
-    return jnp.where(events, scores, 0.0).sum() - log_sums[events.sum()]
+        log_sum = _log_sums_by_recursion(scores, most_events)[events.sum()]
+    return jnp.where(events, scores, 0.0).sum() - log_sum
 
 
 def _log_sums_by_recursion(scores: Array, most_events: int) -> Array:

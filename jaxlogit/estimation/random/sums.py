@@ -13,7 +13,7 @@ from jaxlogit.estimation.random.tiles import Stack, Tile
 from jaxlogit.likelihoods.family import Family
 from jaxlogit.tables.batches import Batches, added
 
-_MOST_CELLS = 2**20
+_MOST_CELLS, _CELLS_IN_A_BUNDLE = 2**20, 2**19
 
 
 class GroupSums(NamedTuple):
@@ -150,7 +150,7 @@ def in_pieces(stacks: Batches[Stack], n_points: int, width: int) -> Batches[Iter
     bundles = []
     for stack in stacks:
         per_group = stack.n_units * stack.n_inputs * n_points
-        step = max(1, _MOST_CELLS // per_group) if len(stack.tiles) == 1 else 1
+        step = max(1, _CELLS_IN_A_BUNDLE // per_group) if len(stack.tiles) == 1 else 1
         count = len(stack.groups)
         step = -(-count // -(-count // step))
         bundles += [stack.part(slice(at, at + step)) for at in range(0, count, step)]
