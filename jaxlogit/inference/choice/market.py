@@ -92,8 +92,7 @@ class Market:
         return mixture
 
     def _sum(self, block: Block, of: kernels.Sum, *inputs: Any) -> Array:
-        n_situations = self._batches.n_rows // len(self.alternatives)
-        return self._mixture(block).sum(of, block, inputs, n_situations)
+        return self._mixture(block).sum(of, block, inputs)
 
     def _require_estimable(self, block: Block) -> None:
         if len(self.scorer.estimable(block.table, "error")) < len(block.table):
