@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxlogit.arrays import Array
-from jaxlogit.design.binning.codes import category_codes, with_codes
+from jaxlogit.design.binning.codes import category_codes
 from jaxlogit.design.encoder import MATRIX, FormulaEncoder, MatrixEncoder
 from jaxlogit.scoring.reference import Distribution
 from jaxlogit.scoring.scorer import Scorer
@@ -36,14 +36,6 @@ def scores_of(scorer: Scorer, table: Table) -> dict[str, Array]:
     if len(classes) > 2:
         return {f"p_{name}": own for name, own in zip(classes, probabilities, strict=True)}
     return {SCORE: probabilities[1]}
-
-
-def coded(scorer: Scorer, table: Table) -> Table:
-    """Return complete rows with their bins, which the scores, the metrics and the counts all read."""
-    encoder = scorer.encoder
-    if isinstance(encoder, MatrixEncoder):
-        return table
-    return with_codes(encoder.categories, encoder.recipe.factors, table)
 
 
 def case_weights(scorer: Scorer, table: Table) -> Array | None:

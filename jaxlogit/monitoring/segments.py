@@ -10,7 +10,7 @@ from jaxlogit.design.encodings import MISSING, LevelCounts
 from jaxlogit.errors import InputError, listing
 from jaxlogit.metrics.evaluation import Evaluation
 from jaxlogit.monitoring.later_rows import BY, LaterRows
-from jaxlogit.monitoring.measures import Measures, bins_of, case_weights, coded, scores_of
+from jaxlogit.monitoring.measures import Measures, bins_of, case_weights, scores_of
 from jaxlogit.scorecard.backtest import ScoreCounts, count_scores
 from jaxlogit.scoring.group_scorers import GroupScorer
 from jaxlogit.scoring.reference import Distribution
@@ -45,7 +45,7 @@ class Segment:
         self.n_complete += len(rows)
         self.missing.update(missing)
         if len(rows):
-            rows = later.scorer.estimable(coded(later.scorer, rows), "average").compact()
+            rows = later.scorer.estimable(rows, "average").compact()
         if not len(rows):
             return
         self.n_scored += len(rows)
